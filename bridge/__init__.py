@@ -1,0 +1,1 @@
+"""Models and coding agents. Private to frontier-fuzzer."""

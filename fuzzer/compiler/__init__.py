@@ -1,0 +1,1 @@
+"""fuzzer-cc and fuzzer-c++. Private."""

@@ -1,0 +1,1 @@
+"""Confirming, grouping and reporting what a campaign found. Private."""

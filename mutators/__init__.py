@@ -1,0 +1,1 @@
+"""Mutator plugins: their ABI, compiling, sandboxing and loading. Private to frontier-fuzzer."""
