@@ -1,0 +1,156 @@
+"""One task on its way through a back end: attempts, spending and the log. Every back end works through it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from bridge import prompts, workspace
+from bridge.budget import Budget, Grant
+from bridge.faults import BackendError
+from bridge.log import Log, Step, hide
+from bridge.prices import Price
+from bridge.task import Candidate, Outcome, Spent, Task, Verdict
+
+_MAX_EVIDENCE = 20_000
+_MAX_REASON = 2000
+
+
+class Finished(Exception):
+    """Ends a conversation from any depth."""
+
+    def __init__(self, outcome: Outcome, reason: str, candidate: Candidate | None = None) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+        self.reason = reason
+        self.candidate = candidate
+
+
+def shorten(text: str, limit: int) -> str:
+    """Keeps both ends: a compiler's first error and a program's last words matter most."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit * 2 // 3]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 3) :]}"
+
+
+class Conversation:
+    def __init__(
+        self,
+        task: Task,
+        try_candidate: Callable[[Candidate], Verdict],
+        on_state: Callable[[str], None] | None,
+        log: Log | None,
+        budget: Budget,
+        closed: threading.Event,
+        secrets: Sequence[str],
+    ) -> None:
+        self.task = task
+        self.budget = budget
+        self.closed = closed
+        self.attempts = 0
+        self.spent = Spent()
+        self.last: Verdict | None = None
+        self._try_candidate = try_candidate
+        self._on_state = on_state
+        self._state = ""
+        self._log = log
+        self._secrets = secrets
+
+    def hide(self, text: str) -> str:
+        return hide(text, self._secrets)
+
+    def note(self, step: Step, text: str) -> None:
+        if self._log:
+            self._log.add(step, text)
+
+    def note_error(self, error: BackendError) -> None:
+        if self._log:
+            self._log.add(Step.ERROR, error.detail, fault=error.fault)
+
+    def state(self, text: str) -> None:
+        if self._on_state and text != self._state:
+            self._state = text
+            self._on_state(self.hide(text))
+
+    def pause(self, seconds: float = 0) -> None:
+        """Wait, or end the conversation as soon as the bridge is closed."""
+        if self.closed.wait(seconds):
+            raise Finished(Outcome.CANCELLED, "the run ended before an answer was accepted")
+
+    def request(self, agent: str) -> str:
+        """The task's prompt, then how to answer through this kind of agent."""
+        sources = [path.resolve() for path in self.task.source_dirs]
+        left = self.task.max_attempts - self.attempts
+        text = self.hide(
+            prompts.render("bridge/request", task=self.task, agent=agent, sources=sources, left=left)
+        )
+        self.note(Step.REQUEST, text)
+        return text
+
+    @contextlib.contextmanager
+    def paying(self, input_tokens: int, output_tokens: int, price: Price | None) -> Iterator[Grant]:
+        """Check the caps, and book whatever the grant has been charged when the block ends."""
+        self.pause()
+        grant = self.budget.grant(input_tokens, output_tokens, price)
+        try:
+            yield grant
+        finally:
+            self.budget.release(grant)
+            self.spent += grant.charged
+            if self._log:
+                self._log.add(Step.USAGE, spent=grant.charged)
+
+    def hand_in_folder(self, root: Path) -> Verdict:
+        try:
+            files = workspace.read_answer(root, self.task)
+        except workspace.BadAnswer as error:
+            return self.reject(str(error))
+        return self.hand_in(files)
+
+    def hand_in(self, files: Candidate) -> Verdict:
+        """Try an answer. Returns only a rejection that leaves attempts; anything else raises Finished."""
+        self.pause()
+        if workspace.IMPOSSIBLE in files:
+            reason = self.hide(files[workspace.IMPOSSIBLE].decode(errors="replace")).strip()
+            raise Finished(Outcome.IMPOSSIBLE, shorten(reason, _MAX_REASON) or "no reason given")
+        if not files:
+            return self.reject(f"No answer was written: expected {' or '.join(self.task.answers)}.")
+        try:
+            workspace.check_answer(self.task, files)
+        except workspace.BadAnswer as error:
+            return self.reject(str(error))
+        for name, content in files.items():
+            if any(secret in name or secret.encode() in content for secret in self._secrets):
+                return self.reject(f"{name} contains a key, which must not be stored.")
+        self._begin_attempt(files)
+        return self._end_attempt(self._try_candidate(files), files)
+
+    def reject(self, evidence: str) -> Verdict:
+        """Spend an attempt on an answer that cannot even be tried."""
+        self._begin_attempt({})
+        return self._end_attempt(Verdict(False, evidence), {})
+
+    def give_up(self, reason: str) -> NoReturn:
+        raise Finished(Outcome.FAILED, reason)
+
+    def _begin_attempt(self, files: Candidate) -> None:
+        self.attempts += 1
+        self.state(f"trying answer {self.attempts} of {self.task.max_attempts}")
+        if self._log:
+            self._log.add(Step.ANSWER, files=files)
+
+    def _end_attempt(self, verdict: Verdict, files: Candidate) -> Verdict:
+        self.last = verdict = Verdict(verdict.accepted, shorten(self.hide(verdict.evidence), _MAX_EVIDENCE))
+        if self._log:
+            self._log.add(Step.VERDICT, verdict.evidence, accepted=verdict.accepted)
+        if verdict.accepted:
+            raise Finished(Outcome.ACCEPTED, shorten(verdict.evidence, _MAX_REASON), files)
+        self.pause()  # A trial that was cut short by the end of the run proves nothing.
+        if self.attempts >= self.task.max_attempts:
+            self.give_up(self.rejections())
+        return verdict
+
+    def rejections(self) -> str:
+        count = "the answer was" if self.attempts == 1 else f"all {self.attempts} answers were"
+        return f"{count} rejected: {shorten(self.last.evidence if self.last else '', _MAX_REASON)}"

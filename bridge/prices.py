@@ -1,0 +1,74 @@
+"""List prices of models, and the cost of a call."""
+
+import re
+from dataclasses import dataclass
+
+from bridge.task import Spent
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens of one call. The three kinds of input do not overlap."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cache_read + self.cache_write
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+def _listed(input_usd: float, output_usd: float, cache_read_usd: float) -> Price:
+    return Price(input_usd, output_usd, cache_read_usd, 1.25 * input_usd)
+
+
+# Only prices that were read from a published list. A near name is not priced by guess.
+_PRICES = {
+    "claude-fable-5-1": _listed(10, 50, 0.25),
+    "claude-fable-5": _listed(10, 50, 1),
+    "claude-opus-5-5": _listed(4, 20, 0.2),
+    "claude-opus-5": _listed(5, 25, 0.5),
+    "claude-opus-4-8": _listed(5, 25, 0.5),
+    "claude-opus-4-7": _listed(5, 25, 0.5),
+    "claude-opus-4-6": _listed(5, 25, 0.5),
+    "claude-opus-4-5": _listed(5, 25, 0.5),
+    "claude-sonnet-5-5": _listed(2, 10, 0.1),
+    "claude-sonnet-5": _listed(2, 10, 0.2),
+    "claude-sonnet-4-6": _listed(3, 15, 0.3),
+    "claude-haiku-4-5": _listed(1, 5, 0.1),
+    "gpt-6.1-terra": _listed(1, 5, 0.05),
+    "gpt-5.6-sol": _listed(5, 30, 0.5),
+    "gpt-5.6-terra": _listed(2, 12, 0.2),
+}
+
+
+def price_of(model: str | None, given: tuple[float, float] | None = None) -> Price | None:
+    """The user's own price if there is one, else the list price, else None."""
+    if given is not None:
+        return Price(given[0], given[1], given[0], given[0])
+    return _PRICES.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model or ""))
+
+
+def cost(usage: Usage, price: Price | None, calls: int = 1) -> Spent:
+    if price is None:
+        return Spent(None if usage.total else 0.0, usage.total, calls)
+    usd = usage.input * price.input + usage.output * price.output
+    usd += usage.cache_read * price.cache_read + usage.cache_write * price.cache_write
+    return Spent(usd / 1e6, usage.total, calls)
+
+
+def estimate_tokens(characters: int) -> int:
+    """On the high side for prose and about right for code. For use before a server has counted."""
+    return characters // 3 + 1

@@ -1,0 +1,156 @@
+"""The bridge itself: hand it a task and a function that tries a candidate."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from bridge import backends, log
+from bridge.breaker import Breaker
+from bridge.budget import Budget, OverBudget
+from bridge.conversation import Conversation, Finished, shorten
+from bridge.faults import MISCONFIGURED, BackendError, Fault
+from bridge.log import Step
+from bridge.settings import AgentSettings
+from bridge.task import Candidate, Outcome, Result, Spent, Task, Verdict
+from mutators.errors import RunError, UsageError
+
+# close() does not wait longer for a caller's trial, which it cannot interrupt.
+_CLOSE_WAIT_S = 2.0
+_MAX_ERROR = 900
+_CHECK = Task("check", "start", "Check that the agent answers", "", ())
+
+
+class Bridge:
+    def __init__(self, settings: AgentSettings, out_dir: Path) -> None:
+        self.settings = settings
+        out_dir = Path(out_dir).absolute()
+        self._logs = out_dir / log.FOLDER
+        self._secrets = settings.secrets()
+        self._budget = Budget(settings, self._logs)
+        self._chain = [(backends.create(link, out_dir), Breaker()) for link in settings.chain()]
+        self._closed = threading.Event()
+        self._activity = threading.Condition()
+        self._solving: list[int] = []
+        self.parallel = self._chain[0][0].parallel
+
+    def __enter__(self) -> "Bridge":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def spent(self) -> Spent:
+        """By every run into this output folder."""
+        return self._budget.spent
+
+    def has_answer(self, kind: str, key: str) -> bool:
+        """False only when replay has no recording, and nothing stands behind it."""
+        return any(backend.has_answer(kind, key) for backend, _ in self._chain)
+
+    def check(self) -> list[str]:
+        """Raise UsageError or RunError unless the agent works. A paid back end makes one tiny call.
+
+        Returns warnings for the user: a price that is not known, a cap already reached, a back end that
+        is down while another can stand in.
+        """
+        warnings, down = [], []
+        for backend, breaker in self._chain:
+            try:
+                backend.check(self._conversation(_CHECK, lambda _: Verdict(False, ""), None, None))
+            except OverBudget as error:
+                warnings.append(f"{backend.name} will not be asked: {error}")
+            except Finished:
+                return warnings
+            except BackendError as error:
+                message = self._explain(backend, error)
+                if error.fault in MISCONFIGURED or error.fault is Fault.REQUEST:
+                    raise UsageError(message) from None
+                warnings.append(message)
+                if error.fault is not Fault.RATE_LIMIT:  # A rate limit shows that the key and URL are right.
+                    down.append(message)
+                    breaker.failed(for_certain=True)
+            if not backend.priced:
+                warnings.append(
+                    f"{backend.name}: no price is known, so --max-usd cannot hold it; the caps are "
+                    f"{self.settings.max_tokens:,} tokens and {self.settings.max_calls} calls; "
+                    "give a price with --agent-price IN,OUT"
+                )
+        if len(down) == len(self._chain):
+            raise RunError("\n".join(down))
+        return warnings
+
+    def solve(
+        self,
+        task: Task,
+        try_candidate: Callable[[Candidate], Verdict],
+        on_state: Callable[[str], None] | None = None,
+    ) -> Result:
+        """Block until the task has an outcome. Both callbacks run in the calling thread.
+
+        Several threads may call this at once. What `try_candidate` raises passes through.
+        """
+        with self._activity:
+            self._solving.append(threading.get_ident())
+        try:
+            with self._activity:  # Keeps the numbers of the logs apart.
+                record = log.Log(self._logs, task, self._chain[0][0].name, self._secrets)
+            conversation = self._conversation(task, try_candidate, on_state, record)
+            end, recorded = self._ask_in_turn(conversation)
+            reason = conversation.hide(end.reason)
+            record.add(Step.END, reason, outcome=end.outcome)
+            conversation.state(end.outcome.value)
+            spent = conversation.spent
+            attempts = conversation.attempts
+            return Result(
+                end.outcome, end.candidate, reason, attempts, spent.usd, spent.tokens, recorded, record.path
+            )
+        finally:
+            with self._activity:
+                self._solving.remove(threading.get_ident())
+                self._activity.notify_all()
+
+    def close(self) -> None:
+        """Make every `solve` return CANCELLED, and end the programs that they started."""
+        self._closed.set()
+        with self._activity:
+            self._activity.wait_for(lambda: set(self._solving) <= {threading.get_ident()}, _CLOSE_WAIT_S)
+
+    def _ask_in_turn(self, conversation: Conversation) -> tuple[Finished, bool]:
+        """Go down the chain until a back end takes the task to its end; say whether that was a recording."""
+        end = Finished(Outcome.UNAVAILABLE, "no back end is available")
+        for backend, breaker in self._chain:
+            # The last back end is always asked: passing it over would leave nobody.
+            if backend is not self._chain[-1][0] and not breaker.allows():
+                conversation.note(Step.AGENT, f"{backend.name} is passed over after its recent failures")
+                continue
+            conversation.note(Step.AGENT, backend.name)
+            try:
+                conversation.pause()
+                backend.solve(conversation)
+            except Finished as finished:
+                end = finished
+                if end.outcome is not Outcome.NO_RECORDING:
+                    breaker.worked()
+                    return end, backend.recorded
+            except OverBudget as error:
+                end = Finished(Outcome.OVER_BUDGET, str(error))  # A free back end may stand behind this one.
+            except BackendError as error:
+                conversation.note_error(error)
+                if error.fault is not Fault.REQUEST:  # That one is about this task alone.
+                    breaker.failed(for_certain=error.fault in MISCONFIGURED)
+                outcome = Outcome.FAILED if error.fault is Fault.REQUEST else Outcome.UNAVAILABLE
+                end = Finished(outcome, self._explain(backend, error))
+        return end, False
+
+    def _explain(self, backend: backends.Backend, error: BackendError) -> str:
+        return shorten(log.hide(f"agent {backend.name}: {error}", self._secrets), _MAX_ERROR)
+
+    def _conversation(
+        self,
+        task: Task,
+        try_candidate: Callable[[Candidate], Verdict],
+        on_state: Callable[[str], None] | None,
+        record: log.Log | None,
+    ) -> Conversation:
+        return Conversation(task, try_candidate, on_state, record, self._budget, self._closed, self._secrets)
