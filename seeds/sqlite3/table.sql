@@ -1,0 +1,3 @@
+CREATE TABLE t(a, b);
+INSERT INTO t VALUES(1, 'one');
+SELECT b FROM t WHERE a > 0;
