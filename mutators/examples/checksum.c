@@ -12,6 +12,7 @@ size_t frontier_repair(uint8_t *data, size_t size, const frontier_context *ctx) 
 size_t frontier_mutate(uint8_t *data, size_t size, const frontier_context *ctx) {
   if (ctx->capacity < 8) return 0;
   while (size < 8) data[size++] = 0;
-  data[frontier_below(ctx, size - 4)] = (uint8_t)frontier_random(ctx);
+  size_t at = frontier_below(ctx, size - 4);
+  data[at] = (uint8_t)frontier_random(ctx);
   return frontier_repair(data, size, ctx);
 }

@@ -1,0 +1,43 @@
+"""Real plugins, compiled and hosted in the real sandbox."""
+
+import itertools
+
+import pytest
+
+from mutators import abi
+from mutators.build import compile_plugin
+from mutators.host import PluginHost
+from mutators.sandbox import Sandbox
+
+
+@pytest.fixture(scope="session")
+def host_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("host-cache")
+
+
+@pytest.fixture(scope="session")
+def examples(tmp_path_factory):
+    """The libraries of the guide's two examples, by suffix."""
+    folder = tmp_path_factory.mktemp("examples")
+    for source in abi.EXAMPLES.iterdir():
+        compile_plugin(source, folder / f"{source.name}.so", Sandbox())
+    return {suffix: folder / f"checksum{suffix}.so" for suffix in (".c", ".rs")}
+
+
+@pytest.fixture
+def load(tmp_path, host_cache):
+    """Start a host on a library, or on source text."""
+    hosts, numbers = [], itertools.count()
+
+    def start(plugin, suffix=".c", max_size=256, sandboxed=True, **options):
+        if isinstance(plugin, str):
+            source = tmp_path / f"plugin{next(numbers)}{suffix}"
+            source.write_text(plugin)
+            plugin = source.with_suffix(".so")
+            compile_plugin(source, plugin, Sandbox(sandboxed))
+        hosts.append(PluginHost(plugin, Sandbox(sandboxed), host_cache, max_size, **options))
+        return hosts[-1]
+
+    yield start
+    for host in hosts:
+        host.close()
