@@ -1,0 +1,1 @@
+"""Measurements of frontier-fuzzer, run from a checkout. Private."""

@@ -1,0 +1,104 @@
+"""Builds each target once for each fuzzer and for the judge, with the same clang and flags, and caches it."""
+
+import argparse
+import enum
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchmarks._command import DEFAULT_BUILDS, add_builds_flag, run_and_exit
+from mutators.errors import RunError, UsageError
+
+ROOT = Path(__file__).resolve().parent.parent
+MAIN_TARGETS = ("libpng", "libxml2", "sqlite3", "stb_image", "cjson")
+LLVM = 14  # the version that Debian 12's AFL++ is built for
+CLANG, CLANGXX = f"clang-{LLVM}", f"clang++-{LLVM}"
+CFLAGS = "-O2 -g"
+_REPLAY = ROOT / "benchmarks" / "replay.c"
+
+
+class Kind(enum.StrEnum):
+    JUDGE = "judge"
+    OURS = "ours"
+    LIBFUZZER = "libfuzzer"
+    AFL = "afl"
+    CMPLOG = "cmplog"
+
+
+_TOOLS = Path(sys.executable).parent
+_AFL = {"CC": "afl-clang-fast", "CXX": "afl-clang-fast++", "AFL_DONT_OPTIMIZE": "1", "AFL_QUIET": "1"}
+_ENVIRONMENTS = {
+    Kind.JUDGE: {"CFLAGS": "-O1 -fprofile-instr-generate -fcoverage-mapping"},
+    Kind.OURS: {"CC": str(_TOOLS / "fuzzer-cc"), "CXX": str(_TOOLS / "fuzzer-c++"), "FUZZER_CLANG": CLANG},
+    Kind.LIBFUZZER: {"CFLAGS": f"{CFLAGS} -fsanitize=fuzzer-no-link"},
+    Kind.AFL: _AFL,
+    Kind.CMPLOG: _AFL | {"AFL_LLVM_CMPLOG": "1"},
+}
+
+
+def targets() -> list[str]:
+    return sorted(recipe.parent.name for recipe in ROOT.glob("targets/*/recipe.sh"))
+
+
+def digest(paths: Iterable[Path], settings: object) -> str:
+    """A hash of `settings` and of the source files at or under `paths`."""
+    total = hashlib.sha256(repr(settings).encode())
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            if file.is_file() and file.suffix not in (".pyc", ".so", ".o"):
+                total.update(hashlib.sha256(file.read_bytes()).digest())
+    return total.hexdigest()[:16]
+
+
+def _stamp(target: str, kind: Kind) -> str:
+    sources = [ROOT / "targets" / target, ROOT / "targets" / "common"]
+    if kind is Kind.JUDGE:
+        sources.append(_REPLAY)
+    if kind is Kind.OURS:
+        sources += [ROOT / "instrumentation", ROOT / "fuzzer" / "compiler"]
+    return digest(sources, (CLANG, CFLAGS, _ENVIRONMENTS[kind]))
+
+
+def build(target: str, kind: Kind, cache: Path = DEFAULT_BUILDS, *, accept_stale: bool = False) -> Path:
+    """The folder with `harness`, `program` and `src`. Built again when its recipe or compiler has changed."""
+    if target not in targets():
+        raise UsageError(f"{target}: no such target; choose from {', '.join(targets())}")
+    folder = cache.resolve() / target / kind
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    stamp, wanted = folder / "stamp", _stamp(target, kind)
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if stamp.exists() and (accept_stale or stamp.read_text() == wanted):
+            return folder
+        stamp.unlink(missing_ok=True)
+        engine = "-fsanitize=fuzzer"
+        if kind is Kind.JUDGE:
+            # Named from OUTDIR/src, where recipes link: flags are split at spaces, which a path may hold.
+            shutil.copy(_REPLAY, folder.parent)
+            engine = f"../../{_REPLAY.name}"
+        common = {"CC": CLANG, "CXX": CLANGXX, "CFLAGS": CFLAGS, "LDFLAGS": "", "LIB_FUZZING_ENGINE": engine}
+        environment = os.environ | common | _ENVIRONMENTS[kind]
+        if subprocess.run([ROOT / "targets" / "build", target, folder], env=environment).returncode:
+            raise RunError(f"{target}: the {kind} build failed; `make bench` installs the compilers it needs")
+        stamp.write_text(wanted)
+    return folder
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.builds", description=__doc__)
+    parser.add_argument("targets", nargs="+", metavar="TARGET", help=", ".join(targets()))
+    parser.add_argument("--kinds", nargs="+", type=Kind, choices=list(Kind), default=list(Kind))
+    add_builds_flag(parser)
+    args = parser.parse_args()
+    for target in args.targets:
+        for kind in args.kinds:
+            print(build(target, kind, args.builds), flush=True)
+
+
+if __name__ == "__main__":
+    run_and_exit(main)
