@@ -45,11 +45,3 @@ unpack_source() { # PACKAGE [FOLDER]
   ) 9>"$sources/.lock"
   tar -xf "$sources/$1"/$tarball -C "${2:-.}" --strip-components=1 --no-same-owner
 }
-
-# Prints, on one line, the packages in the given lists that are not installed. A list may be absent.
-missing_packages() { # LIST...
-  local package
-  for package in $(sed 's/#.*//' "$@" 2>/dev/null | tr -d '\r' | xargs -n1 | sort -u); do
-    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || echo "$package"
-  done | xargs
-}
