@@ -1,0 +1,195 @@
+"""OpenAI's two protocols: chat completions (also Ollama, llama.cpp and most gateways) and responses."""
+
+import abc
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import openai
+
+from bridge import models
+from bridge.faults import BackendError, Fault
+from bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
+from bridge.prices import Usage
+
+
+class _OpenAI(models.Model):
+    def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
+        super().__init__(endpoint)
+        self._timeout_s = timeout_s
+        self._client = openai.OpenAI(
+            api_key=endpoint.key,
+            base_url=endpoint.base_url,
+            max_retries=0,
+            timeout=openai.Timeout(timeout_s, connect=models.CONNECT_TIMEOUT_S),
+            # A redirect would carry the source to a host that the user never named.
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def stream(
+        self, system: str, history: list[Json], tools: Sequence[Tool], max_tokens: int, progress: Progress
+    ) -> Reply:
+        try:
+            return self._stream(system, history, tools, max_tokens, progress)
+        except BackendError:
+            raise
+        except openai.APIStatusError as error:
+            raise models.status_error(
+                error.status_code, error.response.headers, error.body, self.endpoint.model
+            ) from None
+        except Exception as error:
+            if type(error) is openai.APIError:  # An error event inside the stream.
+                raise models.status_error(200, {}, error.body, self.endpoint.model) from None
+            raise models.transport_error(error, self._client.base_url, self._timeout_s) from None
+
+    @abc.abstractmethod
+    def _stream(
+        self, system: str, history: list[Json], tools: Sequence[Tool], max_tokens: int, progress: Progress
+    ) -> Reply: ...
+
+
+def _function(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+
+
+def _usage(input_tokens: int | None, output_tokens: int | None, details: object) -> Usage:
+    read, written = (getattr(details, name, 0) or 0 for name in ("cached_tokens", "cache_write_tokens"))
+    return Usage(max(0, (input_tokens or 0) - read - written), output_tokens or 0, read, written)
+
+
+class ChatCompletions(_OpenAI):
+    _limit_option = "max_tokens"
+    _asks_for_usage = True
+
+    def adapt(self, complaint: str) -> bool:
+        if self._limit_option == "max_tokens" and "max_completion_tokens" in complaint:
+            self._limit_option = "max_completion_tokens"
+        elif self._asks_for_usage and "stream_options" in complaint:
+            self._asks_for_usage = False
+        else:
+            return False
+        return True
+
+    def results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": call.id, "content": text} for call, text in results]
+
+    def _stream(
+        self, system: str, history: list[Json], tools: Sequence[Tool], max_tokens: int, progress: Progress
+    ) -> Reply:
+        request: dict[str, Any] = {self._limit_option: max_tokens}
+        request["messages"] = [{"role": "system", "content": system}, *history]
+        if self._asks_for_usage:
+            request["stream_options"] = {"include_usage": True}
+        if tools:
+            request["tools"] = [{"type": "function", "function": _function(tool)} for tool in tools]
+
+        text, finish, usage = "", None, None
+        pieces: list[dict[str, str]] = []
+        at_index: dict[int, dict[str, str]] = {}
+        with self._client.chat.completions.create(
+            model=self.endpoint.model, stream=True, **request
+        ) as chunks:
+            for chunk in chunks:
+                if counted := chunk.usage:
+                    usage = _usage(
+                        counted.prompt_tokens, counted.completion_tokens, counted.prompt_tokens_details
+                    )
+                for choice in chunk.choices or ():
+                    finish = choice.finish_reason or finish
+                    if choice.delta is None:
+                        continue
+                    text += choice.delta.content or ""
+                    progress(len(choice.delta.content or ""))
+                    for part in choice.delta.tool_calls or ():
+                        piece = at_index.get(part.index)
+                        # Some servers give every call the same index, and tell them apart by id.
+                        if piece is None or (part.id and part.id != piece["id"] and piece["name"]):
+                            made_up_id = f"call_{len(history)}_{len(pieces)}"
+                            piece = at_index[part.index] = {
+                                "id": part.id or made_up_id,
+                                "name": "",
+                                "json": "",
+                            }
+                            pieces.append(piece)
+                        if part.function:
+                            piece["name"] = part.function.name or piece["name"]
+                            piece["json"] += part.function.arguments or ""
+                            progress(len(part.function.arguments or ""))
+        if finish is None:
+            raise EOFError("the stream ended early")
+
+        calls = tuple(ToolCall(p["id"], p["name"], models.parse_arguments(p["json"])) for p in pieces)
+        message: Json = {"role": "assistant", "content": text if text or calls else "(empty)"}
+        if calls:  # Written anew, since servers refuse a history that holds the model's own broken JSON.
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": json.dumps(call.arguments or {})},
+                }
+                for call in calls
+            ]
+        return Reply(text, calls, usage, (message,), finish == "length", finish == "content_filter")
+
+
+class Responses(_OpenAI):
+    _keeps_reasoning = True
+
+    def adapt(self, complaint: str) -> bool:
+        if self._keeps_reasoning and "encrypted" in complaint:
+            self._keeps_reasoning = False
+            return True
+        return False
+
+    def results(self, results: Sequence[tuple[ToolCall, str]]) -> list[Json]:
+        return [
+            {"type": "function_call_output", "call_id": call.id, "output": text} for call, text in results
+        ]
+
+    def _stream(
+        self, system: str, history: list[Json], tools: Sequence[Tool], max_tokens: int, progress: Progress
+    ) -> Reply:
+        # The user's source is not left on the server, so the model's reasoning travels with the history.
+        request: dict[str, Any] = {"instructions": system, "input": history, "store": False}
+        if self._keeps_reasoning:
+            request["include"] = ["reasoning.encrypted_content"]
+        if tools:
+            request["tools"] = [{"type": "function", "strict": False, **_function(tool)} for tool in tools]
+        create = self._client.responses.create
+        with create(
+            model=self.endpoint.model, max_output_tokens=max_tokens, stream=True, **request
+        ) as events:
+            for event in events:
+                progress(len(getattr(event, "delta", "")))
+                if event.type == "response.completed" or event.type == "response.incomplete":
+                    return _reply(event.response)
+                if event.type == "response.failed":
+                    raise BackendError(Fault.SERVER, str(event.response.error))
+                if event.type == "error":
+                    raise BackendError(Fault.SERVER, event.message or "error event")
+        raise EOFError("the stream ended early")
+
+
+def _reply(response: openai.types.responses.Response) -> Reply:
+    calls = tuple(
+        ToolCall(item.call_id, item.name, models.parse_arguments(item.arguments))
+        for item in response.output
+        if item.type == "function_call"
+    )
+    counted = response.usage
+    usage = (
+        _usage(counted.input_tokens, counted.output_tokens, counted.input_tokens_details) if counted else None
+    )
+    reason = response.incomplete_details.reason if response.incomplete_details else None
+    declined = any(
+        part.type == "refusal" for i in response.output if i.type == "message" for part in i.content
+    )
+    # The server refuses reasoning that nothing follows.
+    items = tuple(
+        item.to_dict(exclude_none=True) for item in response.output if calls or response.output_text
+    )
+    refused = declined or reason == "content_filter"
+    return Reply(response.output_text, calls, usage, items, reason == "max_output_tokens", refused)
