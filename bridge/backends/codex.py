@@ -1,0 +1,164 @@
+"""codex: the Codex program, whose commands run in its own sandbox under a profile of ours."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from bridge import prompts
+from bridge.backends.program import RETRIES, Place, Program, Run, error_from
+from bridge.conversation import Conversation, shorten
+from bridge.faults import BackendError, Fault
+from bridge.log import Step
+from bridge.models import Json
+from bridge.prices import Price, Usage, cost, estimate_tokens, price_of
+from bridge.task import Spent
+
+# Each of these reaches past the workspace, starts other agents, or never gives up.
+_FEATURES_OFF = (
+    *("apps", "plugins", "remote_plugin", "hooks", "multi_agent", "browser_use", "computer_use", "goals"),
+    *("image_generation", "view_image", "shell_snapshot", "memories", "tool_suggest", "daemon_auto_start"),
+    *("api_key_model_discovery", "unbounded_connection_retries"),
+)
+_OWN_PROMPT_TOKENS = 10_000  # Roughly what the program's instructions and tools add to every call.
+_MAX_RESULT = 30_000
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(name)} = {_toml(inner)}" for name, inner in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _options(values: Json) -> list[str]:
+    return [word for name, value in values.items() for word in ("-c", f"{name}={_toml(value)}")]
+
+
+class Codex(Program):
+    install = "npm install -g @openai/codex"
+    own_variables = re.compile(r"CODEX_(HOME|CA_CERTIFICATE|ACCESS_TOKEN)|OPENAI_(ORGANIZATION|PROJECT)")
+
+    @property
+    def priced(self) -> bool:
+        return price_of(self.settings.model, self.settings.price) is not None
+
+    def command(self, place: Place, left: Spent) -> tuple[list[str], dict[str, str]]:
+        settings, environ = self.settings, self.settings.environ
+        values: Json = {
+            "approval_policy": "never",  # What the profile forbids fails, and nobody is asked to allow it.
+            "web_search": "disabled",
+            "project_doc_max_bytes": 0,
+            "analytics.enabled": False,
+            "check_for_update_on_startup": False,
+            "allow_login_shell": False,
+            "shell_environment_policy.inherit": "core",
+            "developer_instructions": prompts.render("bridge/system"),
+            **{f"features.{name}": False for name in _FEATURES_OFF},
+            **self._permissions(place),
+        }
+        key = settings.api_key or environ.get("CODEX_API_KEY") or environ.get("OPENAI_API_KEY") or ""
+        variables = {"CODEX_API_KEY": key}
+        if base_url := settings.base_url or environ.get("OPENAI_BASE_URL"):
+            provider = {"name": "gateway", "base_url": base_url, "wire_api": "responses"}
+            credentials = (
+                {"env_key": "CODEX_API_KEY"} if key else {"requires_openai_auth": self._is_logged_in()}
+            )
+            retries = {"request_max_retries": 0, "stream_max_retries": RETRIES}
+            values |= {
+                "model_provider": "gateway",
+                "model_providers.gateway": provider | credentials | retries,
+            }
+        arguments = ["exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-user-config"]
+        arguments += ["--ignore-rules", *_options(values)]
+        if settings.model:
+            arguments.append(f"--model={settings.model}")
+        return [*arguments, "-"], variables
+
+    def _is_logged_in(self) -> bool:
+        environ = self.settings.environ
+        return Path(environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex", "auth.json").exists()
+
+    def _permissions(self, place: Place) -> Json:
+        if not self.settings.sandbox:
+            return {"default_permissions": ":danger-full-access"}
+        # The stock workspace-write mode may read every file of the user's. This profile may not.
+        readable = [*place.sources, *self._installation()]
+        files = {":minimal": "read", **{str(path): "read" for path in readable}}
+        files |= {str(place.workspace): "write", str(place.temporary): "write"}
+        profile = {"filesystem": files, "network": {"enabled": False}}
+        return {"default_permissions": "fuzzer", "permissions.fuzzer": profile}
+
+    def _installation(self) -> list[Path]:
+        """codex runs its own binary inside its sandbox. npm keeps that in a package beside the launcher's."""
+        real = Path(os.path.realpath(self.executable()))
+        return [next((folder for folder in reversed(real.parents) if folder.name == "@openai"), real)]
+
+    def check_sandbox(self, place: Place) -> None:
+        if not self.settings.sandbox:
+            return
+        argv = [self.executable(), "sandbox", *_options(self._permissions(place)), "--", "/bin/true"]
+        tried = subprocess.run(
+            argv, cwd=place.workspace, env=self.environment(place), input="", capture_output=True, text=True
+        )
+        if tried.returncode:
+            raise BackendError(
+                Fault.SETUP,
+                f"codex cannot start its sandbox ({tried.stderr.strip()[-300:]}); update codex and allow "
+                "bubblewrap to create user namespaces, or pass --no-sandbox to give it your files and network",
+            )
+
+    def follow(self, conversation: Conversation, prompt: str) -> Run:
+        return _Run(conversation, price_of(self.settings.model, self.settings.price), prompt)
+
+
+class _Run(Run):
+    """codex counts tokens only when a run ends well. Until then each step is taken for one call."""
+
+    def __init__(self, conversation: Conversation, price: Price | None, prompt: str) -> None:
+        super().__init__(conversation)
+        self._price = price
+        self._sent_tokens = 0
+        self._new_tokens = _OWN_PROMPT_TOKENS + estimate_tokens(len(prompt))
+
+    def see(self, event: Json) -> bool:
+        kind = event.get("type")
+        if kind == "item.completed":
+            return self._see_item(event["item"])
+        if kind == "error":
+            self.retrying(error_from(event["message"]))
+        elif kind == "turn.failed":
+            self.error = error_from(event["error"]["message"])
+        elif kind == "turn.completed":
+            self.finished = True
+            self._estimate_call(0)
+            counted = event.get("usage") or {}
+            if total := counted.get("input_tokens"):
+                read, written = (
+                    counted.get(n) or 0 for n in ("cached_input_tokens", "cache_write_input_tokens")
+                )
+                usage = Usage(total - read - written, counted.get("output_tokens") or 0, read, written)
+                self.spent = cost(usage, self._price, self.spent.calls)
+        return False
+
+    def _see_item(self, item: Json) -> bool:
+        if item["type"] == "agent_message":
+            self.conversation.note(Step.MODEL, item["text"])
+        if item["type"] == "command_execution":
+            action, result = item["command"], item.get("aggregated_output") or ""
+        elif item["type"] == "file_change":
+            action, result = f"edit {json.dumps(item['changes'])}", item["status"]
+        else:
+            return False
+        result = shorten(self.conversation.hide(result), _MAX_RESULT)
+        self.conversation.note(Step.TOOL, action)
+        self.conversation.note(Step.RESULT, result)
+        self._estimate_call(estimate_tokens(len(action)))
+        self._new_tokens += estimate_tokens(len(result))
+        self.conversation.state(f"codex is working (step {self.spent.calls})")
+        return True
+
+    def _estimate_call(self, output_tokens: int) -> None:
+        self.spent += cost(Usage(self._new_tokens, output_tokens, self._sent_tokens), self._price)
+        self._sent_tokens += self._new_tokens
+        self._new_tokens = output_tokens
