@@ -96,6 +96,7 @@ class PluginHost:
         self._timeout_s = timeout_s
         self._slice_s = slice_s
         self._lock = threading.Lock()
+        self._owner_pid = os.getpid()
         self._error: PluginError | None = None
         self._stderr = b""
         operand_bytes = MAX_OPERANDS * (_OPERAND_HEAD.size + 2 * MAX_OPERAND_BYTES)
@@ -160,6 +161,9 @@ class PluginHost:
         return b"".join(parts)
 
     def close(self) -> None:
+        if os.getpid() != self._owner_pid:  # A forked worker must not end its parent's plugin.
+            self._resources.close()
+            return
         with self._lock:
             if self._shared.closed:
                 return

@@ -172,7 +172,6 @@ def _run_maturin(project: Path, sandbox: Sandbox) -> Path:
             "CARGO_HOME": str(project / "cargo-home"),
             "CARGO_ENCODED_RUSTFLAGS": f"-Clinker={c_compiler().program}",
         },
-        processes=1024,  # cargo starts threads for each core
         timeout_s=_TIMEOUT_S,
     )
     wheels = list(project.glob("wheels/*.whl"))

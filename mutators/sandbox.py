@@ -24,7 +24,8 @@ StrPath = str | os.PathLike[str]
 
 MEMORY_MB = 2048
 FILE_MB = 256
-PROCESSES = 128
+# Threads count too, and linkers start one for each core.
+PROCESSES = 128 + 2 * (os.cpu_count() or 1)
 OUTPUT_BYTES = 1 << 20
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -120,12 +121,14 @@ class Sandbox:
         variables = {"PATH": _PATH, "HOME": "/tmp", "TMPDIR": "/tmp", "LANG": "C.UTF-8"}
         if "/" not in words[0]:
             words[0] = shutil.which(words[0], path=(env or {}).get("PATH")) or words[0]
+        program = Path(words[0])
         if words[0] == sys.executable:
             readable += python_paths()
             if site.ENABLE_USER_SITE:
                 variables["PYTHONUSERBASE"] = site.getuserbase()
-        elif os.path.isabs(words[0]) and os.path.isfile(words[0]):
-            readable.append(Path(words[0]))
+        # In a workspace it is visible already, and may be a link that an earlier program left there.
+        elif program.is_absolute() and program.is_file() and not any(map(program.is_relative_to, writable)):
+            readable += _link_chain(program)
         variables.update(env or {})
         folder = os.path.abspath(cwd or next((path for path in writable if path.is_dir()), "/tmp"))
 
@@ -199,7 +202,7 @@ def python_paths() -> list[Path]:
     """What our interpreter needs to start and to import its packages."""
     prefixes = {sys.prefix, sys.base_prefix}
     paths = [Path(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
-    paths.append(Path(sys.executable).resolve())
+    paths += _link_chain(Path(sys.executable))
     if site.ENABLE_USER_SITE:
         paths.append(Path(site.getusersitepackages()))
     return [path for path in paths if path.exists()]
@@ -211,7 +214,7 @@ def toolchain_paths(program: StrPath) -> list[Path]:
     if not found:
         return []
     real = Path(found).resolve()
-    paths = [Path(found).absolute(), real]
+    paths = _link_chain(Path(found).absolute())
     if real.parent.name == "bin":
         prefix = real.parent.parent
         paths += [prefix / part for part in ("bin", "lib", "lib64", "libexec", "include", "sysroot")]
@@ -265,6 +268,14 @@ def _absolute(paths: Iterable[StrPath]) -> list[Path]:
     return found
 
 
+def _link_chain(program: Path) -> list[Path]:
+    """Every name on the way from an existing program to its file."""
+    chain = [program]
+    while chain[-1].is_symlink():
+        chain.append(Path(os.path.normpath(chain[-1].parent.resolve() / chain[-1].readlink())))
+    return [*chain, program.resolve()]
+
+
 def _limit(name: str, value: int) -> str:
     _, hard = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
     return f"--{name}={value if hard == resource.RLIM_INFINITY else min(value, hard)}"
@@ -277,7 +288,8 @@ def _mounts(read: list[Path], write: list[Path], network: bool, scratch_mb: int 
             options += ["--symlink", os.readlink(name), name]
         elif os.path.isdir(name):
             options += ["--ro-bind", name, name]
-    for name in _SYSTEM_SETTINGS + (_NETWORK_SETTINGS if network else ()):
+    settings = _SYSTEM_SETTINGS + (_NETWORK_SETTINGS if network else ())
+    for name in settings:
         options += ["--ro-bind-try", name, name]
     asked = dict.fromkeys(read, "--ro-bind") | dict.fromkeys(write, "--bind")
     hidden = [name for name in _HIDDEN if os.path.realpath(name) == name and os.path.isdir(name)]
@@ -288,11 +300,14 @@ def _mounts(read: list[Path], write: list[Path], network: bool, scratch_mb: int 
     for name in ("/tmp", "/dev/shm"):
         options += [*(["--size", str(scratch_mb << 20)] if scratch_mb else []), "--tmpfs", name]
 
-    mounted: dict[Path, str | None] = {Path(name): "--ro-bind" for name in _SYSTEM}
+    mounted: dict[Path, str | None] = {Path(name): "--ro-bind" for name in _SYSTEM + settings}
     mounted |= {Path(name): None for name in hidden}
     for path in sorted(asked):  # Parents first, so that the narrower rule wins.
         inherited = next((mounted[p] for p in (path, *path.parents) if p in mounted), None)
-        if inherited != asked[path]:
+        if inherited is None and path.is_symlink() and path.is_file() and path.resolve() in asked:
+            # Compilers and interpreters find their own files by following such links.
+            options += ["--symlink", str(path.resolve()), str(path)]
+        elif inherited != asked[path]:
             options += [asked[path], str(path), str(path)]
             mounted[path] = asked[path]
     for name in (*hidden, "/dev", "/"):

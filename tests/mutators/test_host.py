@@ -1,5 +1,6 @@
 """What a plugin of each ABI receives, and what comes back."""
 
+import os
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,12 @@ def test_the_guides_examples_do_what_they_say(load, examples, suffix):
     assert unpack(host.repair(pack([b"abcd....", b"", b"ab"]))) == [sealed(b"abcd"), b"", b"ab"]
     assert host.repair(b"") == host.mutate(b"a", 0, 1) == b""
     assert host.calls == 403
+
+
+def test_the_manuals_example(load):
+    manual = (abi.EXAMPLES.parents[1] / "docs/mutators.md").read_text()
+    host = load(manual.split("```c\n")[1].split("```")[0])
+    assert unpack(host.mutate(b"a key here", 1, 1, [Operands(b"key", b"KEY")])) == [b"a KEY here"]
 
 
 def test_a_batch_depends_on_its_seed_and_on_nothing_else(load, examples):
@@ -187,6 +194,18 @@ def test_a_host_outlives_the_thread_that_started_it(load, examples):
     with ThreadPoolExecutor(4) as pool:
         batches = set(pool.map(lambda _: host.mutate(b"a", 50, 1), range(40)))
     assert len(batches) == 1 and len(unpack(batches.pop())) == 50
+
+
+def test_a_forked_worker_has_hosts_of_its_own(load, examples):
+    inherited = load(examples[".c"])
+    expected = inherited.mutate(b"a", 1, 1)
+    if not (worker := os.fork()):
+        try:
+            inherited.close()
+            os._exit(load(examples[".c"]).mutate(b"a", 1, 1) != expected)
+        finally:
+            os._exit(2)
+    assert os.waitpid(worker, 0)[1] == 0 and inherited.mutate(b"a", 1, 1) == expected
 
 
 def test_racing_builders_leave_one_host(tmp_path):

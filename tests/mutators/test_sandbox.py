@@ -100,6 +100,17 @@ def test_a_toolchain_in_a_home_is_bound_narrowly(tmp_path):
     assert Sandbox().run([compiler], read=toolchain_paths(compiler), timeout_s=60).output == "bin\nlib\n"
 
 
+def test_a_linked_program_finds_its_real_home_but_a_link_in_the_workspace_shows_nothing(tmp_path):
+    real, link, work = tmp_path / "real", tmp_path / "link", tmp_path / "work"
+    real.write_text('#!/bin/sh\nreadlink -f "$0"')
+    real.chmod(0o755)
+    link.symlink_to(real)
+    assert Sandbox().run([link], timeout_s=60).output == f"{real}\n"
+    work.mkdir()
+    (work / "program").symlink_to(real)
+    assert "No such file" in Sandbox().run([work / "program"], write=[work], timeout_s=60).output
+
+
 def test_without_a_working_bubblewrap_the_remedies_are_named(tmp_path, monkeypatch):
     failing = shutil.which("false")
     monkeypatch.setenv("PATH", str(tmp_path))
