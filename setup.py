@@ -7,7 +7,7 @@ from setuptools import setup
 from setuptools.command.build_py import build_py
 
 # Found at run time through fuzzer.resources.shipped(). MANIFEST.in puts the same folders in the sdist.
-SHIPPED = ("instrumentation", "seeds", "targets")
+SHIPPED = ("instrumentation", "native", "seeds", "targets")
 
 
 class BuildWithShippedFolders(build_py):

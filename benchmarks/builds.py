@@ -61,6 +61,10 @@ def _stamp(target: str, kind: Kind) -> str:
         sources.append(_REPLAY)
     if kind is Kind.OURS:
         sources += [ROOT / "instrumentation", ROOT / "fuzzer" / "compiler"]
+        # The engine's own C is not in a target, and changing it should not cost a build.
+        sources += [
+            file for part in ("coverage", "havoc", "random") for file in sorted(ROOT.glob(f"native/{part}.*"))
+        ]
     return digest(sources, (CLANG, CFLAGS, _ENVIRONMENTS[kind]))
 
 
