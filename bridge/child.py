@@ -14,7 +14,7 @@ from mutators.sandbox import kill_group
 _WATCHED = """
 scratch=$1 input=$2; shift 2
 exec 3<&0
-{ read -r _ <&3; rm -rf -- "$scratch"; kill -s KILL 0; } >/dev/null 2>&1 &
+{ read -r _ <&3; trap '' TERM; kill 0; sleep 1; rm -rf -- "$scratch"; kill -s KILL 0; } >/dev/null 2>&1 &
 exec "$@" <"$input" 3<&-
 """
 _POLL_S = 0.1
@@ -58,7 +58,9 @@ class Child:
                 if ended and not ready:
                     yield pending
                     return
-                yield from lines or [None]
+                yield from lines
+                if not lines:
+                    yield None
 
 
 @contextlib.contextmanager

@@ -66,7 +66,7 @@ class Conversation:
 
     def note_error(self, error: BackendError) -> None:
         if self._log:
-            self._log.add(Step.ERROR, error.detail, fault=error.fault)
+            self._log.add(Step.ERROR, shorten(self.hide(error.detail), _MAX_REASON), fault=error.fault)
 
     def state(self, text: str) -> None:
         if self._on_state and text != self._state:
@@ -77,6 +77,11 @@ class Conversation:
         """Wait, or end the conversation as soon as the bridge is closed."""
         if self.closed.wait(seconds):
             raise Finished(Outcome.CANCELLED, "the run ended before an answer was accepted")
+
+    def back_off(self, error: BackendError, seconds: float) -> None:
+        self.note_error(error)
+        self.state(f"{error.fault.value}; asking again in {seconds:.0f} s")
+        self.pause(seconds)
 
     def request(self, agent: str) -> str:
         """The task's prompt, then how to answer through this kind of agent."""
@@ -94,6 +99,9 @@ class Conversation:
         self.pause()
         grant = self.budget.grant(input_tokens, output_tokens, price)
         try:
+            if self.closed.is_set():  # While we waited for room.
+                self.budget.charge(grant, Spent())
+                self.pause()
             yield grant
         finally:
             self.budget.release(grant)

@@ -41,7 +41,7 @@ class BackendError(Exception):
 
     def __init__(self, fault: Fault, detail: str, retry_after_s: float | None = None) -> None:
         self.fault = fault
-        self.detail = " ".join(detail.split())
+        self.detail = " ".join("".join(c if c.isprintable() else " " for c in detail).split())
         self.retry_after_s = retry_after_s
         advice = ADVICE[fault]
         super().__init__(f"{fault.value} ({self.detail}); {advice}" if advice else self.detail)

@@ -26,11 +26,12 @@ def files_in(reply: str, task: Task) -> dict[str, bytes]:
         content = body.encode(errors="replace")
         words = [word.rstrip(".") for word in re.findall(r"[\w./+-]+", f"{label} {before}")]
         names = [w for w in words if workspace.is_plain_name(w) and workspace.is_answer(task, w)]
+        language = label.partition(" ")[0].lower()
         if not body.strip():
             continue
-        if names:
+        if names and (_is_heading(names[0], before) or names[0] in label or _fits(names[0], language)):
             named[names[0]] = content
-        elif name := _name_for(label.partition(" ")[0].lower(), task):
+        elif name := _name_for(language, task):
             guessed.append((bool(label), len(content), name, content))
     if named or not guessed:
         return named
@@ -38,14 +39,20 @@ def files_in(reply: str, task: Task) -> dict[str, bytes]:
     return {name: content}
 
 
+def _is_heading(name: str, line: str) -> bool:
+    """A name in a sentence proves less: the block may be the command that builds that file."""
+    return len(re.findall(r"\w+", line.replace(name, ""))) <= 2
+
+
+def _fits(name: str, language: str) -> bool:
+    ending = name.rpartition(".")[2]
+    same = _SUFFIXES.get(ending, ending) == _SUFFIXES.get(language, language)
+    return name != workspace.IMPOSSIBLE and (same or not language)
+
+
 def _name_for(language: str, task: Task) -> str | None:
-    suffix = _SUFFIXES.get(language, language)
-    for pattern in task.answers:
-        name = pattern.replace("**/", "").replace("*", "answer")
-        ending = name.rpartition(".")[2]
-        if (not language or _SUFFIXES.get(ending, ending) == suffix) and workspace.is_answer(task, name):
-            return name
-    return None
+    names = (pattern.replace("**/", "").replace("*", "answer") for pattern in task.answers)
+    return next((name for name in names if _fits(name, language) and workspace.is_answer(task, name)), None)
 
 
 def _blocks(reply: str) -> Iterator[tuple[str, str, str]]:

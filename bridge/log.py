@@ -21,6 +21,7 @@ from mutators.errors import UsageError
 FOLDER = "conversation_logs"
 FORMAT = 1
 HIDDEN = "[hidden key]"
+_TELLING_PREFIX = 20
 
 
 class Header(pydantic.BaseModel):
@@ -80,6 +81,10 @@ class Event(pydantic.BaseModel):
 def hide(text: str, secrets: Sequence[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
+        # A line may have been cut in the middle of a key.
+        while len(secret) > _TELLING_PREFIX and (at := text.find(secret[:_TELLING_PREFIX])) >= 0:
+            length = max(n for n in range(len(secret)) if text.startswith(secret[:n], at))
+            text = text[:at] + HIDDEN + text[at + length :]
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -160,6 +165,11 @@ class Transcript:
     header: Header
     events: tuple[Event, ...]
 
+    @property
+    def number(self) -> int:
+        """0 for a log that someone has renamed."""
+        return _number(self.path)
+
     def steps(self, step: Step) -> list[Event]:
         return [event for event in self.events if event.step == step]
 
@@ -226,3 +236,16 @@ def find(place: Path) -> list[Path]:
         raise UsageError(f"{place}: no such folder; give an output folder or its {FOLDER}")
     paths = (p for p in folder_of(place).glob("[!.]*.jsonl") if p.is_file() and p.stat().st_size)
     return sorted(paths, key=lambda path: (_number(path), path.name))
+
+
+def read_all(place: Path) -> tuple[list[Transcript], list[str]]:
+    """The logs that `find` finds, and what is wrong with those that cannot be read, unless that is all."""
+    transcripts, problems = [], []
+    for path in find(place):
+        try:
+            transcripts.append(read(path))
+        except UsageError as error:
+            problems.append(str(error))
+    if problems and not transcripts:
+        raise UsageError(problems[0])
+    return transcripts, problems

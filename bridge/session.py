@@ -1,5 +1,6 @@
 """The bridge itself: hand it a task and a function that tries a candidate."""
 
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,10 @@ from mutators.errors import RunError, UsageError
 _CLOSE_WAIT_S = 2.0
 _MAX_ERROR = 900
 _CHECK = Task("check", "start", "Check that the agent answers", "", ())
+
+
+def _print_warning(text: str) -> None:
+    print(f"fuzzer: warning: {text}", file=sys.stderr)
 
 
 class Bridge:
@@ -48,20 +53,20 @@ class Bridge:
         """False only when replay has no recording, and nothing stands behind it."""
         return any(backend.has_answer(kind, key) for backend, _ in self._chain)
 
-    def check(self) -> list[str]:
+    def check(self, warn: Callable[[str], None] = _print_warning) -> None:
         """Raise UsageError or RunError unless the agent works. A paid back end makes one tiny call.
 
-        Returns warnings for the user: a price that is not known, a cap already reached, a back end that
-        is down while another can stand in.
+        `warn` is told of a price that is not known, a cap already reached, and a back end that is down
+        while another can stand in.
         """
         warnings, down = [], []
         for backend, breaker in self._chain:
             try:
                 backend.check(self._conversation(_CHECK, lambda _: Verdict(False, ""), None, None))
             except OverBudget as error:
-                warnings.append(f"{backend.name} will not be asked: {error}")
+                warnings.append(f"agent {backend.name} will not be asked: {error}")
             except Finished:
-                return warnings
+                return
             except BackendError as error:
                 message = self._explain(backend, error)
                 if error.fault in MISCONFIGURED or error.fault is Fault.REQUEST:
@@ -72,13 +77,14 @@ class Bridge:
                     breaker.failed(for_certain=True)
             if not backend.priced:
                 warnings.append(
-                    f"{backend.name}: no price is known, so --max-usd cannot hold it; the caps are "
+                    f"agent {backend.name}: no price is known, so --max-usd cannot hold it; the caps are "
                     f"{self.settings.max_tokens:,} tokens and {self.settings.max_calls} calls; "
                     "give a price with --agent-price IN,OUT"
                 )
         if len(down) == len(self._chain):
             raise RunError("\n".join(down))
-        return warnings
+        for warning in warnings:
+            warn(warning)
 
     def solve(
         self,
@@ -118,21 +124,22 @@ class Bridge:
 
     def _ask_in_turn(self, conversation: Conversation) -> tuple[Finished, bool]:
         """Go down the chain until a back end takes the task to its end; say whether that was a recording."""
-        end = Finished(Outcome.UNAVAILABLE, "no back end is available")
+        end: Finished | None = None
         for backend, breaker in self._chain:
             # The last back end is always asked: passing it over would leave nobody.
             if backend is not self._chain[-1][0] and not breaker.allows():
                 conversation.note(Step.AGENT, f"{backend.name} is passed over after its recent failures")
+                end = end or Finished(Outcome.UNAVAILABLE, f"agent {backend.name} keeps failing")
                 continue
             conversation.note(Step.AGENT, backend.name)
             try:
                 conversation.pause()
                 backend.solve(conversation)
             except Finished as finished:
-                end = finished
-                if end.outcome is not Outcome.NO_RECORDING:
+                if finished.outcome is not Outcome.NO_RECORDING:
                     breaker.worked()
-                    return end, backend.recorded
+                    return finished, backend.recorded
+                end = end or finished  # Why a live agent failed matters more.
             except OverBudget as error:
                 end = Finished(Outcome.OVER_BUDGET, str(error))  # A free back end may stand behind this one.
             except BackendError as error:
@@ -141,6 +148,7 @@ class Bridge:
                     breaker.failed(for_certain=error.fault in MISCONFIGURED)
                 outcome = Outcome.FAILED if error.fault is Fault.REQUEST else Outcome.UNAVAILABLE
                 end = Finished(outcome, self._explain(backend, error))
+        assert end is not None
         return end, False
 
     def _explain(self, backend: backends.Backend, error: BackendError) -> str:

@@ -64,9 +64,11 @@ class Spent:
         usd = None if self.usd is None or other.usd is None else self.usd + other.usd
         return Spent(usd, self.tokens + other.tokens, self.calls + other.calls)
 
-    def __str__(self) -> str:
+    @property
+    def cost(self) -> str:
         if self.usd is None:
-            cost = "cost unknown"
-        else:
-            cost = f"${self.usd:.4f}" if 0 < self.usd < 0.1 else f"${self.usd:.2f}"
-        return f"{cost}, {self.tokens:,} tokens, {self.calls} call{'' if self.calls == 1 else 's'}"
+            return "unpriced"
+        return f"${self.usd:.4f}" if 0 < self.usd < 0.1 else f"${self.usd:.2f}"
+
+    def __str__(self) -> str:
+        return f"{self.cost}, {self.tokens:,} tokens, {self.calls} call{'' if self.calls == 1 else 's'}"

@@ -118,6 +118,13 @@ def answer_files(root: Path, task: Task) -> dict[str, os.stat_result]:
     }
 
 
+def stray_files(root: Path, task: Task) -> list[str]:
+    """What someone has put under `root` that is no part of an answer, perhaps by a slip in its name."""
+    ours = {REQUEST, VERDICT, STATUS, *task.attachments}
+    names = (name for name, _ in _walk(root, "") if name not in ours and not name.startswith("."))
+    return sorted(name for name in names if name.isprintable() and not is_answer(task, name))
+
+
 def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
     try:
         entries = list(os.scandir(folder))

@@ -38,7 +38,8 @@ class Claude(Program):
         settings = self.settings
         # --restricted holds the file tools to the workspace and the added folders. Under dontAsk,
         # whatever is not allowed here is denied, which leaves the added folders read-only.
-        rules = {"permissions": {"allow": ["Edit(./**)"]}}
+        denied = [f"Read(/{path}{below})" for path in place.hidden for below in ("", "/**")]
+        rules = {"permissions": {"allow": ["Edit(./**)"], "deny": denied}}
         arguments = [
             *("--print", "--verbose", "--output-format", "stream-json", "--include-partial-messages"),
             *("--restricted", "--safe-mode", "--strict-mcp-config", "--disable-slash-commands"),
@@ -75,6 +76,7 @@ class _Run(Run):
         self._calls: list[Usage] = []
         self._open_tools: set[str] = set()
         self._streaming = False
+        self._call_is_counted = False
 
     def see(self, event: Json) -> bool:
         kind = event.get("type")
@@ -85,8 +87,7 @@ class _Run(Run):
                 self._see_block(block)
             return kind == "user" and not self._open_tools and not self._streaming
         if kind == "system" and event.get("subtype") == "api_retry":
-            self._calls.append(Usage())
-            self._count()
+            self._count_failure()
             status = event.get("error_status")
             self.retrying(
                 error_from(f"HTTP {status}: {event['error']}" if status else "connection lost", status)
@@ -97,7 +98,7 @@ class _Run(Run):
 
     def _see_stream(self, event: Json) -> bool:
         if event["type"] == "message_start":
-            self._streaming = True
+            self._streaming = self._call_is_counted = True
             self._model = event["message"].get("model") or self._model
             self._calls.append(_usage(event["message"].get("usage") or {}))
             self._count()
@@ -117,6 +118,7 @@ class _Run(Run):
             self.conversation.note(Step.TOOL, f"{block['name']} {json.dumps(block['input'])}")
             self.conversation.state(f"claude is working ({block['name']})")
         elif block["type"] == "tool_result":
+            self._call_is_counted = False
             self._open_tools.discard(block["tool_use_id"])
             content = block.get("content") or ""
             text = (
@@ -124,7 +126,15 @@ class _Run(Run):
             )
             self.conversation.note(Step.RESULT, shorten(self.conversation.hide(text), _MAX_RESULT))
 
+    def _count_failure(self) -> None:
+        if not self._call_is_counted:  # A call that broke off was counted when it began.
+            self._calls.append(Usage())
+            self._count()
+        self._streaming = self._call_is_counted = False
+
     def _see_result(self, event: Json) -> None:
+        if event.get("terminal_reason") == "api_error":
+            self._count_failure()
         reported = event.get("total_cost_usd")
         if reported and self._settings.price is None and _is_claude(self._model):
             self.spent = dataclasses.replace(self.spent, usd=float(reported))

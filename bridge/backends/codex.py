@@ -19,7 +19,7 @@ from bridge.task import Spent
 _FEATURES_OFF = (
     *("apps", "plugins", "remote_plugin", "hooks", "multi_agent", "browser_use", "computer_use", "goals"),
     *("image_generation", "view_image", "shell_snapshot", "memories", "tool_suggest", "daemon_auto_start"),
-    *("api_key_model_discovery", "unbounded_connection_retries"),
+    *("api_key_model_discovery", "sleep_tool", "unbounded_connection_retries"),
 )
 _OWN_PROMPT_TOKENS = 10_000  # Roughly what the program's instructions and tools add to every call.
 _MAX_RESULT = 30_000
@@ -38,6 +38,7 @@ def _options(values: Json) -> list[str]:
 class Codex(Program):
     install = "npm install -g @openai/codex"
     own_variables = re.compile(r"CODEX_(HOME|CA_CERTIFICATE|ACCESS_TOKEN)|OPENAI_(ORGANIZATION|PROJECT)")
+    not_retried = frozenset({Fault.RATE_LIMIT})
 
     @property
     def priced(self) -> bool:
@@ -47,6 +48,7 @@ class Codex(Program):
         settings, environ = self.settings, self.settings.environ
         values: Json = {
             "approval_policy": "never",  # What the profile forbids fails, and nobody is asked to allow it.
+            "agents.enabled": False,
             "web_search": "disabled",
             "project_doc_max_bytes": 0,
             "analytics.enabled": False,
@@ -57,9 +59,12 @@ class Codex(Program):
             **{f"features.{name}": False for name in _FEATURES_OFF},
             **self._permissions(place),
         }
-        key = settings.api_key or environ.get("CODEX_API_KEY") or environ.get("OPENAI_API_KEY") or ""
+        base_url = settings.base_url or environ.get("OPENAI_BASE_URL")
+        key = settings.api_key or environ.get("CODEX_API_KEY", "")
+        if not key and (base_url or not self._is_logged_in()):  # codex itself prefers a login to this one.
+            key = environ.get("OPENAI_API_KEY", "")
         variables = {"CODEX_API_KEY": key}
-        if base_url := settings.base_url or environ.get("OPENAI_BASE_URL"):
+        if base_url:
             provider = {"name": "gateway", "base_url": base_url, "wire_api": "responses"}
             credentials = (
                 {"env_key": "CODEX_API_KEY"} if key else {"requires_openai_auth": self._is_logged_in()}
@@ -85,6 +90,7 @@ class Codex(Program):
         # The stock workspace-write mode may read every file of the user's. This profile may not.
         readable = [*place.sources, *self._installation()]
         files = {":minimal": "read", **{str(path): "read" for path in readable}}
+        files |= {str(path): "deny" for path in place.hidden}
         files |= {str(place.workspace): "write", str(place.temporary): "write"}
         profile = {"filesystem": files, "network": {"enabled": False}}
         return {"default_permissions": "fuzzer", "permissions.fuzzer": profile}
@@ -105,7 +111,7 @@ class Codex(Program):
             raise BackendError(
                 Fault.SETUP,
                 f"codex cannot start its sandbox ({tried.stderr.strip()[-300:]}); update codex and allow "
-                "bubblewrap to create user namespaces, or pass --no-sandbox to give it your files and network",
+                "bubblewrap to create user namespaces, or pass --no-sandbox to run it unconfined",
             )
 
     def follow(self, conversation: Conversation, prompt: str) -> Run:
@@ -126,7 +132,13 @@ class _Run(Run):
         if kind == "item.completed":
             return self._see_item(event["item"])
         if kind == "error":
-            self.retrying(error_from(event["message"]))
+            error = error_from(event["message"])
+            if error.fault in (Fault.CUT, Fault.SILENCE):
+                self._estimate_call(0)
+            else:
+                self.spent += Spent(calls=1)
+            if event["message"].startswith("Reconnecting"):
+                self.retrying(error)
         elif kind == "turn.failed":
             self.error = error_from(event["error"]["message"])
         elif kind == "turn.completed":

@@ -80,6 +80,8 @@ class _Request:
         except (OSError, pydantic.ValidationError):
             earlier = _Status()
         self._rejected = earlier.rejected
+        if earlier.state != "waiting":  # Its last word was that the request is closed.
+            (root / workspace.VERDICT).unlink(missing_ok=True)
         for name in earlier.attachments:  # Left behind, one could pass for an answer.
             path = root / name
             if name not in self._task.attachments and path.parent.resolve().is_relative_to(root.resolve()):
@@ -103,9 +105,9 @@ class _Request:
 
     def wait_for_answer(self) -> str:
         """Block until a new answer is completely written; return its signature."""
-        self._conversation.state(f"waiting for an answer in {self._root}")
         seen, since = "", time.monotonic()
         while True:
+            self._say_what_is_awaited()
             files = workspace.answer_files(self._root, self._task)
             signature = _signature(files)
             if signature != seen or os.path.lexists(self._root / workspace.HOLD):
@@ -115,6 +117,15 @@ class _Request:
                 if not any(map(_is_being_written, plain)):
                     return signature
             self._conversation.pause(_POLL_S)
+
+    def _say_what_is_awaited(self) -> None:
+        state = f"waiting for an answer in {self._root}"
+        strays = workspace.stray_files(self._root, self._task)
+        if workspace.HOLD in strays:
+            state += f" (held until `{workspace.HOLD}` is deleted)"
+        elif strays:
+            state += f" ({strays[0]} is not named {' or '.join(self._task.answers)})"
+        self._conversation.state(state)
 
     def try_answer(self, signature: str) -> None:
         conversation = self._conversation

@@ -44,6 +44,13 @@ class Place:
         return self.scratch / "work"
 
     @property
+    def hidden(self) -> list[Path]:
+        """Where projects keep their secrets: .env, .git and their like."""
+        return [
+            path for source in self.sources for path in sorted(source.glob(".*")) if not path.is_symlink()
+        ]
+
+    @property
     def temporary(self) -> Path:
         return self.scratch / "tmp"
 
@@ -62,8 +69,8 @@ class Run(abc.ABC):
         """Log and count an event. True when the program is about to call the model again."""
 
     def retrying(self, error: BackendError) -> None:
-        """The programs retry even a wrong key, for minutes."""
-        if error.fault in MISCONFIGURED:
+        """The programs retry even a wrong key. One retry is let pass: it may come with a renewed login."""
+        if error.fault in MISCONFIGURED and self.error and self.error.fault is error.fault:
             raise error
         self.error = error
         self.conversation.note_error(error)
@@ -73,6 +80,7 @@ class Run(abc.ABC):
 class Program(Backend):
     install: str
     own_variables: re.Pattern[str]
+    not_retried: frozenset[Fault] = frozenset()  # Passing trouble at which the program gives up at once.
 
     @abc.abstractmethod
     def command(self, place: Place, left: Spent) -> tuple[list[str], dict[str, str]]:
@@ -100,7 +108,7 @@ class Program(Backend):
             while True:
                 before = workspace.answer_files(place.workspace, task)
                 try:
-                    self._run(conversation, place, prompt, self.settings.timeout_s)
+                    self._run_patiently(conversation, place, prompt)
                 except (BackendError, OverBudget):
                     # What was written before the run broke off has been paid for, and may be right.
                     if _has_changed(before, workspace.answer_files(place.workspace, task)):
@@ -123,6 +131,15 @@ class Program(Backend):
             if _INHERITED.fullmatch(name) or self.own_variables.fullmatch(name)
         }
         return inherited | {"TMPDIR": str(place.temporary)}
+
+    def _run_patiently(self, conversation: Conversation, place: Place, prompt: str) -> None:
+        for retry in range(RETRIES + 1):
+            try:
+                return self._run(conversation, place, prompt, self.settings.timeout_s)
+            except BackendError as error:
+                if error.fault not in self.not_retried or retry == RETRIES:
+                    raise
+                conversation.back_off(error, 5 * self.settings.retry_delay_s * 4**retry)
 
     def _run(self, conversation: Conversation, place: Place, prompt: str, timeout_s: float) -> None:
         executable = self.executable()

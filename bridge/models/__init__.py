@@ -128,7 +128,7 @@ def parse_arguments(text: str) -> Json | None:
 def status_error(status: int, headers: Mapping[str, str], body: object, model: str) -> BackendError:
     """For an HTTP error, or an error event inside a stream (whose status is 200)."""
     inner = body.get("error", body) if isinstance(body, dict) else body
-    message = str(inner.get("message", inner) if isinstance(inner, dict) else inner)[:400]
+    message = str(inner.get("message", inner) if isinstance(inner, dict) else inner)
     fault = Fault.SERVER if status == 200 else fault_of_status(status, str(body))
     try:
         wait_s = float(headers.get("retry-after", ""))
@@ -149,4 +149,4 @@ def transport_error(error: Exception, base_url: object, timeout_s: float) -> Bac
         return BackendError(Fault.UNREACHABLE, f"{host}: {cause or 'timed out'}")
     if "Timeout" in name:
         return BackendError(Fault.SILENCE, f"{host} was silent for {timeout_s:g} s")
-    return BackendError(Fault.CUT, f"{host} sent no complete reply: {name} {str(cause)[:200]}")
+    return BackendError(Fault.CUT, f"{host} sent no complete reply: {name} {cause}")

@@ -55,9 +55,7 @@ class Caller:
                 hopeless = error.fault not in TRANSIENT or not 0 <= wait_s <= _LONGEST_WAIT_S
                 if hopeless or failures > self._retries or silences > 1:
                     raise
-                self._conversation.note_error(error)
-                self._conversation.state(f"{error.fault.value}; asking again in {wait_s:.0f} s")
-                self._conversation.pause(wait_s)
+                self._conversation.back_off(error, wait_s)
 
     def _adapt(self, complaint: str) -> bool:
         if self._model.adapt(complaint):
@@ -75,7 +73,8 @@ class Caller:
 
     def _call_once(self, system: str, history: list[Json]) -> Reply:
         sent = estimate_tokens(len(json.dumps([system, history, [repr(tool) for tool in self._tools]])))
-        with self._conversation.paying(sent, self._max_tokens, self._price) as grant:
+        # Hex dumps take far more tokens than code, and servers add words of their own about tools.
+        with self._conversation.paying(2 * sent, self._max_tokens, self._price) as grant:
             arrived = [0]
 
             def charge(usage: Usage | None) -> None:

@@ -12,6 +12,7 @@ A test that runs the real `claude` or `codex` must carry `@own_network`, and sta
 
 import base64
 import ctypes
+import dataclasses
 import fcntl
 import functools
 import itertools
@@ -156,7 +157,12 @@ class MockModel:
         step = step(request.text) if callable(step) else step
         if step is None:
             return Reply("I have nothing to add.")
-        return step if isinstance(step, Reply | Status | Cut | Silence) else _writing(step, request)
+        step = step if isinstance(step, Reply | Status | Cut | Silence) else _writing(step, request)
+        if isinstance(step, Reply) and "exec" in request.tools and "exec_command" not in request.tools:
+            # With its newer models, codex offers its tools only through JavaScript.
+            scripts = [f"text(await tools.{name}({json.dumps(arguments)}))" for name, arguments in step.calls]
+            return dataclasses.replace(step, calls=tuple(("exec", script) for script in scripts))
+        return step
 
 
 def _writing(files, request):
@@ -313,7 +319,11 @@ def _responses(reply, calls, model):
         for half in _halves(reply.text):
             yield {"type": "response.output_text.delta", "item_id": message["id"], "delta": half}
         items.append(message | {"content": [{"type": "output_text", "text": reply.text, "annotations": []}]})
-    items += [{"type": "function_call", "call_id": id, "name": n, "arguments": a} for id, n, a in calls]
+    for id, name, arguments in calls:
+        if name == "exec":
+            items.append({"type": "custom_tool_call", "call_id": id, "name": name, "input": arguments})
+        else:
+            items.append({"type": "function_call", "call_id": id, "name": name, "arguments": arguments})
     for index, item in enumerate(items):
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
     response = response | {"output": items, "status": "completed"}
