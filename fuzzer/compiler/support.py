@@ -1,0 +1,72 @@
+"""Building the pass and the runtime for one clang, once, however many compilers ask at the same time."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from fuzzer.compiler.toolchain import ToolchainError, has_headers, llvm_root
+from fuzzer.resources import shipped
+
+_HARNESS_ONLY = ("harness_main", "fuzzer_mutate", "havoc")
+_C_FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer")
+
+
+def _run(argv: list[str | Path], cwd: Path) -> str:
+    try:
+        done = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    except OSError as error:
+        raise ToolchainError(f"{argv[0]}: {error.strerror}; run `fuzzer doctor`") from None
+    if done.returncode:
+        raise ToolchainError(f"{argv[0]} could not build our instrumentation:\n{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def _build_pass(clang: str, folder: Path) -> None:
+    version = re.search(r"__clang_major__ (\d+)", _run([clang, "-dM", "-E", "-xc", os.devnull], folder))
+    if not version or int(version[1]) < 14:
+        raise ToolchainError(f"{clang}: clang 14 or later is needed; choose one with FUZZER_CLANG")
+    if not has_headers(clang):
+        raise ToolchainError(
+            f"{clang}: LLVM's headers are missing; run: sudo apt-get install llvm-{version[1]}-dev"
+        )
+    source = Path(shipped("instrumentation"), "pass/pass.cpp")
+    flags = ["--driver-mode=g++", "-std=c++17", "-O1", "-DNDEBUG", "-w", "-fno-rtti", "-fno-exceptions"]
+    include = f"-I{llvm_root(clang)}/include"
+    _run([clang, *flags, include, "-fPIC", "-shared", source, "-o", "pass.so"], folder)
+
+
+def _build_runtime(clang: str, folder: Path) -> None:
+    sources = sorted(Path(shipped("instrumentation"), "runtime").glob("*.c"))
+    sources += [Path(shipped("native"), name) for name in ("coverage.c", "havoc.c")]
+    _run([clang, *_C_FLAGS, "-c", *sources], folder)
+    objects = {source.stem: f"{source.stem}.o" for source in sources}
+    _run(["ar", "rcs", "harness.a", *(objects.pop(name) for name in _HARNESS_ONLY)], folder)
+    _run(["ar", "rcs", "runtime.a", *objects.values()], folder)
+
+
+def build_support(clang: str, destination: str) -> None:
+    """`destination` appears whole or not at all."""
+    final = Path(destination)
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with open(f"{final}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if final.is_dir():
+                return
+            # A configure script takes any output for a warning, so only a person is told.
+            if sys.stderr.isatty():
+                print(f"fuzzer-cc: building the instrumentation for {clang}, once", file=sys.stderr)
+            partial = Path(f"{final}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir()
+            _build_pass(clang, partial)
+            _build_runtime(clang, partial)
+            partial.rename(final)
+    except OSError as error:
+        raise ToolchainError(
+            f"{final.parent}: {error.strerror}; set FUZZER_CACHE_DIR to a folder that you can write"
+        ) from None

@@ -1,0 +1,58 @@
+"""Thompson sampling on decaying Beta posteriors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Bandit:
+    """Arms that are charged for what they use.
+
+    Evidence fades by `decay` for each unit of cost spent on any arm, so an arm that was left behind is tried
+    again, and one that has dried up is left.
+    """
+
+    def __init__(self, rng: np.random.Generator, decay: float, prior_losses: float = 1.0) -> None:
+        self._rng = rng
+        self._decay = decay
+        self._prior_losses = prior_losses
+        self._count = 0
+        # Stored multiplied by `_scale`, which grows in place of every arm's evidence shrinking.
+        self._evidence = np.zeros((2, 8))
+        self._scale = 1.0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self) -> int:
+        if self._count == self._evidence.shape[1]:
+            self._evidence = np.hstack([self._evidence, np.zeros_like(self._evidence)])
+        self._count += 1
+        return self._count - 1
+
+    def sample(self, among: Sequence[int] | NDArray[np.intp] | None = None) -> NDArray[np.float64]:
+        """One draw of each arm's chance to win in a unit of cost."""
+        wins, losses = (
+            self._evidence[:, : self._count] if among is None else self._evidence[:, among]
+        ) / self._scale
+        return self._rng.beta(1.0 + wins, self._prior_losses + losses)
+
+    def choose(self, among: Sequence[int] | None = None) -> int:
+        # For a handful of arms, numpy's array calls cost more than they save.
+        arms = range(self._count) if among is None else among
+        if len(arms) > 8:
+            return arms[int(self.sample(among).argmax())]
+        item, beta, scale = self._evidence.item, self._rng.beta, self._scale
+        return max(
+            arms, key=lambda a: beta(1.0 + item(0, a) / scale, self._prior_losses + item(1, a) / scale)
+        )
+
+    def reward(self, arm: int, won: float, cost: float = 1.0) -> None:
+        """`won` may be a part of a win, or several."""
+        self._scale /= max(self._decay**cost, 1e-6)
+        if self._scale > 1e100:
+            self._evidence /= self._scale
+            self._scale = 1.0
+        self._evidence[0, arm] += won * self._scale
+        self._evidence[1, arm] += max(cost - won, 0.0) * self._scale

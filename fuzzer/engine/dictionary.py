@@ -1,0 +1,70 @@
+"""Reading dictionaries in AFL++'s and libFuzzer's format."""
+
+import codecs
+import re
+from pathlib import Path
+
+from mutators.errors import UsageError
+
+MAX_FILE_BYTES = 16 << 20
+MAX_TOKEN_BYTES = 4096
+
+_ENTRY = re.compile(rb'(?:[^"=@]*?\s*(?:@(\d{1,9}))?\s*=\s*)?"(.*)"', re.S)
+_ENTRY_WITH_COMMENT = re.compile(rb'((?:[^"]*)"(?:[^"\\]|\\.)*")\s*#.*', re.S)
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.S)
+
+
+def _unescape(match: re.Match[bytes]) -> bytes:
+    code = match[1]
+    if len(code) == 3:
+        return bytes([int(code[1:], 16)])
+    if code in (b"\\", b'"'):
+        return code
+    shown = match.string[match.start() : match.start() + 4].decode(errors="replace")
+    raise ValueError(f'bad escape {shown}; use \\\\, \\" or \\x and two hex digits')
+
+
+def parse_dictionary(content: bytes, name: str, level: int = 0) -> list[bytes]:
+    """The tokens up to `level`. `name` is for messages."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", errors="replace").encode()
+    tokens = []
+    for number, raw in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        line = raw.strip(b" \t\x0b\x0c\x1a")
+        if not line or line.startswith(b"#"):
+            continue
+        if commented := _ENTRY_WITH_COMMENT.fullmatch(line):
+            line = commented[1]
+        try:
+            if not (entry := _ENTRY.fullmatch(line)):
+                raise ValueError('expected "value" or name="value", in straight double quotes')
+            token = _ESCAPE.sub(_unescape, entry[2])
+            if len(token) > MAX_TOKEN_BYTES:
+                raise ValueError(f"the token is over the limit of {MAX_TOKEN_BYTES} bytes")
+        except ValueError as error:
+            raise UsageError(f"{name}:{number}: {error}") from None
+        if token and int(entry[1] or 0) <= level:
+            tokens.append(token)
+    return tokens
+
+
+def _read(path: Path, limit: int) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise UsageError(f"{path}: over the limit of {limit} bytes")
+    return content
+
+
+def load_dictionary(spec: str | Path) -> list[bytes]:
+    """The tokens of FILE, of FILE@LEVEL, or of a folder with one token a file."""
+    path, level = Path(spec), 0
+    if not path.exists() and (leveled := re.fullmatch(r"(.+)@(\d{1,9})", str(spec))):
+        path, level = Path(leveled[1]), int(leveled[2])
+    try:
+        if not path.is_dir():
+            return parse_dictionary(_read(path, MAX_FILE_BYTES), str(path), level)
+        files = sorted(file for file in path.iterdir() if file.is_file())
+        return [token for file in files if (token := _read(file, MAX_TOKEN_BYTES))]
+    except OSError as error:
+        raise UsageError(f"{error.filename}: cannot read the dictionary: {error.strerror}") from None

@@ -1,0 +1,43 @@
+// Hooks that serve the process, not coverage: the fork point in `main`, and the limit on one allocation.
+#pragma once
+
+#include "llvm/IR/InstIterator.h"
+#include "probes.h"
+
+namespace frontier {
+
+inline void hookMain(Module &M, Runtime &RT) {
+  Function *Main = M.getFunction("main");
+  if (!Main || Main->isDeclaration() || Main->hasLocalLinkage()) return;
+  Builder B(afterStackSlots(*Main));
+  // The runtime looks for this name to learn that `main` will call it.
+  RT.variable("__ff_has_main", B.getInt8(1));
+  Value *Self = B.CreatePointerCast(Main, bytePointer(M.getContext()));
+  B.enterRarely(B.CreateIsNotNull(B.CreateLoad(B.getInt8Ty(), RT.variable("__ff_fuzzed", B.getInt8(0)))));
+  RT.call(B, "__ff_enter_main", {Self});
+}
+
+inline void limitAllocations(Function &F, Runtime &RT) {
+  SmallVector<std::pair<CallBase *, unsigned>, 8> Calls;  // with the number of the size argument
+  for (Instruction &I : instructions(F))
+    if (auto *Call = dyn_cast<CallBase>(&I); Call && directCallee(*Call)) {
+      StringRef Name = directCallee(*Call)->getName();
+      unsigned Size = Name == "realloc" || Name == "calloc" || Name == "aligned_alloc";
+      if (!Size && Name != "malloc" && !hasPrefix(Name, "_Znwm") && !hasPrefix(Name, "_Znam")) continue;
+      if (Size < Call->arg_size() && Call->getArgOperand(Size)->getType()->isIntegerTy(64))
+        Calls.push_back({Call, Size});
+    }
+  for (auto [Call, Argument] : Calls) {
+    Builder B(Call);
+    Value *Size = Call->getArgOperand(Argument), *Count = Call->getArgOperand(0);
+    if (directCallee(*Call)->getName() == "calloc" && Count->getType() == Size->getType())
+      Size = B.CreateMul(Size, Count);
+    if (isa<Constant>(Size) && !isa<ConstantInt>(Size)) continue;
+    if (auto *Fixed = dyn_cast<ConstantInt>(Size); Fixed && Fixed->getZExtValue() < 1 << 20) continue;
+    Value *Limit = B.CreateLoad(B.getInt64Ty(), RT.variable("__ff_allocation_limit", B.getInt64(~0ull)));
+    B.enterRarely(B.CreateICmpUGT(Size, Limit));
+    RT.call(B, "__ff_allocation_too_large", {Size});
+  }
+}
+
+}  // namespace frontier

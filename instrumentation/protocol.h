@@ -1,0 +1,141 @@
+/* The shared memory between the fuzzer and a target. Both sides read this header.
+ *
+ * The fuzzer creates one anonymous, sparse region and owns it; the target maps it from the descriptor that
+ * FF_DESCRIPTOR_VARIABLE names, then closes that. All signalling is by futex, so a target may close every
+ * descriptor. A target can scribble on whatever it can write, so the fuzzer bounds each value that it reads.
+ *
+ * Three processes take part. The *server* is the target stopped at its fork point. It forks a *runner*, which
+ * works through batches and tests each input for novelty. A plain program's runner forks again for each
+ * input. */
+#ifndef FF_PROTOCOL_H
+#define FF_PROTOCOL_H
+
+#include <linux/futex.h>
+#include <signal.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "sites.h"
+
+#define FF_DESCRIPTOR_VARIABLE "FUZZER_SHARED_FD"
+/* Sent to the server, which alone can be sure of its runner's process number. */
+#define FF_END_RUNNER_SIGNAL SIGUSR1
+
+/* cffi: begin */
+#define FF_PROTOCOL 1
+#define FF_MAX_EDGES 8388608
+#define FF_MAX_SITES 4194304
+#define FF_MAX_MODULES 256
+#define FF_MAX_BATCH 256
+#define FF_MAX_INPUT 67108864
+#define FF_MAX_RECORDS 65536
+#define FF_MAX_BYTE_RECORDS 8192
+#define FF_OPERAND_BYTES 64
+
+enum ff_style {
+  FF_STYLE_HARNESS = 1,  /* our main calls LLVMFuzzerTestOneInput */
+  FF_STYLE_LOOP = 2,     /* __AFL_LOOP */
+  FF_STYLE_DEFERRED = 4, /* __AFL_INIT */
+  FF_STYLE_BUFFER = 8,   /* __AFL_FUZZ_TESTCASE_BUF */
+  FF_STYLE_MAIN = 16,    /* main is instrumented, and is the fork point */
+  FF_STYLE_MUTATOR = 32  /* LLVMFuzzerCustomMutator or LLVMFuzzerCustomCrossOver */
+};
+
+/* Why a runner handed a batch back. */
+enum ff_stop { FF_STOP_END, FF_STOP_LOOK, FF_STOP_HALTED };
+
+/* An executable or shared library, and its share of each map. The table outlives the target's processes. */
+struct ff_module {
+  uint32_t first_counter, first_edge, first_site;
+  uint32_t counters, edges, sites;
+  char path[4072];
+};
+
+/* One comparison as the trace variant saw it. For bytes, `left` is an index into ff_shared.byte_records. */
+struct ff_record {
+  uint32_t site;
+  uint32_t turn; /* the site's budget before this record: pairs up the records of two runs on one path */
+  uint64_t left, right;
+};
+
+struct ff_byte_record {
+  uint8_t left_size, right_size;
+  uint8_t left[FF_OPERAND_BYTES], right[FF_OPERAND_BYTES];
+};
+/* cffi: end */
+
+/* A gate with this value makes its comparison find the operands equal. */
+#define FF_GATE_FORCED UINT64_MAX
+
+struct ff_slot {
+  uint32_t offset, size;
+};
+
+/* Written by the fuzzer; read-only in the target. */
+struct ff_orders {
+  uint32_t protocol;
+  uint32_t fork_early; /* fork before constructors and initialisers, which start threads */
+  uint32_t max_input;
+  char input_path[4096]; /* empty: standard input */
+
+  uint32_t spawns;   /* futex: the server forks a runner whenever this differs from `deaths` */
+  uint32_t requests; /* futex: the runner starts a batch whenever this differs from `served` */
+  uint32_t count, variant;
+  uint32_t inspect;       /* hand every input back with its maps untouched */
+  uint32_t halt;          /* hand the batch back at the next input */
+  uint32_t gates_version; /* changes whenever the fuzzer has written a gate */
+  uint32_t mutate_seed;   /* not 0: pass each input through the harness's own mutator first */
+  uint32_t mutate_limit;
+  struct ff_slot slots[FF_MAX_BATCH];
+
+  _Alignas(4096) uint8_t known[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
+  uint8_t arena[2 * FF_MAX_INPUT];
+};
+
+/* Written by the target. */
+struct ff_reports {
+  uint32_t protocol;  /* these two stay first in every version, so that a mismatch can be named */
+  uint32_t events;    /* futex: changes on hello, on a batch handed back and on a death */
+  int32_t server_pid; /* not 0: the server is ready */
+  uint32_t style, threads, overflow;
+  uint32_t served, stop;
+  uint32_t cursor;  /* the input that is running, or the next one */
+  uint32_t running; /* whether input `cursor` has started */
+  uint32_t deaths;
+  int32_t status, forwarded_status; /* as from waitpid: the runner's, and that of a program it forked */
+  int32_t runner_pid, program_pid;
+  int32_t delivery_errno; /* the input file could not be written */
+  uint32_t crash_place;   /* the faulting address within its page, which randomisation leaves alone */
+  uint8_t closer, rejected, out_of_memory;
+  uint32_t record_count, byte_record_count, mutated_size;
+  uint32_t module_count, counter_count, edge_count, site_count;
+  struct ff_module modules[FF_MAX_MODULES];
+
+  _Alignas(4096) uint8_t counters[FF_MAX_EDGES];
+  uint8_t edges[FF_MAX_EDGES];
+  uint64_t gates[FF_MAX_SITES];
+  uint8_t budgets[FF_MAX_SITES]; /* how many more records each site may write */
+  struct ff_record records[FF_MAX_RECORDS];
+  struct ff_byte_record byte_records[FF_MAX_BYTE_RECORDS];
+  uint8_t mutated[FF_MAX_INPUT]; /* what the harness's own mutator made of the running input */
+};
+
+struct ff_shared {
+  struct ff_reports reports;
+  _Alignas(65536) struct ff_orders orders;
+};
+
+static inline uint32_t ff_load(const uint32_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+
+static inline void ff_wait(const uint32_t *word, uint32_t seen, const struct timespec *limit) {
+  syscall(SYS_futex, word, FUTEX_WAIT, seen, limit, 0, 0);
+}
+
+static inline void ff_signal(uint32_t *word) {
+  __atomic_add_fetch(word, 1, __ATOMIC_RELEASE);
+  syscall(SYS_futex, word, FUTEX_WAKE, INT32_MAX, 0, 0, 0);
+}
+
+#endif

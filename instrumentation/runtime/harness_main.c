@@ -1,0 +1,116 @@
+/* `main` for libFuzzer harnesses: runs batches under the fuzzer, and replays files and folders otherwise. */
+#include <errno.h>
+#include <ftw.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+FF_OPTIONAL int LLVMFuzzerInitialize(int *argc, char ***argv);
+FF_OPTIONAL size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
+FF_OPTIONAL size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_size, const uint8_t *second,
+                                             size_t second_size, uint8_t *out, size_t capacity,
+                                             unsigned seed);
+FF_OPTIONAL void __msan_unpoison_param(size_t count);
+FF_OPTIONAL void __msan_unpoison(const void *start, size_t size);
+
+const char __ff_harness = 1;
+
+static void trust_arguments(size_t count) {
+  if (__msan_unpoison_param) __msan_unpoison_param(count);
+}
+
+/* The copy is exactly as long as the input, so that a sanitizer sees a read past its end. */
+static int run_one(const uint8_t *data, size_t size) {
+  uint8_t *copy = malloc(size);
+  if (size) memcpy(copy, data, size);
+  trust_arguments(2);
+  int result = LLVMFuzzerTestOneInput(copy, size);
+  free(copy);
+  return result;
+}
+
+/* Slot 0 is the partner for crossing over. */
+static void apply_custom_mutator(struct ff_process *process) {
+  const struct ff_orders *orders = process->orders;
+  struct ff_reports *reports = process->reports;
+  unsigned seed = orders->mutate_seed + reports->cursor * 0x9e3779b9u;
+  size_t size = process->input_size, capacity = orders->mutate_limit;
+  ff_seed_fuzzer_mutate(seed);
+  memcpy(reports->mutated, process->input, size);
+  reports->mutated_size = size;
+  trust_arguments(7);
+  if (LLVMFuzzerCustomCrossOver && (!LLVMFuzzerCustomMutator || seed >> 29 == 0))
+    size = LLVMFuzzerCustomCrossOver(process->input, size, orders->arena + orders->slots[0].offset,
+                                     orders->slots[0].size, reports->mutated, capacity, seed);
+  else
+    size = LLVMFuzzerCustomMutator(reports->mutated, size, capacity, seed);
+  process->input = reports->mutated;
+  process->input_size = reports->mutated_size = size < capacity ? size : capacity;
+  if (__msan_unpoison) __msan_unpoison(process->input, process->input_size);
+  memset(reports->counters, 0, reports->counter_count);
+}
+
+static void replay_stream(FILE *stream) {
+  uint8_t *data = NULL;
+  size_t size = 0;
+  for (size_t capacity = 1 << 16;; capacity *= 2) {
+    data = realloc(data, capacity);
+    size += fread(data + size, 1, capacity - size, stream);
+    if (size < capacity) break;
+  }
+  run_one(data, size);
+  free(data);
+}
+
+static int replay_file(const char *path, const struct stat *details, int kind) {
+  (void)details;
+  if (kind != FTW_F) return 0;
+  FILE *stream = fopen(path, "rb");
+  if (!stream) return -1;
+  replay_stream(stream);
+  return fclose(stream);
+}
+
+static int replay(int argc, char **argv) {
+  int named = 0;
+  for (int index = 1; index < argc; index++) {
+    if (argv[index][0] == '-') continue; /* libFuzzer's flags, such as -runs=0 */
+    named++;
+    if (ftw(argv[index], replay_file, 16)) {
+      fprintf(stderr, "%s: %s\n", argv[index], strerror(errno));
+      return 2;
+    }
+  }
+  if (named) return 0;
+  if (isatty(STDIN_FILENO)) {
+    fprintf(stderr, "To replay inputs: %s FILE|FOLDER...\nTo fuzz: fuzzer -i SEEDS -o OUT -- %s\n", argv[0],
+            argv[0]);
+    return 2;
+  }
+  replay_stream(stdin);
+  return 0;
+}
+
+static bool forked;
+static void note_fork(void) { forked = true; }
+
+int main(int argc, char **argv) {
+  trust_arguments(2);
+  if (__msan_unpoison) __msan_unpoison(&argc, sizeof argc), __msan_unpoison(&argv, sizeof argv);
+  if (LLVMFuzzerInitialize) LLVMFuzzerInitialize(&argc, &argv);
+  struct ff_process *process = __ff_copy.process;
+  if (!process) return replay(argc, argv);
+  ff_serve(LLVMFuzzerCustomMutator || LLVMFuzzerCustomCrossOver ? FF_STYLE_MUTATOR : 0);
+  /* If the harness forks and both sides return, only the runner may go on. */
+  pthread_atfork(NULL, NULL, note_fork);
+  while (!forked) {
+    ff_next_input(process);
+    if (process->orders->mutate_seed) apply_custom_mutator(process);
+    if (run_one(process->input, process->input_size) == -1 && !forked) process->reports->rejected = 1;
+  }
+  _exit(0);
+}

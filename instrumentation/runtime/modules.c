@@ -1,0 +1,179 @@
+/* Attaches this module to the fuzzer: finds the shared memory and points each function at its share. */
+#include <elf.h>
+#include <link.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "runtime.h"
+
+/* Read by instrumented code. */
+uint8_t __ff_variant, __ff_fuzzed;
+uint8_t *__ff_closer;
+uint64_t __ff_allocation_limit = UINT64_MAX;
+
+#define LOCAL_WEAK __attribute__((weak, visibility("hidden")))
+extern struct ff_function __start_ff_functions[] LOCAL_WEAK, __stop_ff_functions[] LOCAL_WEAK;
+extern const char __ff_has_main LOCAL_WEAK, __ff_harness LOCAL_WEAK, __ff_loop LOCAL_WEAK,
+    __ff_init LOCAL_WEAK, __ff_buffer LOCAL_WEAK;
+
+struct ff_copy __ff_copy = {.functions = __start_ff_functions,
+                            .functions_end = __stop_ff_functions,
+                            .variant = &__ff_variant,
+                            .has_main = &__ff_has_main,
+                            .harness = &__ff_harness,
+                            .loop = &__ff_loop,
+                            .deferred = &__ff_init,
+                            .buffer = &__ff_buffer};
+
+/* A note survives strip, version scripts and RTLD_LOCAL, as an exported symbol would not. */
+#define TEXT(x) #x
+#define NUMBER(x) TEXT(x)
+__asm__(".pushsection .note.frontier,\"a\",%note\n.balign 4\n.long 8, 8, " NUMBER(FF_PROTOCOL) "\n"
+        ".asciz \"FFuzzer\"\n.quad __ff_copy - .\n.popsection");
+
+struct survey {
+  struct ff_process *process;
+  uint32_t style;
+  const char *own_path;
+};
+
+static void survey_copy(struct survey *survey, const struct ff_copy *copy, const char *path) {
+  if (copy == &__ff_copy) survey->own_path = path;
+  if (copy->process) survey->process = copy->process;
+  survey->style |= (copy->has_main ? FF_STYLE_MAIN : 0) | (copy->harness ? FF_STYLE_HARNESS : 0) |
+                   (copy->loop ? FF_STYLE_LOOP : 0) | (copy->deferred ? FF_STYLE_DEFERRED : 0) |
+                   (copy->buffer ? FF_STYLE_BUFFER : 0);
+}
+
+static int survey_module(struct dl_phdr_info *module, size_t size, void *survey) {
+  (void)size;
+  for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum;
+       segment++) {
+    if (segment->p_type != PT_NOTE || segment->p_align > 4) continue;
+    const char *at = (const char *)(module->dlpi_addr + segment->p_vaddr), *end = at + segment->p_memsz;
+    while (at + sizeof(ElfW(Nhdr)) <= end) {
+      const ElfW(Nhdr) *note = (const ElfW(Nhdr) *)at;
+      const char *name = (const char *)(note + 1), *value = name + ((note->n_namesz + 3) & ~3u);
+      at = value + ((note->n_descsz + 3) & ~3u);
+      if (note->n_namesz != 8 || note->n_type != FF_PROTOCOL || memcmp(name, "FFuzzer", 8)) continue;
+      int64_t offset;
+      __builtin_memcpy(&offset, value, sizeof offset);
+      survey_copy(survey, (const struct ff_copy *)(value + offset), module->dlpi_name);
+    }
+  }
+  return 0;
+}
+
+static struct survey survey_process(void) {
+  struct survey survey = {0};
+  dl_iterate_phdr(survey_module, &survey);
+  return survey;
+}
+
+uint32_t ff_style(void) { return survey_process().style; }
+
+static struct ff_process *attach(void) {
+  const char *text = getenv(FF_DESCRIPTOR_VARIABLE);
+  if (!text) return NULL;
+  int descriptor = atoi(text);
+  /* Programs that the target starts must run as plain programs. */
+  unsetenv(FF_DESCRIPTOR_VARIABLE);
+  struct ff_shared *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  if (shared == MAP_FAILED) return NULL;
+  bool same_size = lseek(descriptor, 0, SEEK_END) == sizeof *shared;
+  close(descriptor);
+  shared->reports.protocol = same_size ? FF_PROTOCOL : UINT32_MAX;
+  if (!same_size || shared->orders.protocol != FF_PROTOCOL) _exit(1);
+  mprotect(&shared->orders, sizeof shared->orders, PROT_READ);
+  struct ff_process *process =
+      mmap(NULL, sizeof *process, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (process == MAP_FAILED) return NULL;
+  process->reports = &shared->reports;
+  process->orders = &shared->orders;
+  return process;
+}
+
+/* A module keeps its share when it is loaded again, in this process or a later one. */
+static const struct ff_module *find_share(struct ff_reports *reports, const char *name) {
+  static char path[4096];
+  static struct ff_module share;
+  if (!realpath(name && *name ? name : "/proc/self/exe", path)) return NULL;
+  for (uint32_t index = 0; index < reports->module_count; index++)
+    if (!strcmp(reports->modules[index].path, path)) return &reports->modules[index];
+  share = (struct ff_module){reports->counter_count, reports->edge_count, reports->site_count, 0, 0, 0, ""};
+  for (const struct ff_function *f = __ff_copy.functions; f < __ff_copy.functions_end; f++) {
+    share.counters += f->counter_count;
+    share.edges += f->edge_count;
+    share.sites += f->site_count;
+  }
+  if (reports->module_count == FF_MAX_MODULES || share.first_edge + share.edges > FF_MAX_EDGES ||
+      share.first_site + share.sites > FF_MAX_SITES || strlen(path) >= sizeof share.path) {
+    reports->overflow = 1;
+    return NULL;
+  }
+  strcpy(share.path, path);
+  reports->modules[reports->module_count] = share;
+  reports->counter_count += share.counters;
+  reports->edge_count += share.edges;
+  reports->site_count += share.sites;
+  return &reports->modules[reports->module_count++];
+}
+
+static void copy_gates(const struct ff_copy *copy) {
+  for (const struct ff_function *f = copy->functions; f < copy->functions_end; f++)
+    for (uint32_t site = 0; site < f->site_count; site++)
+      if (f->gates[site] != f->shared_gates[site]) f->gates[site] = f->shared_gates[site];
+}
+
+void ff_sync_gates(struct ff_process *process) {
+  if (process->gates_version == process->orders->gates_version) return;
+  process->gates_version = process->orders->gates_version;
+  for (const struct ff_copy *copy = process->copies; copy; copy = copy->next) copy_gates(copy);
+}
+
+static void join(struct ff_process *process, const struct ff_module *share) {
+  struct ff_reports *reports = process->reports;
+  uint32_t counter = share->first_counter, edge = share->first_edge, site = share->first_site;
+  for (struct ff_function *f = __ff_copy.functions; f < __ff_copy.functions_end; f++) {
+    f->counters = reports->counters + counter;
+    f->edges = reports->edges + edge;
+    f->shared_gates = reports->gates + site;
+    f->first_site = site;
+    counter += f->counter_count, edge += f->edge_count, site += f->site_count;
+  }
+  __ff_closer = &reports->closer;
+  __ff_variant = process->in_batch ? process->orders->variant : FF_FAST;
+  copy_gates(&__ff_copy);
+  __ff_copy.next = process->copies;
+  process->copies = &__ff_copy;
+}
+
+static void load(void) {
+  const char *limit_mb = getenv("FUZZER_ALLOCATION_LIMIT_MB");
+  if (limit_mb && atol(limit_mb) > 0) __ff_allocation_limit = (uint64_t)atol(limit_mb) << 20;
+  struct survey survey = survey_process();
+  struct ff_process *process = survey.process ? survey.process : attach();
+  if (!process) return;
+  __ff_copy.process = process;
+  __ff_fuzzed = 1;
+  if (__ff_copy.functions != __ff_copy.functions_end) {
+    const struct ff_module *share = find_share(process->reports, survey.own_path);
+    if (share) join(process, share);
+  }
+  bool forks_later = survey.style & (FF_STYLE_MAIN | FF_STYLE_HARNESS | FF_STYLE_DEFERRED);
+  if (!forks_later || process->orders->fork_early) ff_serve(0);
+}
+
+static void unload(void) {
+  if (!__ff_copy.process) return;
+  for (struct ff_copy **link = &__ff_copy.process->copies; *link; link = &(*link)->next)
+    if (*link == &__ff_copy) {
+      *link = __ff_copy.next;
+      return;
+    }
+}
+
+/* After the sanitizers' start-up, and before the module's own constructors. */
+__attribute__((used, section(".init_array.00002"))) static void (*run_load)(void) = load;
+__attribute__((used, section(".fini_array.00002"))) static void (*run_unload)(void) = unload;

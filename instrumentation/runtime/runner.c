@@ -1,0 +1,100 @@
+/* Works through a batch inside the target, and wakes the fuzzer only for an input that deserves a look. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "../../native/coverage.h"
+#include "runtime.h"
+
+static void hand_back(struct ff_process *process, enum ff_stop stop) {
+  struct ff_reports *reports = process->reports;
+  process->in_batch = false;
+  reports->stop = stop;
+  __atomic_store_n(&reports->served, process->orders->requests, __ATOMIC_RELEASE);
+  ff_signal(&reports->events);
+}
+
+static void await_batch(struct ff_process *process) {
+  const struct ff_orders *orders = process->orders;
+  struct ff_reports *reports = process->reports;
+  for (uint32_t seen; (seen = ff_load(&orders->requests)) == reports->served;)
+    ff_wait(&orders->requests, seen, NULL);
+  process->in_batch = true;
+  for (const struct ff_copy *copy = process->copies; copy; copy = copy->next)
+    *copy->variant = orders->variant;
+  if (orders->variant == FF_FAST) ff_sync_gates(process);
+  if (process->warm) return;
+  /* What ran between the fork and the first input belongs to no input. */
+  process->warm = true;
+  memset(reports->counters, 0, reports->counter_count);
+}
+
+void ff_end_input(struct ff_process *process) {
+  const struct ff_orders *orders = process->orders;
+  struct ff_reports *reports = process->reports;
+  if (!process->in_batch || !reports->running) return;
+  reports->running = 0;
+  if (reports->rejected && !orders->inspect && !reports->closer) {
+    memset(reports->counters, 0, reports->counter_count);
+  } else if (orders->inspect || reports->closer ||
+             ff_sweep(reports->counters, orders->known, reports->counter_count)) {
+    hand_back(process, FF_STOP_LOOK);
+    return;
+  }
+  if (++reports->cursor >= orders->count)
+    hand_back(process, FF_STOP_END);
+  else if (ff_load(&orders->halt))
+    hand_back(process, FF_STOP_HALTED);
+}
+
+void ff_next_input(struct ff_process *process) {
+  ff_end_input(process);
+  if (!process->in_batch) await_batch(process);
+  struct ff_slot slot = process->orders->slots[process->reports->cursor % FF_MAX_BATCH];
+  process->input = process->orders->arena + slot.offset;
+  process->input_size = slot.size;
+  process->reports->rejected = 0;
+  process->reports->running = 1;
+}
+
+/* The file is opened anew each time, because the target may have deleted or replaced it. */
+void ff_deliver_input(const struct ff_process *process) {
+  if (process->style & FF_STYLE_BUFFER) return;
+  const char *path = process->orders->input_path;
+  long descriptor = *path ? syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT, 0600) : STDIN_FILENO;
+  long written = syscall(SYS_pwrite64, descriptor, process->input, process->input_size, 0L);
+  if (written != (long)process->input_size) {
+    process->reports->delivery_errno = written < 0 ? errno : ENOSPC;
+    _exit(1);
+  }
+  syscall(SYS_ftruncate, descriptor, process->input_size);
+  if (*path)
+    syscall(SYS_close, descriptor);
+  else
+    syscall(SYS_lseek, descriptor, 0L, SEEK_SET);
+}
+
+/* Returns in the process that runs one input. */
+void ff_fork_for_each_input(struct ff_process *process) {
+  pid_t runner = getpid();
+  for (;;) {
+    ff_next_input(process);
+    ff_deliver_input(process);
+    pid_t program = fork();
+    if (!program) {
+      ff_die_with_parent(SIGKILL, runner);
+      return;
+    }
+    if (program < 0) _exit(1);
+    process->reports->program_pid = program;
+    int status = 0;
+    while (waitpid(program, &status, 0) < 0 && errno == EINTR) continue;
+    process->reports->program_pid = 0;
+    if (WIFSIGNALED(status)) {
+      process->reports->forwarded_status = status;
+      _exit(0);
+    }
+  }
+}

@@ -1,0 +1,91 @@
+/* The fork server: holds the target at its fork point and forks a runner whenever the fuzzer asks. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "runtime.h"
+
+static volatile pid_t runner;
+
+/* Ends the runner and all that it forked. SIGTERM means that the fuzzer is gone, perhaps by kill -9. */
+static void end_runner(int signal_number) {
+  if (runner > 0) kill(-runner, SIGKILL);
+  if (signal_number == SIGTERM) kill(0, SIGKILL);
+}
+
+static uint32_t count_threads(void) {
+  static struct stat tasks;
+  return stat("/proc/self/task", &tasks) ? 1 : (uint32_t)tasks.st_nlink - 2;
+}
+
+/* Returns in the runner. */
+static void fork_runners(struct ff_process *process) {
+  struct ff_reports *reports = process->reports;
+  pid_t server = getpid();
+  for (;;) {
+    while (ff_load(&process->orders->spawns) == reports->deaths)
+      ff_wait(&process->orders->spawns, reports->deaths, NULL);
+    ff_sync_gates(process);
+    runner = fork();
+    if (runner < 0) _exit(1);
+    if (!runner) {
+      setpgid(0, 0);
+      ff_die_with_parent(SIGKILL, server);
+      reports->runner_pid = getpid();
+      return;
+    }
+    setpgid(runner, runner);
+    /* The group is killed while its leader is still a zombie, so that its number cannot have been reused. */
+    static siginfo_t ended;
+    while (waitid(P_PID, runner, &ended, WEXITED | WNOWAIT) && errno == EINTR) continue;
+    kill(-runner, SIGKILL);
+    pid_t zombie = runner;
+    reports->runner_pid = runner = 0;
+    int status = 0;
+    waitpid(zombie, &status, 0);
+    reports->status = status;
+    __atomic_add_fetch(&reports->deaths, 1, __ATOMIC_RELEASE);
+    ff_signal(&reports->events);
+  }
+}
+
+void ff_serve(uint32_t extra_style) {
+  struct ff_process *process = __ff_copy.process;
+  if (!process) return;
+  process->reports->style |= extra_style;
+  if (process->serving) return;
+  process->serving = true;
+  process->style = ff_style();
+  fflush(NULL);
+  ff_watch_faults();
+
+  static struct sigaction on_end = {.sa_handler = end_runner}, by_default, their_end, their_kill, their_child;
+  static sigset_t our_signals, their_mask;
+  sigaddset(&our_signals, SIGTERM);
+  sigaddset(&our_signals, FF_END_RUNNER_SIGNAL);
+  sigaction(SIGTERM, &on_end, &their_end);
+  sigaction(FF_END_RUNNER_SIGNAL, &on_end, &their_kill);
+  sigaction(SIGCHLD, &by_default, &their_child);
+  sigprocmask(SIG_UNBLOCK, &our_signals, &their_mask);
+  ff_die_with_parent(SIGTERM, getppid());
+
+  process->reports->style |= process->style;
+  process->reports->threads = count_threads();
+  process->reports->server_pid = getpid();
+  ff_signal(&process->reports->events);
+  fork_runners(process);
+
+  sigaction(SIGTERM, &their_end, NULL);
+  sigaction(FF_END_RUNNER_SIGNAL, &their_kill, NULL);
+  sigprocmask(SIG_SETMASK, &their_mask, NULL);
+  if (!(process->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP))) ff_fork_for_each_input(process);
+  if (their_child.sa_handler != SIG_DFL) sigaction(SIGCHLD, &their_child, NULL);
+}
+
+/* Called first thing by an instrumented `main`. */
+void __ff_enter_main(void *main_function) {
+  (void)main_function;
+  if (!__ff_copy.process->serving && !(ff_style() & FF_STYLE_DEFERRED)) ff_serve(0);
+}

@@ -1,0 +1,26 @@
+/* How a comparison is described. Read by the pass, the runtime, the native core and (through cffi) Python. */
+#ifndef FF_SITES_H
+#define FF_SITES_H
+
+/* cffi: begin */
+enum ff_site_kind {
+  FF_SITE_INTEGER,
+  FF_SITE_FLOAT,
+  FF_SITE_SWITCH,
+  FF_SITE_MEMORY, /* memcmp and its like: a length is given */
+  FF_SITE_STRING, /* strcmp and its like: up to a terminator */
+  FF_SITE_GUESSED /* the target's own function that looks like a comparison; its pointers may be wild */
+};
+
+enum ff_site_flag {
+  FF_SITE_CONSTANT = 1, /* the right operand is a constant */
+  FF_SITE_ORDERED = 2,  /* less or greater, not equality */
+  FF_SITE_SIGNED = 4,
+  FF_SITE_GATED = 8,     /* the fast variant can report its distance */
+  FF_SITE_FORCEABLE = 16 /* the fast variant can be told to treat its operands as equal */
+};
+
+enum ff_variant { FF_FAST, FF_FULL, FF_TRACE };
+/* cffi: end */
+
+#endif

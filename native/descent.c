@@ -1,0 +1,118 @@
+/* Finding the bytes that move one comparison's operands, and searching on those along its distance. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "search.h"
+
+struct climb {
+  struct ff_search *search;
+  uint8_t *data;
+  uint32_t size, site, effort;
+  uint64_t best;
+};
+
+static bool exhausted(const struct climb *climb) { return !climb->effort || ff_must_stop(climb->search); }
+
+static uint64_t measure(struct climb *climb) {
+  struct ff_search *search = climb->search;
+  if (exhausted(climb)) return FF_UNREACHED;
+  climb->effort--;
+  /* A crash in the trace variant is a finding too, and only the fast variant reports those. */
+  if (!ff_trace(search, climb->data, climb->size, UINT8_MAX, &climb->site, 1)) {
+    ff_probe(search, climb->data, climb->size, FF_FAST);
+    return FF_UNREACHED;
+  }
+  uint64_t least = FF_UNREACHED;
+  for (uint32_t index = 0; index < search->record_count; index++) {
+    uint64_t distance = ff_distance(search, &search->records[index]);
+    if (distance < least) least = distance;
+  }
+  return least;
+}
+
+static struct climb start(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+                          uint32_t effort) {
+  struct climb climb = {search, memcpy(ff_allocate(NULL, size), seed, size), size, site, effort, 0};
+  climb.best = measure(&climb);
+  return climb;
+}
+
+static uint64_t measure_flipped(struct climb *climb, struct ff_slot range, uint8_t bits) {
+  for (uint32_t at = range.offset; at < range.offset + range.size; at++) climb->data[at] ^= bits;
+  uint64_t distance = measure(climb);
+  for (uint32_t at = range.offset; at < range.offset + range.size; at++) climb->data[at] ^= bits;
+  return distance;
+}
+
+/* Halves every range that makes a difference. A byte whose change only loses the site is not hot. */
+uint32_t ff_hot_bytes(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+                      uint32_t effort, uint32_t *offsets, uint32_t room) {
+  struct climb climb = start(search, seed, size, site, effort);
+  struct ff_slot ranges[64] = {{0, size}};
+  uint32_t count = 0, pending = size && climb.best != FF_UNREACHED && measure(&climb) == climb.best;
+  while (pending && count < room && !exhausted(&climb)) {
+    struct ff_slot range = ranges[--pending];
+    uint64_t distance = measure_flipped(&climb, range, range.size > 1 ? 0x19 : 0x01);
+    if (range.size == 1 && distance == climb.best) distance = measure_flipped(&climb, range, 0x98);
+    if (distance == climb.best) continue;
+    if (range.size == 1) {
+      if (distance != FF_UNREACHED) offsets[count++] = range.offset;
+      continue;
+    }
+    /* The later half first: parsers read forwards, so what a deep branch tests tends to come late. */
+    ranges[pending++] = (struct ff_slot){range.offset, range.size / 2};
+    ranges[pending++] = (struct ff_slot){range.offset + range.size / 2, range.size - range.size / 2};
+  }
+  free(climb.data);
+  return count;
+}
+
+/* Keeps the change if it comes closer. The fast variant then sees it, and so reports a side newly taken. */
+static bool try_adding(struct climb *climb, uint32_t at, unsigned width, bool big, uint64_t step) {
+  uint64_t old = ff_get(climb->data + at, width, big);
+  ff_put(climb->data + at, width, big, old + step);
+  uint64_t distance = measure(climb);
+  if (distance < climb->best) {
+    climb->best = distance;
+    return true;
+  }
+  /* An ordering is passed by overshooting, which the distance does not show. */
+  if (distance != FF_UNREACHED && distance != climb->best &&
+      climb->search->sites[climb->site].flags & FF_SITE_ORDERED)
+    ff_probe(climb->search, climb->data, climb->size, FF_FAST);
+  ff_put(climb->data + at, width, big, old);
+  return false;
+}
+
+/* Steps of every power of two, from the largest, each repeated for as long as it helps. */
+static void descend_field(struct climb *climb, uint32_t at, unsigned width, bool big) {
+  uint64_t before = climb->best;
+  for (uint64_t step = (uint64_t)1 << (width * 8 - 1); step && climb->best && !exhausted(climb); step /= 2)
+    for (int sign = -1; sign <= 1; sign += 2)
+      for (int repeats = 0; repeats < 4 && try_adding(climb, at, width, big, step * sign); repeats++)
+        continue;
+  if (climb->best < before) ff_probe(climb->search, climb->data, climb->size, FF_FAST);
+}
+
+static bool all_hot(const uint32_t *offsets, uint32_t count, uint32_t at, unsigned width) {
+  unsigned hot = 0;
+  for (uint32_t index = 0; index < count; index++) hot += offsets[index] - at < width;
+  return hot == width;
+}
+
+void ff_descend(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+                const uint32_t *offsets, uint32_t count, uint32_t effort) {
+  struct climb climb = start(search, seed, size, site, effort);
+  /* Single bytes are cheapest. Wider fields carry between bytes, which gets out of the corners that those
+   * reach. */
+  for (unsigned width = 1; width <= 8 && climb.best && climb.best != FF_UNREACHED && !exhausted(&climb);) {
+    uint64_t before = climb.best;
+    for (uint32_t index = 0; index < count; index++)
+      for (int big = 0; big <= (width > 1) && all_hot(offsets, count, offsets[index], width); big++)
+        descend_field(&climb, offsets[index], width, big);
+    width = climb.best < before ? 1 : width * 2;
+  }
+  for (uint32_t index = 0; !climb.best && index < count; index++)
+    for (int step = -1; step <= 1; step += 2) try_adding(&climb, offsets[index], 1, false, step);
+  free(climb.data);
+}

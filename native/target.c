@@ -1,0 +1,211 @@
+#include "target.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+enum { MS = 1000000, MEMORY_CHECK_MS = 20, DEATH_WAIT_MS = 10000, MAX_IDLE_DEATHS = 8 };
+
+uint64_t ff_now_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t max_input) {
+  target->descriptor = memfd_create("frontier-fuzzer", MFD_CLOEXEC);
+  if (target->descriptor < 0) return false;
+  struct ff_shared *shared =
+      ftruncate(target->descriptor, sizeof *shared)
+          ? MAP_FAILED
+          : mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, target->descriptor, 0);
+  if (shared == MAP_FAILED) {
+    close(target->descriptor);
+    return false;
+  }
+  target->shared = shared;
+  shared->orders.protocol = FF_PROTOCOL;
+  shared->orders.max_input = max_input;
+  snprintf(shared->orders.input_path, sizeof shared->orders.input_path, "%s", input_path);
+  target->modules = shared->reports.modules;
+  target->counters = shared->reports.counters;
+  target->edges = shared->reports.edges;
+  target->known = shared->orders.known;
+  return true;
+}
+
+void ff_target_close(struct ff_target *target) {
+  if (!target->shared) return;
+  munmap(target->shared, sizeof *target->shared);
+  close(target->descriptor);
+  target->shared = NULL;
+}
+
+void ff_target_reset(struct ff_target *target, bool fork_early) {
+  struct ff_reports *reports = &target->shared->reports;
+  struct ff_orders *orders = &target->shared->orders;
+  reports->server_pid = reports->runner_pid = reports->program_pid = reports->delivery_errno = 0;
+  orders->spawns = reports->deaths = orders->requests = reports->served = 0;
+  orders->fork_early = fork_early;
+  orders->gates_version++;
+  target->runner_alive = target->lost = false;
+  target->idle_deaths = 0;
+}
+
+static void read_facts(struct ff_target *target) {
+  const struct ff_reports *reports = &target->shared->reports;
+  target->protocol = reports->protocol;
+  target->style = reports->style;
+  target->threads = reports->threads;
+  target->overflow = reports->overflow;
+  target->delivery_errno = reports->delivery_errno;
+  target->module_count = ff_min(reports->module_count, FF_MAX_MODULES);
+  target->counter_count = ff_min(reports->counter_count, FF_MAX_EDGES);
+  target->edge_count = ff_min(reports->edge_count, FF_MAX_EDGES);
+  target->site_count = ff_min(reports->site_count, FF_MAX_SITES);
+}
+
+static bool process_ended(const struct ff_target *target) {
+  siginfo_t ended = {0};
+  return waitid(P_PID, target->process, &ended, WEXITED | WNOHANG | WNOWAIT) || ended.si_pid ||
+         (target->server && kill(target->server, 0));
+}
+
+static void nap(const struct ff_target *target, uint32_t events_seen, uint32_t limit_ms) {
+  ff_wait(&target->shared->reports.events, events_seen, &(struct timespec){.tv_nsec = (long)limit_ms * MS});
+}
+
+static bool interrupted(const struct ff_target *target) { return target->interrupt && *target->interrupt; }
+
+bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms) {
+  const struct ff_reports *reports = &target->shared->reports;
+  target->server = 0;
+  for (uint64_t end = ff_now_ns() + (uint64_t)limit_ms * MS; ff_now_ns() < end && !process_ended(target);) {
+    uint32_t events = ff_load(&reports->events);
+    if ((target->server = reports->server_pid) > 0) break;
+    nap(target, events, 5);
+  }
+  read_facts(target);
+  return target->server > 0;
+}
+
+static bool runner_died(const struct ff_target *target) {
+  return ff_load(&target->shared->reports.deaths) == target->shared->orders.spawns;
+}
+
+void ff_target_end_runner(struct ff_target *target) {
+  if (!target->runner_alive || target->lost) return;
+  target->runner_alive = false;
+  for (uint64_t end = ff_now_ns() + (uint64_t)DEATH_WAIT_MS * MS;;) {
+    uint32_t events = ff_load(&target->shared->reports.events);
+    if (runner_died(target)) return;
+    if (process_ended(target) || ff_now_ns() > end) break;
+    kill(target->server, FF_END_RUNNER_SIGNAL);
+    nap(target, events, 20);
+  }
+  target->lost = true;
+}
+
+static uint32_t resident_mb(const struct ff_reports *reports) {
+  char text[128] = "";
+  snprintf(text, sizeof text, "/proc/%d/statm",
+           reports->program_pid ? reports->program_pid : reports->runner_pid);
+  int descriptor = open(text, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return 0;
+  ssize_t size = read(descriptor, text, sizeof text - 1);
+  close(descriptor);
+  unsigned long resident = 0, shared = 0;
+  if (size <= 0) return 0;
+  text[size] = 0;
+  sscanf(text, "%*u %lu %lu", &resident, &shared);
+  return (resident - shared) * sysconf(_SC_PAGESIZE) >> 20;
+}
+
+static bool over_memory(struct ff_target *target, uint64_t now_ns, uint32_t limit_mb) {
+  if (!target->limit_mb || now_ns - target->memory_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
+  target->memory_checked_ns = now_ns;
+  return resident_mb(&target->shared->reports) > limit_mb;
+}
+
+static enum ff_outcome after_death(struct ff_target *target) {
+  const struct ff_reports *reports = &target->shared->reports;
+  target->runner_alive = false;
+  target->status = reports->forwarded_status ? reports->forwarded_status : reports->status;
+  target->crash_place = reports->crash_place;
+  if (reports->delivery_errno) return FF_LOST;
+  if (!reports->running) return ++target->idle_deaths > MAX_IDLE_DEATHS ? FF_LOST : FF_HALTED;
+  if (reports->out_of_memory) return FF_OUT_OF_MEMORY;
+  return WIFSIGNALED(target->status) ? FF_CRASHED : FF_LOOK;
+}
+
+/* No signal or timer of the target's is involved, so one that blocks or handles SIGALRM still times out. */
+static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64_t deadline_ns) {
+  struct ff_reports *reports = &target->shared->reports;
+  struct ff_orders *orders = &target->shared->orders;
+  /* The other variants are slower, and only run inputs that the fast one has finished. */
+  uint64_t timeout_ms = (uint64_t)target->timeout_ms * (orders->variant == FF_FAST ? 1 : 4);
+  uint32_t tick_ms = ff_min(2 + target->timeout_ms / 4, MEMORY_CHECK_MS), watched = target->cursor;
+  uint32_t was_running = 1;
+  for (bool napped = false;; napped = true) {
+    uint32_t events = ff_load(&reports->events);
+    if (ff_load(&reports->served) == orders->requests)
+      return reports->stop == FF_STOP_LOOK ? FF_LOOK : reports->stop == FF_STOP_END ? FF_FINISHED : FF_HALTED;
+    if (runner_died(target)) return after_death(target);
+    if (napped) {
+      uint64_t now_ns = ff_now_ns();
+      uint32_t cursor = ff_load(&reports->cursor), running = ff_load(&reports->running);
+      if (cursor != watched || running != was_running)
+        watched = cursor, was_running = running, since_ns = now_ns;
+      if (process_ended(target)) return FF_LOST;
+      if (deadline_ns && now_ns > deadline_ns) orders->halt = 1;
+      /* Time before the first input is the target's start-up, which gets longer. */
+      bool late = now_ns - since_ns > (running ? timeout_ms : DEATH_WAIT_MS) * MS;
+      bool bloated = !late && running && over_memory(target, now_ns, target->limit_mb);
+      if (late || bloated || interrupted(target)) {
+        ff_target_end_runner(target);
+        if (late && !running) return FF_LOST;
+        /* The input may have ended while we were deciding. */
+        if (!reports->running || reports->cursor != cursor || !(late || bloated)) return FF_HALTED;
+        return late ? FF_HUNG : FF_OUT_OF_MEMORY;
+      }
+    }
+    nap(target, events, tick_ms);
+  }
+}
+
+enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t count,
+                              enum ff_variant variant, bool inspect, uint64_t deadline_ns) {
+  struct ff_reports *reports = &target->shared->reports;
+  struct ff_orders *orders = &target->shared->orders;
+  uint64_t start_ns = ff_now_ns();
+  /* A slow leak is met here, between inputs and at half the limit, so that no input is blamed for it. */
+  if (target->runner_alive && (runner_died(target) || over_memory(target, start_ns, target->limit_mb / 2)))
+    ff_target_end_runner(target);
+  target->cursor = first;
+  if (target->lost) return FF_LOST;
+
+  reports->cursor = first;
+  reports->running = reports->forwarded_status = reports->crash_place = reports->out_of_memory = 0;
+  reports->served = orders->requests;
+  orders->count = count;
+  orders->variant = variant;
+  orders->inspect = inspect;
+  orders->halt = 0;
+  ff_signal(&orders->requests);
+  if (!target->runner_alive) {
+    target->runner_alive = true;
+    reports->program_pid = 0;
+    ff_signal(&orders->spawns);
+  }
+  enum ff_outcome outcome = watch(target, start_ns, deadline_ns);
+  target->run_ns = ff_now_ns() - start_ns;
+  target->rejected = reports->rejected;
+  read_facts(target);
+  uint32_t cursor = reports->cursor, last = outcome <= FF_HALTED ? count : count - 1;
+  target->cursor = outcome == FF_FINISHED ? count : cursor < first ? first : ff_min(cursor, last);
+  if (outcome != FF_HALTED || target->cursor > first) target->idle_deaths = 0;
+  target->lost |= outcome == FF_LOST;
+  return outcome;
+}

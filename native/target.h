@@ -1,0 +1,64 @@
+/* The fuzzer's side of the protocol: runs a batch, and watches its time and memory.
+ *
+ * An `ff_target` owns its shared memory from ff_target_open to ff_target_close; the pointers in it are views
+ * of that. Python starts and reaps the server process. */
+#ifndef FF_TARGET_H
+#define FF_TARGET_H
+
+#include <stdbool.h>
+
+#include "../instrumentation/protocol.h"
+
+/* cffi: begin */
+enum ff_outcome {
+  FF_FINISHED, /* every input ran */
+  FF_HALTED,   /* the deadline came; `cursor` has not run */
+  FF_LOOK,     /* `cursor` ran to its end, and its maps await a look */
+  FF_CRASHED,
+  FF_HUNG,
+  FF_OUT_OF_MEMORY,
+  FF_LOST /* the server must be started again */
+};
+
+struct ff_target {
+  struct ff_shared *shared;
+  int descriptor;
+  int process,
+      server; /* the process that Python started, and the server: the same unless a script is between */
+  uint32_t timeout_ms, limit_mb;
+  const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
+  bool runner_alive, lost;
+  uint32_t idle_deaths; /* runners in a row that died with no input to blame */
+  uint64_t memory_checked_ns;
+
+  /* Of the last run. */
+  uint32_t cursor, crash_place;
+  int status, delivery_errno;
+  uint64_t run_ns;
+  bool rejected; /* the harness returned -1 */
+
+  /* Copied from the target's reports, and bounded. The counts grow when it loads a library. */
+  uint32_t protocol, style, threads, overflow;
+  uint32_t module_count, counter_count, edge_count, site_count;
+
+  const struct ff_module *modules;
+  uint8_t *counters, *edges, *known;
+};
+
+bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t max_input);
+void ff_target_close(struct ff_target *target);
+/* Call before each start of a server. Coverage and the module table are kept. */
+void ff_target_reset(struct ff_target *target, bool fork_early);
+bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms);
+/* The next input starts from the fork point. */
+void ff_target_end_runner(struct ff_target *target);
+uint64_t ff_now_ns(void);
+/* cffi: end */
+
+/* Runs slots `first` to `count` - 1. A deadline of 0 is none. */
+enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t count,
+                              enum ff_variant variant, bool inspect, uint64_t deadline_ns);
+
+static inline uint32_t ff_min(uint32_t a, uint32_t b) { return a < b ? a : b; }
+
+#endif
