@@ -89,8 +89,8 @@ def load(path: Path) -> Result:
 
 
 def _is_done(trial: Trial, results: Path) -> bool:
-    path = trial.path(results)
-    return path.exists() and load(path).fingerprint == fingerprint(trial.target, trial.fuzzer)
+    path, current = trial.path(results), fingerprint(trial.target, trial.fuzzer)
+    return path.exists() and load(path).fingerprint == current
 
 
 def _judge_over_time(trial: Trial, folder: Path, found_s: Mapping[Path, float]) -> dict[float, Coverage]:
