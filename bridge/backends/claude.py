@@ -6,7 +6,7 @@ import re
 
 from bridge import prompts
 from bridge.backends.program import RETRIES, Place, Program, Run, error_from
-from bridge.conversation import Conversation, shorten
+from bridge.conversation import Conversation
 from bridge.log import Step
 from bridge.models import Json, without_version
 from bridge.prices import Usage, cost, price_of
@@ -16,7 +16,6 @@ from bridge.task import Spent
 _ALIAS = re.compile(r"claude|fable|opus|sonnet|haiku|default")
 # Until the program reports the real figure, a Claude model that our table lacks is counted at this price.
 _STAND_IN = price_of("claude-opus-5")
-_MAX_RESULT = 30_000
 
 
 def _is_claude(model: str | None) -> bool:
@@ -124,7 +123,7 @@ class _Run(Run):
             text = (
                 content if isinstance(content, str) else "\n".join(part.get("text", "") for part in content)
             )
-            self.conversation.note(Step.RESULT, shorten(self.conversation.hide(text), _MAX_RESULT))
+            self.note_result(text)
 
     def _count_failure(self) -> None:
         if not self._call_is_counted:  # A call that broke off was counted when it began.

@@ -3,17 +3,18 @@
 import json
 import os
 import re
-import subprocess
+import time
 from pathlib import Path
 
-from bridge import prompts
+from bridge import child, prompts
 from bridge.backends.program import RETRIES, Place, Program, Run, error_from
-from bridge.conversation import Conversation, shorten
+from bridge.conversation import Conversation
 from bridge.faults import BackendError, Fault
 from bridge.log import Step
 from bridge.models import Json
 from bridge.prices import Price, Usage, cost, estimate_tokens, price_of
 from bridge.task import Spent
+from mutators.sandbox import describe_exit
 
 # Each of these reaches past the workspace, starts other agents, or never gives up.
 _FEATURES_OFF = (
@@ -22,7 +23,8 @@ _FEATURES_OFF = (
     *("api_key_model_discovery", "sleep_tool", "unbounded_connection_retries"),
 )
 _OWN_PROMPT_TOKENS = 10_000  # Roughly what the program's instructions and tools add to every call.
-_MAX_RESULT = 30_000
+_TOOL_OUTPUT_TOKENS = 10_000  # It shows the model no more of one command's output.
+_SANDBOX_TIMEOUT_S = 60.0
 
 
 def _toml(value: object) -> str:
@@ -39,6 +41,7 @@ class Codex(Program):
     install = "npm install -g @openai/codex"
     own_variables = re.compile(r"CODEX_(HOME|CA_CERTIFICATE|ACCESS_TOKEN)|OPENAI_(ORGANIZATION|PROJECT)")
     not_retried = frozenset({Fault.RATE_LIMIT})
+    _binary: str | None = None
 
     @property
     def priced(self) -> bool:
@@ -97,22 +100,32 @@ class Codex(Program):
 
     def _installation(self) -> list[Path]:
         """codex runs its own binary inside its sandbox. npm keeps that in a package beside the launcher's."""
-        real = Path(os.path.realpath(self.executable()))
+        real = Path(os.path.realpath(self._binary or self.executable()))
         return [next((folder for folder in reversed(real.parents) if folder.name == "@openai"), real)]
 
     def check_sandbox(self, place: Place) -> None:
         if not self.settings.sandbox:
             return
-        argv = [self.executable(), "sandbox", *_options(self._permissions(place)), "--", "/bin/true"]
-        tried = subprocess.run(
-            argv, cwd=place.workspace, env=self.environment(place), input="", capture_output=True, text=True
-        )
-        if tried.returncode:
+        complaint = self._try_sandbox(place)
+        # Behind a wrapper script (pnpm, mise, asdf), only codex itself knows where its binary is.
+        if complaint and (missing := re.search(r"execvp (/.*/codex[^/]*): No such file", complaint)):
+            self._binary = missing[1]
+            complaint = self._try_sandbox(place)
+        if complaint:
             raise BackendError(
                 Fault.SETUP,
-                f"codex cannot start its sandbox ({tried.stderr.strip()[-300:]}); update codex and allow "
-                "bubblewrap to create user namespaces, or pass --no-sandbox to run it unconfined",
+                f"codex cannot start its sandbox ({complaint[-300:]}); update codex and allow bubblewrap "
+                "to create user namespaces, or pass --no-sandbox to run it unconfined",
             )
+
+    def _try_sandbox(self, place: Place) -> str | None:
+        argv = [self.executable(), "sandbox", *_options(self._permissions(place)), "--", "/bin/true"]
+        deadline = time.monotonic() + _SANDBOX_TIMEOUT_S
+        with child.started(argv, self.environment(place), place.workspace, place.scratch, "") as program:
+            for _ in program.lines():
+                if time.monotonic() > deadline:
+                    return "it hangs"
+        return (program.stderr or describe_exit(program.exit_code)) if program.exit_code else None
 
     def follow(self, conversation: Conversation, prompt: str) -> Run:
         return _Run(conversation, price_of(self.settings.model, self.settings.price), prompt)
@@ -162,11 +175,10 @@ class _Run(Run):
             action, result = f"edit {json.dumps(item['changes'])}", item["status"]
         else:
             return False
-        result = shorten(self.conversation.hide(result), _MAX_RESULT)
         self.conversation.note(Step.TOOL, action)
-        self.conversation.note(Step.RESULT, result)
+        self.note_result(result)
         self._estimate_call(estimate_tokens(len(action)))
-        self._new_tokens += estimate_tokens(len(result))
+        self._new_tokens += min(estimate_tokens(len(result)), _TOOL_OUTPUT_TOKENS)
         self.conversation.state(f"codex is working (step {self.spent.calls})")
         return True
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 from bridge import fenced, models, prompts, workspace
 from bridge.backends import Backend
 from bridge.conversation import Conversation
+from bridge.faults import Fault
 from bridge.log import Step
 from bridge.models import Reply, ToolCall
 from bridge.models.caller import Caller
@@ -43,7 +44,9 @@ class Mini(Backend):
     def check(self, conversation: Conversation) -> None:
         timeout_s = min(self.settings.timeout_s, _CHECK_TIMEOUT_S)
         with contextlib.closing(models.open_model(self._endpoint, timeout_s)) as model:
-            caller = Caller(model, conversation, self.settings, self._price, (), _CHECK_TOKENS, retries=0)
+            # The user is waiting, so only a server's passing error is worth another call.
+            retried = frozenset({Fault.SERVER})
+            caller = Caller(model, conversation, self.settings, self._price, (), _CHECK_TOKENS, 2, retried)
             caller.call(prompts.render("bridge/system"), [model.user(prompts.render("bridge/check"))])
 
     def solve(self, conversation: Conversation) -> NoReturn:

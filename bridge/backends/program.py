@@ -16,7 +16,7 @@ from typing import NoReturn
 from bridge import child, prompts, workspace
 from bridge.backends import Backend
 from bridge.budget import Grant, OverBudget
-from bridge.conversation import Conversation
+from bridge.conversation import Conversation, shorten
 from bridge.faults import MISCONFIGURED, BackendError, Fault, fault_of_status
 from bridge.log import Step
 from bridge.models import Json
@@ -25,6 +25,7 @@ from mutators.sandbox import describe_exit
 
 MAX_CALLS_IN_A_RUN = 40
 RETRIES = 2
+_MAX_RESULT = 30_000
 _TIMEOUTS_IN_A_RUN = 12
 _CHECK_TIMEOUT_S = 90.0
 # What any program needs to find its login and reach its server. Nothing else of the user's is passed on.
@@ -67,6 +68,9 @@ class Run(abc.ABC):
     @abc.abstractmethod
     def see(self, event: Json) -> bool:
         """Log and count an event. True when the program is about to call the model again."""
+
+    def note_result(self, text: str) -> None:
+        self.conversation.note(Step.RESULT, shorten(self.conversation.hide(text), _MAX_RESULT))
 
     def retrying(self, error: BackendError) -> None:
         """The programs retry even a wrong key. One retry is let pass: it may come with a renewed login."""

@@ -31,6 +31,7 @@ class Caller:
         tools: Sequence[Tool],
         max_tokens: int,
         retries: int,
+        retried: frozenset[Fault] = TRANSIENT,
     ) -> None:
         self._model = model
         self._conversation = conversation
@@ -39,6 +40,7 @@ class Caller:
         self._tools = tools
         self._max_tokens = max_tokens
         self._retries = retries
+        self._retried = retried
 
     def call(self, system: str, history: list[Json]) -> Reply:
         failures = silences = 0
@@ -52,7 +54,7 @@ class Caller:
                 failures += 1
                 silences += error.fault is Fault.SILENCE  # Each of these has cost a whole timeout.
                 wait_s = error.retry_after_s or self._settings.retry_delay_s * 3 ** (failures - 1)
-                hopeless = error.fault not in TRANSIENT or not 0 <= wait_s <= _LONGEST_WAIT_S
+                hopeless = error.fault not in self._retried or not 0 <= wait_s <= _LONGEST_WAIT_S
                 if hopeless or failures > self._retries or silences > 1:
                     raise
                 self._conversation.back_off(error, wait_s)

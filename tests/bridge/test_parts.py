@@ -105,7 +105,8 @@ def test_a_key_that_was_cut_is_still_hidden():
 
 def test_flags_and_the_inbox_load_no_sdk():
     program = (
-        "import sys, fuzzer.cli._agent, fuzzer.cli.transcript; assert not {'pydantic', 'jinja2'} & set(sys.modules);"
+        "import sys, fuzzer.cli._agent, fuzzer.cli.transcript;"
+        "assert not {'pydantic', 'jinja2'} & set(sys.modules);"
         "import bridge.session, bridge.backends.inbox; assert not {'anthropic', 'openai'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

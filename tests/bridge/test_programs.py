@@ -18,7 +18,18 @@ from bridge.session import Bridge
 from bridge.settings import AgentSettings
 from bridge.task import Outcome
 from mutators.errors import UsageError
-from tests.bridge.mock_model import KEY, Cut, MockModel, Reply, Silence, Status, call, own_network, shell
+from tests.bridge.mock_model import (
+    KEY,
+    PROGRAMS,
+    Cut,
+    MockModel,
+    Reply,
+    Silence,
+    Status,
+    call,
+    own_network,
+    shell,
+)
 from tests.bridge.support import GOOD, everything_under, judge, learner, solve, task, until
 
 programs = pytest.mark.parametrize("agent", ["claude", "codex"])
@@ -100,6 +111,19 @@ def test_uses_the_users_login_and_can_give_up(tmp_path, agent):
             (folder / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": KEY}))
         result = solve(AgentSettings.from_environ(environ), tmp_path)
     assert (result.outcome, result.reason) == (Outcome.IMPOSSIBLE, "x is const")
+
+
+@own_network
+def test_codex_behind_a_wrapper_script(tmp_path):
+    (tmp_path / "codex").write_text(f'#!/bin/sh\nexec {PROGRAMS}/codex "$@"\n')
+    (tmp_path / "codex").chmod(0o755)
+    with MockModel(GOOD) as mock:
+        environ = mock.environ("codex", tmp_path)
+        environ["PATH"] = f"{tmp_path}:{environ['PATH']}"
+        bridge = Bridge(AgentSettings.from_environ(environ, model="gpt-6.1-terra"), tmp_path / "out")
+        bridge.check(warn=pytest.fail)
+        result = bridge.solve(task(), judge)
+    assert (result.candidate, result.usd) == (GOOD, pytest.approx(0.003))
 
 
 def _project(tmp_path):
@@ -205,7 +229,8 @@ def test_close_ends_the_program(tmp_path, agent):
 @own_network
 def test_kill_9_leaves_no_process_or_workspace_and_the_call_stays_counted(tmp_path, agent):
     program = (
-        "import os, pathlib, sys; from bridge.settings import AgentSettings; from tests.bridge.support import solve;"
+        "import os, pathlib, sys; from tests.bridge.support import solve;"
+        "from bridge.settings import AgentSettings;"
         "solve(AgentSettings.from_environ(os.environ), pathlib.Path(sys.argv[1]))"
     )
     with MockModel(Silence(), [shell("sleep 600")] if agent == "codex" else []) as mock:
