@@ -1,0 +1,209 @@
+"""Fuzz a REST API from its OpenAPI description."""
+
+import argparse
+import dataclasses
+import importlib.util
+import json
+import secrets
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fuzzer.cli import _rest_flags as flags
+from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.rest.settings import Scope, Settings, Strategy
+from fuzzer.text import printable
+from mutators.errors import RunError, UsageError
+from mutators.files import write_atomic
+
+if TYPE_CHECKING:
+    from fuzzer.rest.campaign import Ending
+
+_EXTRA = ("httpx", "jsonschema", "dotenv", "yaml", "rstr")
+_DEFAULT_TIME_BUDGET_S = 60.0
+_FINDINGS_SHOWN = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="run|payloads|analyze")
+
+    def action(name: str, summary: str) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument("--json", action="store_true", help="print the result as JSON")
+        return added
+
+    campaign = action("run", "Fuzz a server of your own. It creates, changes and deletes data.")
+    flags.add_flags(campaign, flags.RUN)
+    add_agent_arguments(campaign)
+
+    payloads = action("payloads", "Have a model write request values for --llm-payloads.")
+    flags.add_flags(payloads, flags.SCOPE)
+    add = payloads.add_argument
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help="if it exists, its gaps are filled")
+    add(
+        "--mode",
+        choices=("batch", "iterative"),
+        default="batch",
+        help="many operations in each request (default), or one payload at a time for a small model",
+    )
+    add("--batch-size", type=flags.positive_count, default=20, metavar="N", help="operations (default: 20)")
+    add("--count", type=flags.positive_count, default=3, metavar="N", help="for each operation (default: 3)")
+    add_agent_arguments(payloads)
+
+    add = action("analyze", "Compare campaigns.").add_argument
+    add("--logs-dir", type=Path, default=Settings.log_dir, metavar="DIR", help="default: %(default)s")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="write FILE.md or FILE.html; repeatable",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+        raise RunError(f'fuzzer rest needs {missing[0]}; run pip install ".[rest]" in a checkout')
+    return {"run": _run, "payloads": _payloads, "analyze": _analyze}[args.action](args)
+
+
+def _say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _scope(args: argparse.Namespace, *required: str) -> Scope:
+    for name in required:
+        if not getattr(args, name):
+            raise UsageError(f"--{name} is missing; give it, or set FUZZER_REST_{name.upper()}")
+    return Scope(
+        args.spec,
+        args.target,
+        tuple(args.auth_header or ()),
+        tuple(args.include or ()),
+        tuple(args.exclude or ()),
+        bool(args.read_only),
+        bool(args.allow_remote_refs),
+        bool(args.allow_account_changes),
+    )
+
+
+def _run(args: argparse.Namespace) -> int:
+    from fuzzer.rest.campaign import run_campaign
+
+    flags.apply_defaults(args, flags.RUN)
+    chosen = {
+        "log_dir": args.log_dir,
+        "config_label": args.config_label,
+        "explorer": args.explorer,
+        "strategy": args.strategy or (args.llm_payloads and Strategy.LLM_PREGENERATED),
+        "dictionaries_dir": args.dictionaries_dir,
+        "llm_payloads": args.llm_payloads,
+        "max_requests": args.max_requests,
+        "time_budget_s": args.time_budget or (None if args.max_requests else _DEFAULT_TIME_BUDGET_S),
+        "minimise_time_s": args.minimise_time,
+        "max_sequence_length": args.max_sequence_length,
+        "rate_per_s": args.rate_limit,
+        "timeout_s": args.timeout,
+        "max_reply_bytes": args.max_reply_bytes,
+    }
+    seed = secrets.randbits(32) if args.seed is None else args.seed
+    settings = Settings(
+        _scope(args, "spec", "target"), seed, **{k: v for k, v in chosen.items() if v is not None}
+    )
+    if args.agent and not settings.uses_model:
+        raise UsageError("--agent: nothing here would ask it; add --explorer llm_guided or --strategy llm")
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        ending = run_campaign(settings, agent_settings(args), _say)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    if args.json:
+        print(json.dumps({**ending.summary, "folder": str(ending.folder), "findings": ending.findings}))
+    elif ending.summary["operations_2xx"] or ending.findings or not ending.failure:
+        _print_ending(ending)
+    if ending.failure:
+        raise RunError(ending.failure)
+    if waiting := sum(finding["state"] in ("not replayed", "replayed") for finding in ending.findings):
+        _say(f"{waiting} findings are not minimised; give a larger budget, or --minimise-time")
+    statuses = ending.summary["statuses"]
+    if 2 * statuses.get("401", 0) > ending.summary["requests"]:
+        _say("most replies were 401: check --auth-header")
+    elif not ending.summary["operations_2xx"]:
+        _say("no request succeeded: check the path in --target, and --auth-header")
+    return int(bool(args.fail_on_finding and ending.findings))
+
+
+def _print_ending(ending: "Ending") -> None:
+    from fuzzer.rest.analysis import COLUMNS, by_weight
+
+    for key, title in {**COLUMNS, "stopped_by": "stopped by"}.items():
+        print(f"{title:<19}{printable(str(ending.summary[key]))}")
+    if model := ending.summary["model"]:
+        print(
+            f"{'model':<19}" + "; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in model.items())
+        )
+    print()
+    for finding in by_weight(ending.findings)[:_FINDINGS_SHOWN]:
+        print(printable(f"{finding['flaw']} in {finding['where']}: {finding['what']}"))
+        print(f"    {finding['script']} ({len(finding['sequence'])} in the sequence, {finding['state']})")
+    if len(ending.findings) > _FINDINGS_SHOWN:
+        print(f"and {len(ending.findings) - _FINDINGS_SHOWN} more")
+    print(printable(f"{len(ending.findings)} findings; results in {ending.folder}"))
+
+
+def _payloads(args: argparse.Namespace) -> int:
+    from fuzzer.rest import selection
+    from fuzzer.rest.pregenerate import pregenerate
+
+    flags.apply_defaults(args, flags.SCOPE)
+    if (agent := agent_settings(args)) is None:
+        raise UsageError("payloads are written by a model; add --agent NAME")
+    written = pregenerate(
+        selection.load(_scope(args, "spec")),
+        agent,
+        args.output,
+        iterative=args.mode == "iterative",
+        batch_size=args.batch_size,
+        count=args.count,
+        say=_say,
+    )
+    if args.json:
+        print(json.dumps(dataclasses.asdict(written)))
+        return 0
+    print(
+        printable(
+            f"{args.output}: {written.payloads} payloads for {written.operations} operations; {written.spent}"
+        )
+    )
+    if written.missing:
+        print(f"{len(written.missing)} operations have none; run the command again to ask for those")
+    return 0
+
+
+def _analyze(args: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from fuzzer.rest import analysis
+
+    writers = {".md": analysis.as_markdown, ".html": analysis.as_html}
+    for path in args.output or ():
+        if path.suffix.lower() not in writers:
+            raise UsageError(f"--output {path}: the name must end in .md or .html")
+    campaigns = analysis.read_campaigns(args.logs_dir)
+    for path in args.output or ():
+        write_atomic(path, writers[path.suffix.lower()](campaigns))
+    if args.json:
+        print(json.dumps([{**campaign.summary, "folder": str(campaign.folder)} for campaign in campaigns]))
+        return 0
+    table = Table(box=None)
+    table.add_column(no_wrap=True)
+    for campaign in campaigns:
+        table.add_column(Text(printable(campaign.name)), justify="right", overflow="fold")
+    for key, title in analysis.COLUMNS.items():
+        table.add_row(title, *(Text(printable(str(campaign.summary[key]))) for campaign in campaigns))
+    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    return 0

@@ -1,0 +1,217 @@
+"""`fuzzer rest run`: putting the parts together, sharing the budget between them, and ending cleanly."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import random
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bridge.session import Bridge
+from bridge.settings import AgentSettings
+from fuzzer import __version__
+from fuzzer.rest import explorers, payloads, selection
+from fuzzer.rest.advisor import Advisor
+from fuzzer.rest.client import Budget, BudgetSpent, Client, parse_target
+from fuzzer.rest.dependencies import Graph
+from fuzzer.rest.dictionary import Dictionary
+from fuzzer.rest.documents import public_name
+from fuzzer.rest.findings import Findings
+from fuzzer.rest.log import FORMAT, Log, Record
+from fuzzer.rest.masking import Masker
+from fuzzer.rest.replay import Replayer
+from fuzzer.rest.sender import Sender, TargetLost
+from fuzzer.rest.session import Session
+from fuzzer.rest.settings import Explorer, Settings, Strategy
+from fuzzer.rest.spec import Spec
+from mutators.errors import UsageError
+from mutators.files import write_atomic
+
+_STEADY_SHARE = 0.1  # Of the budget used so far, for minimising as findings come.
+_FINAL_SHARE = 0.25  # The most that is kept for minimising at the end.
+_PROGRESS_S = 5.0
+_ORDINARY_REQUEST_S = 0.02
+
+
+@dataclass(frozen=True)
+class Ending:
+    folder: Path
+    summary: Record
+    findings: list[Record]
+    failure: str  # Why the campaign could not go on; empty if it ran its course or was interrupted.
+
+
+def run_campaign(settings: Settings, agent: AgentSettings | None, say: Callable[[str], None]) -> Ending:
+    if settings.uses_model and agent is None:
+        raise UsageError("--explorer llm_guided and --strategy llm need a model; add --agent NAME")
+    if (settings.strategy is Strategy.LLM_PREGENERATED) != bool(settings.llm_payloads):
+        raise UsageError("--strategy llm_pregenerated and --llm-payloads FILE go together; give both")
+    dictionary = Dictionary(settings.dictionaries_dir)
+    spec = selection.load(settings.scope)
+    written = payloads.load_for(settings.llm_payloads, spec) if settings.llm_payloads else {}
+    for note in [*(f"skipped {key}: {why}" for key, why in spec.skipped.items()), *spec.warnings]:
+        say(note)
+    folder = _new_folder(settings)
+    bridge = Bridge(agent, folder) if settings.uses_model and agent else None
+    if bridge:
+        bridge.check(say)
+    campaign = _Campaign(settings, spec, dictionary, folder, bridge, say)
+    campaign.session.payloads.update(written)
+    return campaign.run()
+
+
+def _new_folder(settings: Settings) -> Path:
+    stem = re.sub(r"[^\w+-]", "_", settings.label)[:60] + time.strftime("-%Y%m%d-%H%M%S")
+    try:
+        settings.log_dir.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            folder = settings.log_dir / (stem if number == 1 else f"{stem}-{number}")
+            with contextlib.suppress(FileExistsError):
+                folder.mkdir()
+                break
+    except OSError as error:
+        raise UsageError(f"--log-dir {settings.log_dir}: {error.strerror}; choose another folder") from None
+    return folder
+
+
+class _Campaign:
+    def __init__(
+        self,
+        settings: Settings,
+        spec: Spec,
+        dictionary: Dictionary,
+        folder: Path,
+        bridge: Bridge | None,
+        say: Callable[[str], None],
+    ) -> None:
+        scope = settings.scope
+        masker = Masker(scope.auth_headers)
+        rng = random.Random(settings.seed)
+        graph = Graph(spec.operations.values())
+        self._settings, self._spec, self._folder, self._bridge = settings, spec, folder, bridge
+        self._say: Callable[[str], None] = lambda text: say(masker.text(text))
+        self._budget = Budget(settings.max_requests or float("inf"), settings.time_budget_s or float("inf"))
+        self._client = Client(
+            parse_target(scope.target or ""),
+            spec.base_path,
+            scope.auth_headers,
+            self._budget,
+            timeout_s=settings.timeout_s,
+            max_reply_bytes=settings.max_reply_bytes,
+            rate_per_s=settings.rate_per_s,
+        )
+        self._log = Log(folder, masker)
+        auth_names = [name for name, _ in scope.auth_headers]
+        self._findings = Findings(
+            folder / "findings", self._log, masker, self._client.base_url, auth_names, settings.timeout_s
+        )
+        sender = Sender(self._client, self._log, masker, self._findings)
+        self._replayer = Replayer(lambda step: sender.send(step, replaying=True), rng)
+        self.session = Session(graph, settings, dictionary, sender, self._findings, masker, rng)
+        self.session.between_moves = self._between_moves
+        self._advisor = bridge and Advisor(
+            bridge,
+            spec,
+            self.session,
+            masker,
+            self._say,
+            write_payloads=settings.strategy is Strategy.LLM,
+            guide=settings.explorer is Explorer.LLM_GUIDED,
+            longest=settings.max_sequence_length,
+        )
+        self._minimised, self._minimising_share = 0, 0.0
+        self._next_progress_s = _PROGRESS_S
+
+    def run(self) -> Ending:
+        self._log.write("settings", **self._settings_record())
+        self._say(
+            f"{len(self._spec.operations)} operations at {self._client.base_url}; results in {self._folder}"
+        )
+        failure = ""
+        try:
+            self._explore_and_minimise()
+        except BudgetSpent as limit:
+            stopped_by = str(limit)
+        except KeyboardInterrupt:
+            stopped_by = "interruption"
+        except TargetLost as error:
+            stopped_by = failure = str(error)
+        finally:
+            self._client.close()
+            if self._advisor:
+                self._advisor.close()
+        model = None
+        if self._advisor and self._bridge:
+            model = {**self._advisor.counts, "spent": str(self._bridge.spent)}
+        self._log.write("end", at_s=round(self._budget.elapsed_s, 3), stopped_by=stopped_by, model=model)
+        self._log.close()
+        summary = self._log.tally.summary()
+        write_atomic(self._folder / "summary.json", json.dumps(summary, indent=1) + "\n")
+        return Ending(self._folder, summary, list(self._log.tally.findings.values()), failure)
+
+    def _explore_and_minimise(self) -> None:
+        try:
+            self._explore()
+        except BudgetSpent:
+            if self._settings.minimise_time_s:
+                self._budget.seconds = self._budget.elapsed_s + self._settings.minimise_time_s
+                while self._findings.pending:
+                    self._findings.minimise_next(self._replayer)
+            raise
+
+    def _explore(self) -> None:
+        explorer, budget = self._settings.explorer, self._budget
+        if explorer in (Explorer.BFS, Explorer.BFS_FAST):
+            explorers.breadth_first(self.session, fast=explorer is Explorer.BFS_FAST)
+        elif self._settings.time_budget_s:
+            explorers.Thompson(self.session, lambda: budget.elapsed_s / _ORDINARY_REQUEST_S).run()
+        else:  # No clock steers the run, so a seed repeats it.
+            explorers.Thompson(self.session, lambda: budget.requests).run()
+
+    def _between_moves(self) -> None:
+        budget = self._budget
+        budget.check()
+        while self._findings.pending and self._minimising_is_due():
+            before = budget.used
+            self._findings.minimise_next(self._replayer)
+            self._minimised += 1
+            self._minimising_share += budget.used - before
+        if self._advisor:
+            self._advisor.attend()
+        if budget.elapsed_s >= self._next_progress_s:
+            self._next_progress_s = budget.elapsed_s + _PROGRESS_S * (1 if budget.elapsed_s < 120 else 12)
+            self._say(
+                f"{budget.elapsed_s:.0f} s: {budget.requests} requests, {len(self.session.working)} "
+                f"of {len(self._spec.operations)} operations with a 2xx, {len(self._findings)} findings"
+            )
+
+    def _minimising_is_due(self) -> bool:
+        used = self._budget.used
+        if self._settings.minimise_time_s and not self._settings.max_requests:
+            return self._minimising_share < _STEADY_SHARE * used
+        each = self._minimising_share / self._minimised if self._minimised else _FINAL_SHARE
+        needed = min(_FINAL_SHARE, each * (3 + 2 * len(self._findings.pending)))
+        return self._minimising_share < _STEADY_SHARE * used or 1 - used <= needed
+
+    def _settings_record(self) -> dict[str, Any]:
+        settings = dataclasses.asdict(self._settings)
+        scope = settings.pop("scope")
+        scope["auth_headers"] = [name for name, _ in scope["auth_headers"]]
+        scope |= {"spec": public_name(scope["spec"]), "target": self._client.base_url}
+        return {
+            "format": FORMAT,
+            "version": __version__,
+            "label": self._settings.label,
+            "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            "title": self._spec.title,
+            **scope,
+            **{name: str(value) if isinstance(value, Path) else value for name, value in settings.items()},
+            "agent": self._bridge and self._bridge.settings.agent,
+            "operations": list(self._spec.operations),
+            "skipped": self._spec.skipped,
+        }

@@ -1,0 +1,193 @@
+"""The orders in which operations are tried. Each explorer runs until the budget ends it."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import numpy
+
+from fuzzer.engine.bandit import Bandit
+from fuzzer.rest.faults import Fault
+from fuzzer.rest.generator import Style
+from fuzzer.rest.pool import Resource
+from fuzzer.rest.session import Move, Session
+from fuzzer.rest.spec import Operation
+
+_METHOD_ORDER = ("POST", "PUT", "GET", "HEAD", "OPTIONS", "PATCH")
+_REFRESH_MOVES = 25
+
+
+def by_depth(session: Session) -> list[Operation]:
+    """Producers before consumers, and deletions last, the deepest first."""
+    graph = session.graph
+
+    def place(operation: Operation) -> tuple[int, int, int]:
+        depth = len(graph.levels[operation])
+        if operation.method == "DELETE":
+            return 2, -depth, graph.is_on_item(operation) * -1
+        if operation.safe and not depth:
+            return 0, 0, 0  # These show the server untouched, and who we are.
+        return 1, depth, _METHOD_ORDER.index(operation.method)
+
+    return sorted(graph.operations, key=place)
+
+
+class _FaultSupply:
+    """Hands out each fault of an operation once before any comes again."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._left: dict[Operation, list[Fault]] = {}
+
+    def left(self, operation: Operation) -> list[Fault]:
+        if not self._left.get(operation):
+            self._left[operation] = self._session.faults(operation)
+        return self._left[operation]
+
+    def move(self, operation: Operation, index: int = -1) -> Move:
+        left = self.left(operation)
+        return Move(operation, Style.PROVEN, fault=left.pop(index)) if left else Move(operation)
+
+
+def breadth_first(session: Session, fast: bool) -> NoReturn:
+    """Rounds over all operations by depth: valid requests, then a fault for each.
+
+    bfs extends every sequence, so each operation meets each live resource once. bfs_fast extends one.
+    """
+    faults = _FaultSupply(session)
+    tried: set[tuple[Operation, Resource]] = set()
+    operations = by_depth(session)
+    round_number = 0
+    while True:
+        style = (Style.MINIMAL, Style.FLAGS, Style.LEARNED)[min(round_number, 2)]
+        for operation in operations:
+            session.play(Move(operation, style))
+            kind = session.graph.kind_of(operation)
+            if kind and not fast and operation.method != "DELETE":
+                for resource in session.pool.resources(kind):
+                    if operation not in resource.served and (operation, resource) not in tried:
+                        tried.add((operation, resource))
+                        session.play(Move(operation, style, near=resource))
+        for operation in operations:
+            session.play(faults.move(operation))
+        round_number += 1
+
+
+class _Arms:
+    """A bandit whose arms are any values."""
+
+    def __init__(self, rng: numpy.random.Generator, decay: float) -> None:
+        self._bandit = Bandit(rng, decay)
+        self._arms: dict[object, int] = collections.defaultdict(self._bandit.add)
+
+    def choose(self, options: list[object]) -> int:
+        """An index into `options`."""
+        arms = [self._arms[option] for option in options]
+        return arms.index(self._bandit.choose(arms))
+
+    def reward(self, option: object, won: bool, cost: float) -> None:
+        self._bandit.reward(self._arms[option], won, cost)
+
+
+class Thompson:
+    """A valid pass and a faulty one; then Thompson sampling over three aims and their operations."""
+
+    def __init__(self, session: Session, clock: Callable[[], float]) -> None:
+        """`clock` counts what moves are charged, in units of about one ordinary request."""
+        self._session = session
+        self._clock = clock
+        rng = numpy.random.default_rng(session.rng.getrandbits(64))
+        self._aims, self._operations, self._families = (
+            _Arms(rng, 0.995),
+            _Arms(rng, 0.9999),
+            _Arms(rng, 0.9999),
+        )
+        self._faults = _FaultSupply(session)
+        self._choices: dict[str, list[Operation]] = {}
+
+    def run(self) -> NoReturn:
+        for move in itertools.chain(self._valid_pass(), self._fault_pass()):
+            self._session.play(move)
+        moves = 0
+        while True:
+            if moves % _REFRESH_MOVES == 0:
+                self._refresh()
+            self._step()
+            moves += 1
+
+    def _valid_pass(self) -> Iterator[Move]:
+        session = self._session
+        kinds = session.graph.kinds.values()
+        creators = {op for kind in kinds for op in kind.creators if op.bodies}
+        for operation in by_depth(session):
+            is_first = operation in creators and any(
+                operation in kind.creators and session.working.isdisjoint(kind.creators) for kind in kinds
+            )
+            yield Move(operation, Style.MINIMAL)
+            # Everything below a creator depends on it, and on what it switches on.
+            if is_first and session.is_ready(operation):
+                yield Move(operation, Style.FLAGS)
+            for _ in range(4 if operation in creators else 2 if operation.bodies else 0):
+                if operation not in session.working and session.is_ready(operation):
+                    yield Move(operation)
+
+    def _fault_pass(self) -> Iterator[Move]:
+        """For each operation, values that name something which we never saw; then its least-tried fault."""
+        operations = by_depth(self._session)
+        for operation in operations:
+            if operation.safe and any(not parameter.required for parameter in operation.parameters):
+                yield Move(operation, Style.FULL)
+            elif not operation.safe and self._session.graph.is_on_item(operation):
+                last = ("path", self._session.graph.levels[operation][-1].parameters[-1])
+                for index, fault in enumerate(self._faults.left(operation)):
+                    if fault.pointer == last and fault.value == 1:
+                        yield self._faults.move(operation, index)
+                        break
+        tried: collections.Counter[str] = collections.Counter()
+        for operation in operations:
+            if left := self._faults.left(operation):
+                index = min(range(len(left)), key=lambda index: tried[left[index].family])
+                tried[left[index].family] += 1
+                yield self._faults.move(operation, index)
+
+    def _refresh(self) -> None:
+        session = self._session
+        operations = session.graph.operations
+        # An operation with nothing real to address gets few turns: the rest of the time it is left out.
+        ready = [
+            op
+            for op in operations
+            if op in session.working or session.rng.random() < 0.03 or session.is_ready(op)
+        ]
+        self._choices = {
+            "reach": [operation for operation in ready if operation not in session.working],
+            "vary": [operation for operation in ready if operation in session.working],
+            "break": ready or operations,
+        }
+
+    def _step(self) -> None:
+        session = self._session
+        aims = [aim for aim, operations in self._choices.items() if operations]
+        # The aims feed one another, so none may starve.
+        aim = session.rng.choice(aims) if session.rng.random() < 0.5 else aims[self._aims.choose([*aims])]
+        operations = self._choices[aim]
+        operation = operations[self._operations.choose([(aim, operation) for operation in operations])]
+        move = self._move(aim, operation)
+        novelty, start = session.novelty, self._clock()
+        session.play(move)
+        won, cost = session.novelty > novelty, min(20.0, max(1.0, self._clock() - start))
+        self._aims.reward(aim, won, cost)
+        self._operations.reward((aim, operation), won, cost)
+        if move.fault:
+            self._families.reward(move.fault.family, won, 1.0)
+
+    def _move(self, aim: str, operation: Operation) -> Move:
+        if aim != "break":
+            return Move(operation)
+        if self._session.graph.levels[operation] and self._session.rng.random() < 0.1:
+            return Move(operation, Style.PROVEN, nowhere=True)
+        families: list[object] = [fault.family for fault in self._faults.left(operation)[-40:]]
+        return self._faults.move(
+            operation, self._families.choose(families) - len(families) if families else -1
+        )

@@ -1,0 +1,64 @@
+"""Keeping credentials out of everything that is written or shown to a model."""
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+MASK = "[masked]"
+SECRET_KEY = re.compile(r"secret|passw|token|api.?key|private.?key|authorization|cookie|credential", re.I)
+_SECRET_FIELD = re.compile(
+    rf'("[\w-]{{0,40}}(?:{SECRET_KEY.pattern})[\w-]{{0,40}}"\s*:\s*")(?:[^"\\]|\\.)+', re.I
+)
+_SHORTEST = 4  # Masking a shorter value would garble ordinary text and hide nothing.
+
+
+def basic_credentials(value: str) -> tuple[str, str] | None:
+    """The user and password in an `Authorization: Basic` value."""
+    scheme, _, encoded = value.partition(" ")
+    try:
+        user, _, password = base64.b64decode(encoded).decode().partition(":")
+    except ValueError:
+        return None
+    return (user, password) if scheme.lower() == "basic" else None
+
+
+class Masker:
+    def __init__(self, auth_headers: Sequence[tuple[str, str]]) -> None:
+        secrets = set()
+        for name, value in auth_headers:
+            secrets |= {value, value.partition(" ")[2]}
+            if name.lower() == "cookie":
+                secrets |= {cookie.partition("=")[2].strip() for cookie in value.split(";")}
+            if credentials := basic_credentials(value):
+                secrets.add(credentials[1])
+        spellings = {
+            spelling
+            for secret in secrets
+            if len(secret) >= _SHORTEST
+            for spelling in (
+                secret,
+                quote(secret, safe=""),
+                json.dumps(secret)[1:-1],
+                secret.replace("/", "\\/"),
+            )
+        }
+        self._secrets = sorted(spellings, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+    def reply(self, text: str) -> str:
+        """Also hides what the server hands out under a name such as `token`."""
+        return _SECRET_FIELD.sub(rf"\1{MASK}", self.text(text))
+
+    def tree(self, tree: Any) -> Any:
+        if isinstance(tree, dict):
+            return {key: self.tree(value) for key, value in tree.items()}
+        if isinstance(tree, list | tuple):
+            return [self.tree(item) for item in tree]
+        return self.text(tree) if isinstance(tree, str) else tree

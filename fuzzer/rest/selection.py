@@ -1,0 +1,57 @@
+"""Loading the description, and keeping the operations that the user's filters and our guards allow."""
+
+import dataclasses
+import functools
+import re
+
+from fuzzer.rest.accounts import aims_at_us
+from fuzzer.rest.client import fetch_document, parse_target
+from fuzzer.rest.dependencies import Graph
+from fuzzer.rest.documents import Documents, public_name
+from fuzzer.rest.settings import Scope
+from fuzzer.rest.spec import Operation, Spec, read_spec
+from mutators.errors import UsageError
+
+
+def load(scope: Scope) -> Spec:
+    target = parse_target(scope.target) if scope.target else None
+    fetch = functools.partial(fetch_document, target=target, auth_headers=scope.auth_headers)
+    spec = read_spec(Documents(scope.spec, fetch, scope.allow_remote_refs), public_name(scope.spec))
+    everything = list(spec.operations.values())
+    wanted = _matching("--include", scope.include, everything) if scope.include else set(everything)
+    wanted -= _matching("--exclude", scope.exclude, everything)
+    graph = Graph(everything)
+    operations, skipped = {}, dict(spec.skipped)
+    for operation in everything:
+        if operation not in wanted or (scope.read_only and not operation.safe):
+            continue
+        if aims_at_us(graph, operation) and not scope.allow_account_changes:
+            skipped[operation.key] = "it could lock our own account out; --allow-account-changes sends it"
+        else:
+            operations[operation.key] = operation
+    if not operations:
+        raise UsageError(f"none of the {len(everything)} operations is left to send; loosen the filters")
+    return dataclasses.replace(spec, operations=operations, skipped=skipped)
+
+
+def _matching(flag: str, patterns: tuple[str, ...], operations: list[Operation]) -> set[Operation]:
+    found = set()
+    for pattern in patterns:
+        try:
+            search = re.compile(pattern).search
+        except re.error as error:
+            raise UsageError(f"{flag} {pattern}: not a regular expression: {error}") from None
+        matched = {
+            operation
+            for operation in operations
+            if any(
+                map(
+                    search, (operation.key, operation.operation_id, *(f"tag:{tag}" for tag in operation.tags))
+                )
+            )
+        }
+        # A mistyped --exclude would send the very requests that it was meant to hold back.
+        if not matched:
+            raise UsageError(f"{flag} {pattern}: matches no operation; they look like `{operations[0].key}`")
+        found |= matched
+    return found
