@@ -59,7 +59,9 @@ def _dispatch(argv: list[str]) -> int:
     command, rest = ("fuzz", argv) if argv[0].startswith("-") else (argv[0], argv[1:])
     if command not in commands():
         near = difflib.get_close_matches(command, commands(), 1)
-        raise UsageError(f"{command}: no such command; " + (f"try {near[0]}" if near else "see fuzzer --help"))
+        raise UsageError(
+            f"{command}: no such command; " + (f"try {near[0]}" if near else "see fuzzer --help")
+        )
     return int(_module(command).run(parser_for(command).parse_args(rest)))
 
 

@@ -73,6 +73,7 @@ class Search:
         self.c.execution_limit = 2**64 - 1
         self.c.batch_limit = lib.FF_MAX_BATCH
         self.graph = Graph()
+        self.last_outcome: int = lib.FF_LOOK
         self.nearest = np.zeros(0, np.uint64)
         self.sites = np.zeros(0, _SITE)
         self.case_open = np.zeros(0, np.uint8)
@@ -185,7 +186,8 @@ class Search:
     def run(self, data: bytes, variant: int = lib.FF_FAST) -> int:
         """Run one input, and return its `ff_outcome`."""
         self.executors[variant].revive()
-        return int(lib.ff_probe(self.c, data, len(data), variant))
+        self.last_outcome = lib.ff_probe(self.c, data, len(data), variant)
+        return self.last_outcome
 
     def features(self) -> Words:
         """What the last fast run hit, each as `counter << 3 | bucket`."""
@@ -228,3 +230,11 @@ class Search:
         """The offsets whose change moves the site's operands."""
         offsets = ffi.new("uint32_t[]", 64)
         return sorted(offsets[0 : lib.ff_hot_bytes(self.c, data, len(data), site, effort, offsets, 64)])
+
+    def havoc_batch(self, data: bytes, capacity: int, count: int) -> bytes:
+        """Up to `count` mutants of `data`, packed and not run."""
+        room = np.empty(min(count * (capacity + 4), (1 << 20) + capacity), np.uint8)
+        size = lib.ff_pack_havoc(
+            self.c, data, len(data), capacity, count, pointer("uint8_t", room), len(room)
+        )
+        return room[:size].tobytes()

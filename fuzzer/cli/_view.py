@@ -1,0 +1,162 @@
+"""Showing a running campaign: a live view on a terminal, plain lines elsewhere."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from fuzzer.engine.campaign import Campaign, Observer
+from fuzzer.engine.messages import Fault
+from fuzzer.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_BLOCKS = " ▁▂▃▄▅▆▇█"
+_PLOT_ROWS, _LISTED = 6, 6
+_REDRAW_S = 0.5
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=int(seconds)))
+
+
+class PlainView:
+    def __init__(self) -> None:
+        self._next_s = 1.0
+
+    def notice(self, text: str) -> None:
+        # A terminal or pipe that has gone away must not end the campaign.
+        with contextlib.suppress(OSError):
+            print(printable(text), file=sys.stderr, flush=True)
+
+    def update(self, campaign: Campaign) -> None:
+        stats = campaign.stats
+        if stats.seconds < self._next_s:
+            return
+        self._next_s = stats.seconds + min(max(stats.seconds / 2, 4), 60)
+        self.notice(
+            f"[{duration(stats.seconds)}] {stats.executions:,} runs, {stats.speed(5):,.0f}/s, "
+            f"edges {stats.lead.edges:,}, frontier {stats.lead.frontier:,}, corpus {len(campaign.output.queue.paths):,}, "
+            f"bugs {stats.bugs}, crashes {stats.saved(Fault.CRASH)}, hangs {stats.saved(Fault.HANG)}"
+        )
+
+
+def plot(curve: list[tuple[float, int]], width: int) -> list[str]:
+    """Edges over time. The axis starts near the first value, so that late gains still show."""
+    points = [point for point in curve if point[1]]
+    if not points:
+        return [""] * _PLOT_ROWS
+    high = max(edges for _, edges in points)
+    low = max(points[0][1] - max((high - points[0][1]) // 8, 1), 0)
+    width, at, heights = max(width - 9, 1), 0, []
+    for column in range(1, width + 1):
+        while at + 1 < len(points) and points[at + 1][0] <= points[-1][0] * column / width + 1e-9:
+            at += 1
+        heights.append(round((points[at][1] - low) / (high - low) * _PLOT_ROWS * 8))
+    labels = {_PLOT_ROWS - 1: f"{high:,}", 0: f"{low:,}"}
+    return [
+        f"{labels.get(row, ''):>8} "
+        + "".join(_BLOCKS[min(max(height - 8 * row, 0), 8)] for height in heights)
+        for row in reversed(range(_PLOT_ROWS))
+    ]
+
+
+class LiveView:
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        # Nothing is markup: much of what is shown comes from targets and models.
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._live = Live(
+            console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+        )
+        self._drawn_at = 0.0
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._live.stop()
+
+    def notice(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._console.print(printable(text))
+
+    def update(self, campaign: Campaign) -> None:
+        if time.monotonic() - self._drawn_at >= _REDRAW_S or campaign.stop_reason:
+            self._drawn_at = time.monotonic()
+            with contextlib.suppress(OSError):
+                self._live.start()
+                self._live.update(self._panel(campaign), refresh=True)
+
+    def _panel(self, campaign: Campaign) -> "RenderableType":
+        from rich.console import Group
+        from rich.panel import Panel
+        from rich.table import Table
+        from rich.text import Text
+
+        stats, lead = campaign.stats, campaign.stats.lead
+        grid = Table.grid(padding=(0, 2), expand=True)
+        for _ in range(2):
+            grid.add_column(style="dim", no_wrap=True)
+            grid.add_column(ratio=1, no_wrap=True)
+        found = stats.last_seen[None]
+        bugs = Text(
+            f"{stats.bugs} in {stats.saved(Fault.CRASH)} crashes",
+            "bold red" if stats.saved(Fault.CRASH) else "",
+        )
+        others = (("hangs", Fault.HANG), ("ooms", Fault.OUT_OF_MEMORY), ("unconfirmed", Fault.UNCONFIRMED))
+        grid.add_row(
+            "time",
+            duration(stats.seconds) + ("" if lead.started else ", running seeds"),
+            "edges",
+            f"{lead.edges:,} of {lead.total_edges:,}",
+        )
+        grid.add_row("speed", f"{stats.speed(3):,.0f}/s", "frontier", f"{lead.frontier:,} branches")
+        grid.add_row(
+            "runs", f"{stats.executions:,}", "corpus", f"{len(campaign.output.queue.paths):,} inputs"
+        )
+        grid.add_row(
+            "last find",
+            f"{duration(time.time() - found)} ago" if found else "none yet",
+            "stability",
+            f"{lead.stability:.1%}",
+        )
+        grid.add_row(
+            "bugs",
+            bugs,
+            "other",
+            ", ".join(f"{stats.saved(f)} {name}" for name, f in others if stats.saved(f)) or "none",
+        )
+        lines = [Text(line, "green") for line in plot(stats.curve, self._console.width - 4)]
+        lines += [
+            Text(printable(line), no_wrap=True, overflow="ellipsis")
+            for line in agent_lines(campaign, _LISTED)
+        ]
+        title = Text(printable(f"frontier-fuzzer: {campaign.settings.target.argv[0]}"))
+        return Panel(Group(grid, Text(), *lines), title=title, subtitle=Text("Ctrl-C stops"))
+
+
+def agent_lines(campaign: Campaign, most: int | None = None) -> list[str]:
+    """The latest requests and mutators, a line each."""
+    lines = []
+    if consultant := campaign.consultant:
+        lines.append(consultant.headline())
+        lines += [f"  {request}" for request in consultant.ledger.all()[-(most or 0) :]]
+    for name, tally in list(campaign.stats.plugins().items())[-(most or 0) :]:
+        failure = f"; set aside: {tally.failure}" if tally.failure else ""
+        lines.append(
+            f"mutator {name}: {tally.calls:,} calls, {tally.finds:,} finds, {tally.edges:,} edges{failure}"
+        )
+    return lines
+
+
+@contextlib.contextmanager
+def open_view(live: bool = True) -> Iterator[Observer]:
+    if live and sys.stderr.isatty():
+        with contextlib.closing(LiveView()) as view:
+            yield view
+    else:
+        yield PlainView()

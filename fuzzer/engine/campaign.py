@@ -1,0 +1,285 @@
+"""A campaign: starts the workers, saves what they find, passes it round, and says when to stop."""
+
+import contextlib
+import dataclasses
+import secrets
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from fuzzer.engine.consultant import Consultant
+from fuzzer.engine.cores import check_cores
+from fuzzer.engine.dictionary import load_dictionary
+from fuzzer.engine.executor import Executor
+from fuzzer.engine.layout import Setup
+from fuzzer.engine.messages import (
+    Fault,
+    Find,
+    Finding,
+    KnownCrash,
+    Notice,
+    Offer,
+    Progress,
+    Report,
+    Survey,
+    Suspect,
+    digest,
+)
+from fuzzer.engine.output import Output, has_inputs
+from fuzzer.engine.peers import Peers
+from fuzzer.engine.plugin_shelf import PluginShelf
+from fuzzer.engine.pool import Pool
+from fuzzer.engine.seeds import Listing, SeedFile, list_seeds
+from fuzzer.engine.settings import Settings
+from fuzzer.engine.snapshot import write_branches
+from fuzzer.engine.stats import Stats
+from fuzzer.engine.worker import Assignment
+from mutators.errors import RunError, UsageError
+
+_TICK_S, _STATS_S, _SYNC_S = 0.25, 5.0, 2.0
+_SYNC_SHARE = 0.01
+
+
+class Observer(Protocol):
+    def notice(self, text: str) -> None: ...
+
+    def update(self, campaign: "Campaign") -> None: ...
+
+
+class Campaign:
+    """Checks everything that the user gave before it writes anything."""
+
+    def __init__(self, settings: Settings, observer: Observer) -> None:
+        self.settings, self._observer = settings, observer
+        self.stop_reason = ""
+        self.consultant: Consultant | None = None
+        self._noticed: set[str] = set()
+        self._listing = self._list_seeds()
+        self._dictionary = [token for spec in settings.dictionaries for token in load_dictionary(spec)]
+        check_cores(settings.workers, settings.cpu)
+        for folder in (*settings.foreign, *settings.sources):
+            if not folder.is_dir():
+                raise UsageError(f"{folder}: no such folder")
+        self.setup = self._try_target()
+
+    def _list_seeds(self) -> Listing:
+        settings = self.settings
+        if settings.inputs is None:
+            if not has_inputs(settings):
+                raise UsageError(f"{settings.out / settings.name}: nothing to resume; start with -i SEEDS")
+            return Listing()
+        listing = list_seeds(settings.inputs)
+        for note in listing.notes(settings.max_input):
+            self._notice(note)
+        if has_inputs(settings):
+            self._notice(
+                f"{settings.out / settings.name} holds a campaign: resuming it, with the seeds added"
+            )
+        elif not listing.files:
+            self._notice(f"{settings.inputs} holds no seeds: starting from scratch")
+        return listing
+
+    def _try_target(self) -> Setup:
+        settings, target = self.settings, self.settings.target
+        for program in (*target.argv[:1], *settings.other_builds.values(), *settings.sanitizer_builds):
+            dataclasses.replace(target, argv=(program,)).check()
+        target.check()
+        if target.input_file and settings.workers > 1:
+            raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
+        with (
+            tempfile.TemporaryDirectory(prefix="fuzzer-") as scratch,
+            contextlib.closing(
+                Executor(target, Path(scratch), settings.max_input, lambda _: None)
+            ) as executor,
+        ):
+            harness = executor.is_harness
+        sources = tuple(str(folder.resolve()) for folder in settings.sources)
+        return Setup(
+            target,
+            harness,
+            settings.timeout_ms,
+            settings.max_input,
+            settings.other_builds,
+            settings.sanitizer_builds,
+            sources,
+        )
+
+    def _notice(self, text: str) -> None:
+        if text not in self._noticed:
+            self._noticed.add(text)
+            self._observer.notice(text)
+
+    def run(self) -> None:
+        settings = self.settings
+        with contextlib.ExitStack() as stack:
+            self.output = stack.enter_context(contextlib.closing(Output(settings)))
+            self._plugins = PluginShelf(settings, self.output.scratch, self._notice)
+            if settings.agent:
+                self.consultant = Consultant(settings, self.setup, self.output.folder, self._notice)
+                stack.callback(self.consultant.close)
+                self._enrich(self.consultant)
+            if (written := settings.out / "seed_enrichment" / "dictionary.dict").is_file():
+                self._dictionary += load_dictionary(written)
+            self.output.describe(self.setup)
+            self.stats = Stats(self.output, settings.target.argv[0], [Progress()] * settings.workers)
+            self._pool = stack.enter_context(contextlib.closing(Pool(self._assignments())))
+            stack.enter_context(_on_signals(self.stop))
+            try:
+                self._supervise()
+            except OSError as error:
+                raise RunError(
+                    f"{error.filename or settings.out}: {error.strerror}; all that was saved is intact, so resume with -i -"
+                ) from None
+            if self._pool.error:
+                raise self._pool.error
+
+    def _enrich(self, consultant: Consultant) -> None:
+        if self.settings.enrich and (enriched := consultant.enrich()):
+            self._listing = list_seeds(enriched.corpus)
+
+    def _assignments(self) -> list[Assignment]:
+        settings, output = self.settings, self.output
+        saved = [SeedFile(str(path), path.stat().st_size) for path in output.queue.paths]
+        seeds = sorted(saved + self._listing.files, key=lambda file: file.size)
+        base = secrets.randbits(48) if settings.random_seed is None else settings.random_seed
+        crashes, suspects, plugins = (
+            output.findings[Fault.CRASH].paths,
+            output.suspects(),
+            self._plugins.new(),
+        )
+        assignments = []
+        for index in range(settings.workers):
+            scratch = output.scratch / str(index)
+            scratch.mkdir()
+            assignments.append(
+                Assignment(
+                    settings,
+                    index,
+                    base + (index << 48),
+                    scratch,
+                    seeds,
+                    crashes,
+                    suspects,
+                    self._dictionary,
+                    plugins,
+                )
+            )
+        return assignments
+
+    def stop(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+        self._pool.stop()
+
+    def _supervise(self) -> None:
+        peers = Peers(self.settings)
+        tick_at = stats_at = sync_at = 0.0
+        self._found_at = 0.0
+        while self._pool.running:
+            for worker, report in self._pool.receive(max(tick_at - self.stats.seconds, 0)):
+                self._take(worker, report)
+            now = self.stats.seconds
+            if now < tick_at:
+                continue
+            tick_at = (
+                min(now + _TICK_S, self.settings.seconds or now + 1)
+                if not self.stop_reason
+                else now + _TICK_S
+            )
+            self._tick(now)
+            if now >= stats_at and self.stats.lead.started:
+                stats_at = now + min(_STATS_S, 1 + now / 10)
+                self.stats.write()
+            if now >= sync_at and self.stats.lead.started and not self.settings.repeatable:
+                self._sync(peers)
+                sync_at = now + max(_SYNC_S, (self.stats.seconds - now) / _SYNC_SHARE)
+        self.stop_reason = self.stop_reason or "the executions are done"
+        self.stats.sample()
+        if self.stats.lead.started:
+            self.stats.write()
+        if self.consultant:
+            self.consultant.account(self.stats.plugins())
+
+    def _tick(self, now: float) -> None:
+        settings = self.settings
+        if settings.seconds is not None and now >= settings.seconds:
+            self.stop("the time is up")
+        if settings.idle_seconds is not None and now - self._found_at > settings.idle_seconds:
+            self.stop(f"nothing was found for {settings.idle_seconds:g} s")
+        if self.consultant:
+            self.consultant.account(self.stats.plugins())
+            news = self.consultant.take_news()
+            for plugin in self._plugins.new() if news else ():
+                self._pool.send(plugin)
+            for item in news:
+                self._notice(item.text) if isinstance(item, Notice) else self._pool.send(item, only=0)
+        self.stats.sample()
+        self._observer.update(self)
+
+    def _sync(self, peers: Peers) -> None:
+        for offer in peers.new_inputs():
+            if digest(offer.data) not in self.output.queue.numbers:
+                self._pool.send(offer, only=0)
+        for plugin in self._plugins.new():
+            self._pool.send(plugin)
+
+    def _take(self, worker: int, report: Report) -> None:
+        match report:
+            case Find():
+                self._save_find(worker, report)
+            case Offer():
+                self._pool.send(report, but=worker)
+            case Suspect():
+                self.output.save_suspect(report.data)
+            case Finding():
+                self._save_finding(worker, report)
+            case Progress():
+                self.stats.workers[worker] = report
+            case Survey():
+                write_branches(self.output.folder, report.blockers)
+                if self.consultant and not self.stop_reason:
+                    self.consultant.consider(report, list(self.output.queue.paths))
+            case Notice():
+                self._notice(report.text)
+
+    def _save_find(self, worker: int, find: Find) -> None:
+        is_seed = find.origin.label.startswith("orig:")
+        if is_seed:
+            self._found_at = self.stats.seconds
+        if self.output.save_find(find, self.stats.stamp) and not is_seed:
+            self._found_at = self.stats.seconds
+            self.stats.note_find(find.depth)
+            self.stats.imported += bool(find.origin.label)
+            self._pool.send(Offer(find.data), but=worker)
+
+    def _save_finding(self, worker: int, finding: Finding) -> None:
+        if not self.output.save_finding(finding, self.stats.stamp):
+            return
+        self.stats.last_seen[finding.fault] = time.time()
+        if finding.fault is Fault.CRASH:
+            self._pool.send(KnownCrash(finding.data), but=worker)
+            if self.settings.until_crash:
+                self.stop("a crash was found")
+
+
+@contextlib.contextmanager
+def _on_signals(stop: Callable[[str], None]) -> Iterator[None]:
+    """The first Ctrl-C stops in good order; a second one does not wait."""
+
+    def handle(number: int, _: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stop(f"stopped by {signal.Signals(number).name}")
+
+    numbers = [
+        n
+        for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
+    ]
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

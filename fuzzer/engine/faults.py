@@ -1,0 +1,100 @@
+"""A worker's handling of crashes, hangs and memory exhaustion: have them saved, then confirm them."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from fuzzer.engine.clock import Clock
+from fuzzer.engine.messages import Fault, Finding, Origin, Report, Suspect, digest
+from fuzzer.engine.native import lib
+from fuzzer.engine.search import Event, Search
+from fuzzer.engine.settings import Settings
+from fuzzer.engine.target import Ending, FreshRun, Target
+
+_FAULT_OF = {Ending.CRASHED: Fault.CRASH, Ending.OUT_OF_MEMORY: Fault.OUT_OF_MEMORY, Ending.HUNG: Fault.HANG}
+_FRESH_TRIES = 2
+_START_UP_S = 5.0
+# A crash that did not repeat must not hide a later one on the same edges that does; nor may it recur for ever.
+_SECOND_CHANCES = 3
+# Inputs over a measured timeout are waited out for at most this share of the campaign.
+_PATIENCE_SHARE, _PATIENCE_S = 0.04, 1.0
+
+
+class Faults:
+    def __init__(
+        self,
+        settings: Settings,
+        search: Search,
+        clock: Clock,
+        scratch: Path,
+        report: Callable[[Report], None],
+    ) -> None:
+        self._settings, self._search, self._clock, self._scratch, self._report = (
+            settings,
+            search,
+            clock,
+            scratch,
+            report,
+        )
+        self._chances: Counter[int | bytes] = Counter()
+        self._waited_s = 0.0
+
+    def _fresh(self, target: Target, data: bytes) -> FreshRun:
+        return target.run_fresh(data, self._settings.timeout_ms / 1000 + _START_UP_S, scratch=self._scratch)
+
+    def _forget(self, event: Event) -> None:
+        self._search.faults[event.kind][event.news] = 0
+
+    def confirm(self, event: Event, origin: Origin, mend: Callable[[bytes], bytes]) -> bytes | None:
+        """Settle a crash, or running out of memory. Returns the input if a fresh process failed on it too."""
+        self._report(Suspect(event.data))
+        data = mend(event.data)
+        for _ in range(_FRESH_TRIES):
+            run = self._fresh(self._settings.target, data)
+            if run.ending is not Ending.EXITED:
+                self._report(_finding(run, data, origin, digest(event.data)))
+                return data
+        key = event.news[0] if event.news else event.data
+        first_time = not self._chances[key]
+        self._chances[key] += 1
+        if self._chances[key] <= _SECOND_CHANCES:
+            self._forget(event)
+        # Memory that ran out only after other inputs is a leak, and not this input's doing.
+        fault = Fault.UNCONFIRMED if event.kind == lib.FF_EVENT_CRASH and first_time else None
+        signal = os.WTERMSIG(event.status) if os.WIFSIGNALED(event.status) else 0
+        self._report(Finding(fault, data, origin, digest(event.data), signal, history=event.history))
+        return None
+
+    def wait_out(self, event: Event, origin: Origin, mend: Callable[[bytes], bytes]) -> None:
+        """Give an input that timed out the whole limit, from the fork point. If it ends, its news is queued."""
+        fast = self._search.fast.c
+        hurried = fast.timeout_ms < self._settings.timeout_ms
+        if hurried and self._waited_s > _PATIENCE_S + _PATIENCE_SHARE * self._clock.now():
+            self._forget(event)
+            return
+        data, usual_ms, started = mend(event.data), fast.timeout_ms, self._clock.now()
+        lib.ff_target_end_runner(fast)
+        fast.timeout_ms = self._settings.timeout_ms
+        outcome = self._search.run(data)
+        fast.timeout_ms = usual_ms
+        self._waited_s += self._clock.now() - started
+        if outcome == lib.FF_HUNG:
+            self._report(Finding(Fault.HANG, data, origin))
+        else:
+            self._forget(event)
+
+    def check_sanitized(self, data: bytes, origin: Origin) -> None:
+        """Run a find through each -w build."""
+        target = self._settings.target
+        for build in self._settings.sanitizer_builds:
+            run = self._fresh(dataclasses.replace(target, argv=(build, *target.argv[1:])), data)
+            if run.ending is Ending.CRASHED:
+                self._report(dataclasses.replace(_finding(run, data, origin), build=build))
+                return
+
+
+def _finding(run: FreshRun, data: bytes, origin: Origin, suspect: bytes = b"") -> Finding:
+    signal = -run.code if run.ending is Ending.CRASHED else 0
+    return Finding(_FAULT_OF[run.ending], data, origin, suspect, signal, run.stderr)

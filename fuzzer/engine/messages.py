@@ -1,0 +1,121 @@
+"""What workers and their campaign tell each other. Nothing here numbers edges, which may differ by worker."""
+
+import enum
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fuzzer.engine.snapshot import Blocker
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=12).digest()
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """How an input came to be: by a stage from a parent, or from a file."""
+
+    stage: str = ""
+    parent: bytes = b""  # its digest
+    label: str = ""  # AFL++'s words for a file: `orig:NAME` or `sync:NAME,src:N`
+
+
+class Fault(enum.Enum):
+    """Each value is the folder for its kind."""
+
+    CRASH = "crashes"
+    HANG = "hangs"
+    OUT_OF_MEMORY = "ooms"
+    UNCONFIRMED = "unconfirmed"
+
+
+@dataclass(frozen=True, slots=True)
+class Find:
+    data: bytes
+    origin: Origin
+    new_edges: int
+    depth: int = 0
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A crash that is about to be confirmed, and must be on disk first."""
+
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The verdict on a fault. With no `fault` the input was innocent."""
+
+    fault: Fault | None
+    data: bytes
+    origin: Origin
+    suspect: bytes = b""  # the digest of the Suspect that this settles
+    signal: int = 0
+    stderr: bytes = b""
+    history: bytes = b""  # packed: what ran before an unconfirmed crash
+    build: str = ""  # the -w build that showed it
+
+
+@dataclass
+class PluginTally:
+    calls: int = 0
+    finds: int = 0
+    edges: int = 0
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Progress:
+    started: bool = False  # the seeds have all run
+    executions: int = 0
+    edges: int = 0
+    total_edges: int = 0
+    frontier: int = 0
+    stability: float = 1.0
+    scheduled: int = 0
+    unvisited: int = 0
+    unvisited_favoured: int = 0
+    visits: int = 0
+    current: bytes = b""
+    timeout_ms: int = 0
+    crashes: int = 0  # every crashing run, not only those saved
+    plugins: dict[str, PluginTally] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Survey:
+    blockers: list[Blocker]
+    covered: bytes  # a byte for each edge, in the numbering of `modules`
+    modules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """An input for a worker to try. With no origin, a sibling has dealt with it and it is not reported again."""
+
+    data: bytes
+    origin: Origin | None = None
+
+
+@dataclass(frozen=True)
+class KnownCrash:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Plugin:
+    name: str
+    library: Path
+    branch: str | None = None  # the side that it was proven on
+
+
+Report = Find | Suspect | Finding | Progress | Survey | Notice | Offer
+Order = Offer | KnownCrash | Plugin

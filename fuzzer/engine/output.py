@@ -1,0 +1,143 @@
+"""Writing one instance's folder, in AFL++'s layout. A saved input is never changed or deleted."""
+
+import fcntl
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from fuzzer.engine.layout import FORMAT, Setup, read_json, saved_inputs
+from fuzzer.engine.messages import Fault, Find, Finding, Origin, digest
+from fuzzer.engine.settings import Settings
+from fuzzer.text import printable
+from mutators.batch import unpack
+from mutators.errors import UsageError
+from mutators.files import write_atomic
+
+_NUMBER = re.compile(r"id:(\d+)")
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^\w.,:+-]", "_", text, flags=re.ASCII)[:120]
+
+
+class _Shelf:
+    """A folder of numbered inputs. Numbers are contiguous, because peers sync by the last one that they saw."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.paths = saved_inputs(folder)
+        self.numbers: dict[bytes, int] = {}
+        self._next = 0
+        for path in self.paths:
+            if numbered := _NUMBER.match(path.name):
+                self.numbers[digest(path.read_bytes())] = int(numbered[1])
+                self._next = max(self._next, int(numbered[1]) + 1)
+
+    def save(self, data: bytes, description: str) -> Path | None:
+        """None if the same bytes are here already."""
+        key = digest(data)
+        if key in self.numbers:
+            return None
+        path = self.folder / f"id:{self._next:06},{description}"
+        self.folder.mkdir(exist_ok=True)
+        # Written outside the folder, where a peer that syncs from it cannot meet half a file.
+        staged = self.folder.with_name(".scratch") / "staged"
+        write_atomic(staged, data)
+        staged.rename(path)
+        self.numbers[key] = self._next
+        self._next += 1
+        self.paths.append(path)
+        return path
+
+
+def has_inputs(settings: Settings) -> bool:
+    return bool(saved_inputs(settings.out / settings.name / "queue"))
+
+
+class Output:
+    def __init__(self, settings: Settings) -> None:
+        self.folder = settings.out / settings.name
+        self.scratch = self.folder / ".scratch"
+        self._pending = self.folder / ".pending"
+        marker = settings.out / "campaign.json"
+        if marker.exists():
+            read_json(marker)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            # AFL++ locks the folder itself too, so either refuses the other.
+            self._lock = os.open(self.folder, os.O_RDONLY)
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(self._lock)
+                raise UsageError(
+                    f"{self.folder}: another fuzzer is running here; join it with -S NAME, or stop it"
+                ) from None
+            self._clear_leftovers()
+            for name in (".scratch", ".pending", "queue", "crashes", "hangs"):
+                (self.folder / name).mkdir(exist_ok=True)
+            if not marker.exists():
+                write_atomic(marker, json.dumps({"format": FORMAT}) + "\n")
+        except OSError as error:
+            raise UsageError(f"{settings.out}: cannot write the output folder: {error.strerror}") from None
+        self.queue = _Shelf(self.folder / "queue")
+        self.findings = {fault: _Shelf(self.folder / fault.value) for fault in Fault}
+        self._is_main = settings.is_main
+
+    def _clear_leftovers(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for partial in (*self.folder.glob(".partial-*"), *self._pending.glob(".partial-*")):
+            partial.unlink()
+        (self.folder / "is_main_node").unlink(missing_ok=True)
+
+    def describe(self, setup: Setup) -> None:
+        setup.write(self.folder)
+        write_atomic(
+            self.folder / "cmdline", b"".join(os.fsencode(word) + b"\n" for word in setup.target.argv)
+        )
+        write_atomic(self.folder / "fuzzer_setup", f"# command line:\n{printable(shlex.join(sys.argv))}\n")
+        if self._is_main:
+            (self.folder / "is_main_node").touch()
+
+    def close(self) -> None:
+        self._clear_leftovers()
+        os.close(self._lock)
+
+    def _history(self, origin: Origin, stamp: str) -> str:
+        if origin.label.startswith("orig:"):
+            return f"{stamp},orig:{_safe(origin.label.rpartition('orig:')[2])}"
+        if origin.label:
+            return _safe(origin.label)
+        parent = self.queue.numbers.get(origin.parent)
+        return ("" if parent is None else f"src:{parent:06},") + f"{stamp},op:{_safe(origin.stage)}"
+
+    def save_find(self, find: Find, stamp: str) -> Path | None:
+        gained = ",+cov" if find.new_edges and not find.origin.label.startswith("orig:") else ""
+        return self.queue.save(find.data, self._history(find.origin, stamp) + gained)
+
+    def suspects(self) -> list[Path]:
+        return sorted(self._pending.iterdir())
+
+    def save_suspect(self, data: bytes) -> None:
+        write_atomic(self._pending / digest(data).hex(), data)
+
+    def save_finding(self, finding: Finding, stamp: str) -> Path | None:
+        path = None
+        if finding.fault:
+            signal = f"sig:{finding.signal:02}," if finding.signal else ""
+            path = self.findings[finding.fault].save(
+                finding.data, signal + self._history(finding.origin, stamp)
+            )
+        if path and finding.history:
+            # A harness replays the files that it is given in order, so `./harness FOLDER/*` repeats the run.
+            before = path.with_name(f"before-{path.name[3:9]}")
+            before.mkdir(exist_ok=True)
+            for number, data in enumerate([*unpack(finding.history), finding.data]):
+                write_atomic(before / f"{number:04}", data)
+        if finding.suspect:
+            (self._pending / finding.suspect.hex()).unlink(missing_ok=True)
+        return path

@@ -1,0 +1,49 @@
+"""Operand replacement, once for each seed: those that found the most edges first."""
+
+import heapq
+
+from fuzzer.engine.corpus import Seed
+from fuzzer.engine.native import Bytes, ffi, lib
+from fuzzer.engine.stages.trim import trim
+from fuzzer.engine.workbench import Workbench
+
+_MOST_PATCHES, _MOST_TINTS = 4096, 256
+_ROUNDS = 4
+
+
+class Operands:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._waiting: list[tuple[int, int]] = []
+        self._patches = ffi.new("struct ff_patch[]", _MOST_PATCHES)
+        bench.intake.on_seed.append(self._enqueue)
+
+    def _enqueue(self, seed: Seed, _: Bytes, new_edges: int) -> None:
+        heapq.heappush(self._waiting, (-new_edges.bit_length(), -seed.number))
+
+    def ready(self) -> bool:
+        return bool(self._waiting)
+
+    def run(self) -> float:
+        seed = self._bench.corpus.seeds[-heapq.heappop(self._waiting)[1]]
+        return 0 if seed.operands_tried else self.replace(seed)
+
+    def replace(self, seed: Seed) -> float:
+        bench, c = self._bench, self._bench.search.c
+        seed.operands_tried = True
+        bench.checksums.learn(seed.data)
+        bench.checksums.force(True)
+        wins = trim(bench, seed)
+        data, runs = seed.data, bench.begin_round(seed, _ROUNDS)
+        tints, room = min(max(runs // 8, 16), _MOST_TINTS), min(max(runs, 256), _MOST_PATCHES)
+        count = lib.ff_operand_patches(c, data, len(data), tints, self._patches, room)
+        done = 0
+        while True:
+            wins += bench.absorb("operands", seed).wins
+            bench.checksums.force(True)
+            bench.begin_round(seed, _ROUNDS)
+            if done == count or lib.ff_must_stop(c):
+                return wins
+            done += lib.ff_run_patches(c, data, len(data), self._patches + done, count - done)
+            if lib.ff_must_stop(c):
+                count = done

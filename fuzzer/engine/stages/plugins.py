@@ -1,0 +1,137 @@
+"""Mutator plugins as arms of a bandit: each one's `mutate`, and ordinary mutation followed by its `repair`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fuzzer.engine.bandit import Bandit
+from fuzzer.engine.corpus import Seed
+from fuzzer.engine.elf import NONE
+from fuzzer.engine.intake import Gain
+from fuzzer.engine.messages import Notice, Plugin, PluginTally
+from fuzzer.engine.native import Bytes, ffi, lib
+from fuzzer.engine.stages.havoc import Havoc
+from fuzzer.engine.trial import live_operands
+from fuzzer.engine.workbench import Workbench
+from fuzzer.resources import cache_dir
+from mutators.errors import RunError
+from mutators.host import PluginError, PluginHost
+from mutators.sandbox import Sandbox
+
+STAGE_PREFIX = "mutator-"
+_SEEDS_SCANNED = 1500
+_BATCH_BYTES = 1 << 20
+
+
+@dataclass(eq=False)
+class _Loaded:
+    name: str
+    host: PluginHost
+    tally: PluginTally
+    sites: list[int]
+    branch_edges: list[int]
+    side_edges: list[int]
+    reaching: list[Seed] = field(default_factory=list)  # seeds that reach its branch
+    behind: list[Seed] = field(default_factory=list)  # seeds that take the side, and its own finds
+
+    def note(self, seed: Seed, edges: Bytes) -> None:
+        if any(edges[edge] for edge in self.branch_edges):
+            self.reaching.append(seed)
+        if any(edges[edge] for edge in self.side_edges):
+            self.behind.append(seed)
+
+
+class Plugins:
+    def __init__(self, bench: Workbench, havoc: Havoc) -> None:
+        self._bench, self._havoc = bench, havoc
+        self._bandit = Bandit(bench.rng, 0.999)
+        self._arms: dict[int, tuple[_Loaded, bool]] = {}  # and whether the arm repairs
+        self._loaded: list[_Loaded] = []
+        self.tallies: dict[str, PluginTally] = {}
+        bench.intake.on_seed.append(self._note_seed)
+
+    def load(self, plugin: Plugin) -> None:
+        bench, graph, settings = self._bench, self._bench.search.graph, self._bench.settings
+        tally = self.tallies.setdefault(plugin.name, PluginTally())
+        try:
+            timing = {"slice_s": None} if bench.clock.counted else {}
+            host = PluginHost(
+                plugin.library, Sandbox(settings.sandbox), Path(cache_dir()), settings.max_input, **timing
+            )  # type: ignore[arg-type]
+        except RunError as error:
+            self._set_aside(plugin.name, error)
+            return
+        sides = graph.sides[graph.sides_named(plugin.branch or "")]
+        branches = graph.branches[sides["branch"]]
+        sites = [site for site in branches["site"].tolist() if site != NONE]
+        loaded = _Loaded(plugin.name, host, tally, sites, branches["edge"].tolist(), sides["edge"].tolist())
+        for seed in bench.corpus.seeds[-_SEEDS_SCANNED:] if len(sides) else ():
+            loaded.note(seed, bench.search.edges(seed.data))
+        self._loaded.append(loaded)
+        for repairs, offered in ((False, host.has_mutate), (True, host.has_repair)):
+            if offered:
+                self._arms[self._bandit.add()] = (loaded, repairs)
+
+    def close(self) -> None:
+        for loaded in self._loaded:
+            loaded.host.close()
+
+    def credit(self, stage: str, gain: Gain) -> None:
+        if stage.startswith(STAGE_PREFIX):
+            tally = self.tallies.setdefault(stage.removeprefix(STAGE_PREFIX), PluginTally())
+            tally.finds += gain.finds
+            tally.edges += gain.edges
+
+    def _note_seed(self, seed: Seed, edges: Bytes, _: int) -> None:
+        for loaded in self._loaded:
+            loaded.note(seed, edges)
+
+    def _set_aside(self, name: str, error: RunError) -> None:
+        self.tallies[name].failure = str(error).partition("\n")[0]
+        self._arms = {arm: use for arm, use in self._arms.items() if use[0].name != name}
+        self._bench.report(Notice(f"{name} is set aside: {self.tallies[name].failure}"))
+
+    def ready(self) -> bool:
+        return bool(self._arms and self._bench.corpus.seeds)
+
+    def _pick(self, seeds: list[Seed]) -> Seed:
+        """Recent seeds are likelier, and of two the more favoured wins."""
+        drawn = [seeds[int(len(seeds) * self._bench.random.random() ** 0.5)] for _ in range(2)]
+        weights: np.ndarray = self._bench.corpus.weights()
+        return max(drawn, key=lambda seed: weights[seed.number])
+
+    def _mutants(self, loaded: _Loaded, repairs: bool) -> tuple[Seed, bytes]:
+        bench, rng = self._bench, self._bench.random
+        preferred = loaded.behind if repairs else loaded.reaching
+        seed = self._pick(preferred if preferred and rng.random() < 0.9 else bench.corpus.seeds)
+        runs = min(bench.begin_round(seed), _BATCH_BYTES // (len(seed.data) + 64) + 1)
+        if not repairs:
+            operands = live_operands(bench.search, seed.data, loaded.sites)
+            other = self._pick(bench.corpus.seeds).data
+            return seed, loaded.host.mutate(seed.data, runs, rng.getrandbits(64), operands, other)
+        self._havoc.prepare(seed, rng.randrange(2))
+        return seed, loaded.host.repair(
+            bench.search.havoc_batch(seed.data, bench.capacity(seed), runs), rng.getrandbits(64)
+        )
+
+    def run(self) -> float:
+        bench, start = self._bench, self._bench.clock.now()
+        arm = self._bandit.choose(list(self._arms))
+        loaded, repairs = self._arms[arm]
+        try:
+            seed, packed = self._mutants(loaded, repairs)
+        except PluginError as error:
+            self._set_aside(loaded.name, error)
+            return 0
+        loaded.tally.calls = loaded.host.calls
+        stage, known = STAGE_PREFIX + loaded.name, len(bench.corpus.seeds)
+        bench.begin_round(seed, 2)
+        lib.ff_run_packed(bench.search.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
+        gain = bench.absorb(stage, seed)
+        self.credit(stage, gain)
+        loaded.behind += [
+            find for find in bench.corpus.seeds[known:] if find not in loaded.behind[-gain.finds :]
+        ]
+        self._bandit.reward(arm, gain.wins, bench.rounds_since(start))
+        return gain.wins

@@ -1,0 +1,90 @@
+"""What a worker's stages work with."""
+
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from fuzzer.engine.checksums import Checksums
+from fuzzer.engine.clock import Clock
+from fuzzer.engine.corpus import Corpus, Seed
+from fuzzer.engine.faults import Faults
+from fuzzer.engine.frontier import Frontier
+from fuzzer.engine.intake import Gain, Intake
+from fuzzer.engine.messages import Origin, Report
+from fuzzer.engine.search import Search
+from fuzzer.engine.settings import Settings
+
+# A round is long enough that Python's part in it is small, and short enough to follow the finds.
+_ROUND_S = 0.005
+_LEAST_RUNS = 48
+# Inputs may grow by this share whenever no edge has been found for this many rounds.
+_GROWTH, _GROWTH_ROUNDS = 1.125, 300
+
+
+class Workbench:
+    def __init__(
+        self,
+        settings: Settings,
+        search: Search,
+        scratch: Path,
+        random_seed: int,
+        report: Callable[[Report], None],
+    ) -> None:
+        self.settings, self.search, self.report = settings, search, report
+        self.rng = np.random.default_rng(random_seed)
+        self.random = random.Random(random_seed)
+        search.c.havoc.random.state = self.random.getrandbits(64)
+        self.clock = Clock(search.c, settings.repeatable)
+        self.corpus = Corpus(search.c.havoc.corpus)
+        self.frontier = Frontier(search, self.clock)
+        self.checksums = Checksums(search, self.frontier, self.random)
+        faults = Faults(settings, search, self.clock, scratch, report)
+        self.intake = Intake(
+            search,
+            self.clock,
+            self.corpus,
+            self.frontier,
+            self.checksums,
+            faults,
+            report,
+            settings.workers > 1,
+        )
+        self.round_s = _ROUND_S  # the unit in which bandits are charged
+        self.current: Seed | None = None
+        self._length_limit = 256.0
+        self._grew_at = 0.0
+
+    def calibrate(self) -> None:
+        """Fit the length of rounds and of inputs to the seeds."""
+        seeds = self.corpus.seeds
+        if seeds:
+            self.round_s = max(_ROUND_S, _LEAST_RUNS * float(np.median([seed.cost_s for seed in seeds])))
+            self._length_limit = max(
+                self._length_limit, 2 * float(np.median([len(seed.data) for seed in seeds]))
+            )
+
+    def begin_round(self, seed: Seed, rounds: float = 1) -> int:
+        """Returns how many of the seed's mutants fit in the time."""
+        self.current = seed
+        runs = max(int(rounds * self.round_s / seed.cost_s), 4)
+        self.search.c.batch_limit = runs
+        self.clock.allow(3 * rounds * self.round_s)
+        return runs
+
+    def absorb(self, stage: str, parent: Seed) -> Gain:
+        gain = self.intake.absorb(Origin(stage, parent.digest), parent)
+        now = self.clock.now()
+        if gain.edges:
+            self._grew_at = now
+        elif now - self._grew_at > _GROWTH_ROUNDS * self.round_s:
+            self._grew_at = now
+            self._length_limit = min(self._length_limit * _GROWTH, self.settings.max_input)
+        return gain
+
+    def capacity(self, seed: Seed) -> int:
+        return min(max(int(self._length_limit), len(seed.data) + 64), self.settings.max_input)
+
+    def rounds_since(self, start: float) -> float:
+        return max((self.clock.now() - start) / self.round_s, 0.05)
