@@ -1,0 +1,47 @@
+"""The flags and printing that `fuzzer hardening` and `fuzzer mcp` share."""
+
+import argparse
+import importlib.util
+import math
+import sys
+from pathlib import Path
+
+from fuzzer.text import printable
+from mutators.errors import RunError
+
+
+def require(extra: str, *modules: str) -> None:
+    if any(importlib.util.find_spec(module) is None for module in modules):
+        raise RunError(f'the {extra} extra is not installed; run pip install ".[{extra}]" in a checkout')
+
+
+def seconds(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return value
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def add_toolchain_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cc",
+        action="append",
+        default=[],
+        metavar="COMPILER",
+        help="a compiler's command, or a name such as clang-aarch64; repeatable "
+        "(default: all of --toolchains, else gcc and clang for x86_64, aarch64 and riscv64)",
+    )
+    parser.add_argument("--toolchains", type=Path, metavar="FILE", help="a TOML file of more toolchains")
+
+
+def say(message: str) -> None:
+    print(printable(message, keep="\n"), file=sys.stderr, flush=True)

@@ -1,0 +1,273 @@
+"""Check that a compiler's hardening protects the code it emits."""
+
+import argparse
+import contextlib
+import json
+import shlex
+import textwrap
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._hardening import add_toolchain_arguments, count, require, say, seconds
+from fuzzer.text import printable
+from mutators.errors import RunError, UsageError
+
+if TYPE_CHECKING:
+    from fuzzer.hardening.agents import Agents
+    from fuzzer.hardening.loop import Settings
+    from fuzzer.hardening.state import State
+
+
+def _add_loop_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        dest="out",
+        type=Path,
+        required=True,
+        metavar="OUT",
+        help="the output folder; an old one is resumed",
+    )
+    add("-V", dest="limit_s", type=seconds, metavar="SECONDS", help="sweep until this much time has passed")
+    add("-E", dest="programs", type=count, metavar="N", help="sweep until N more programs are tested")
+    add("-s", dest="seed", type=int, metavar="SEED", help="seed of the built-in generator")
+    add(
+        "--budget",
+        type=count,
+        default=4,
+        metavar="N",
+        help="programs for each invariant in a sweep (default: 4)",
+    )
+    add(
+        "--reduce-seconds",
+        type=seconds,
+        default=60,
+        metavar="S",
+        help="time to reduce one defect (default: 60)",
+    )
+    add_agent_arguments(parser)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,check,list,pipeline}")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument(
+            "--mechanism",
+            action="append",
+            default=[],
+            metavar="NAME",
+            help="canary, ibt, fortify, cfi, shadow-stack, or one invariant; repeatable (default: all)",
+        )
+        sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        if name != "list":
+            add_toolchain_arguments(sub)
+            sub.add_argument("--fail-on-finding", action="store_true", help="exit 1 if there is a defect")
+        return sub
+
+    _add_loop_arguments(command("run", "Generate programs, and check each on every toolchain."))
+
+    check = command("check", "Check one C file on every toolchain.")
+    check.add_argument("file", type=Path, metavar="FILE.c")
+    check.add_argument("--flags", default="", help="more compiler flags, written as --flags='-O1 -fPIC'")
+    check.add_argument(
+        "-I",
+        dest="includes",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="DIR",
+        help="a folder of headers",
+    )
+    check.add_argument("--no-sandbox", action="store_true", help="compile and run unconfined")
+
+    command("list", "List the invariants.")
+
+    pipeline = command("pipeline", "Go from documents to an audit of a compiler, with a model.")
+    add = pipeline.add_argument
+    stages = ("invariants", "checkers", "map", "probes", "audit")
+    add("--stage", action="append", default=[], choices=stages, help="run only this stage; repeatable")
+    add(
+        "--variant",
+        default="full",
+        choices=("full", "no-retrieval", "no-oracle", "bare"),
+        help="(default: full)",
+    )
+    add("--docs", type=Path, metavar="DIR", help="documents to draw invariants from")
+    add(
+        "--source",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="the compiler's source; repeatable",
+    )
+    add("--build", metavar="COMMAND", help="a shell command that rebuilds the compiler from --source")
+    _add_loop_arguments(pipeline)
+
+
+def _show(text: str) -> None:
+    print(printable(text, keep="\n\t"))
+
+
+def _list(args: argparse.Namespace) -> int:
+    from fuzzer.hardening import catalogue
+
+    invariants = catalogue.select(args.mechanism)
+    if args.json:
+        print(json.dumps([catalogue.describe(invariant) for invariant in invariants], indent=2))
+        return 0
+    for invariant in invariants:
+        print(f"{invariant.id} ({invariant.method.value}; {', '.join(invariant.isas) or 'any ISA'})")
+        print(f"    {invariant.statement}")
+    return 0
+
+
+def _exit_code(args: argparse.Namespace, matrix: Mapping[str, Mapping[str, str]]) -> int:
+    labels = {label for row in matrix.values() for label in row.values()}
+    if "error" in labels and labels <= {"error", "not applicable", "not run"}:
+        raise RunError("nothing could be checked; mend the errors above")
+    return int(args.fail_on_finding and "defect" in labels)
+
+
+def _check(args: argparse.Namespace) -> int:
+    from fuzzer.hardening import catalogue, check, report, toolchains
+    from fuzzer.hardening.verdicts import Outcome
+    from mutators.sandbox import Sandbox
+
+    try:
+        flags = shlex.split(args.flags)
+    except ValueError as problem:
+        raise UsageError(f"--flags: {problem}; quote them as in a shell") from None
+    source, invariants = check.read_source(args.file), catalogue.select(args.mechanism)
+    chains = toolchains.select(args.cc, args.toolchains)
+    for folder in args.includes:
+        if not folder.is_dir():
+            raise UsageError(f"{folder}: not a folder; -I takes a folder of headers")
+    sandbox = Sandbox(not args.no_sandbox)
+    sandbox.check()
+    verdicts = check.check(
+        source, chains, invariants, flags, sandbox, [str(p.absolute()) for p in args.includes]
+    )
+    labels = {
+        name: {chain: verdict.label for chain, verdict in row.items()} for name, row in verdicts.items()
+    }
+    if args.json:
+        print(json.dumps(check.to_json(verdicts), indent=2))
+        return _exit_code(args, labels)
+    _show(report.table(labels))
+    errors = set()
+    for name, row in verdicts.items():
+        for chain, verdict in row.items():
+            if verdict.outcome is Outcome.FAIL:
+                _show(f"\n{name} on {chain}: {verdict.label}\n{textwrap.indent(verdict.evidence, '  ')}")
+            elif verdict.outcome is Outcome.ERROR and verdict.evidence not in errors:
+                errors.add(verdict.evidence)
+                _show(f"\nerror: {verdict.evidence.replace('program.c', args.file.name)}")
+    return _exit_code(args, labels)
+
+
+def _settings(args: argparse.Namespace) -> "Settings":
+    from fuzzer.hardening import catalogue, toolchains
+    from fuzzer.hardening.loop import Settings
+    from mutators.sandbox import Sandbox
+
+    settings = Settings(
+        out=args.out,
+        toolchains=toolchains.select(args.cc, args.toolchains),
+        invariants={invariant.id: invariant.statement for invariant in catalogue.select(args.mechanism)},
+        sandbox=Sandbox(not args.no_sandbox),
+        seed=args.seed,
+        budget=args.budget,
+        limit_s=args.limit_s,
+        max_programs=args.programs,
+        reduce_s=args.reduce_seconds,
+    )
+    settings.sandbox.check()
+    return settings
+
+
+@contextlib.contextmanager
+def _workplace(args: argparse.Namespace) -> Iterator["Agents | None"]:
+    """Holds the output folder, and gives the agents if one is selected."""
+    from fuzzer.hardening.state import locked
+
+    chosen = agent_settings(args)
+    with locked(args.out):
+        if chosen is None:
+            yield None
+            return
+        from bridge.session import Bridge
+        from fuzzer.hardening.agents import Agents
+
+        with Bridge(chosen, args.out) as bridge:
+            bridge.check()
+            yield Agents(bridge)
+            say(f"agent: {bridge.spent}")
+
+
+def _summarise(args: argparse.Namespace, settings: "Settings", state: "State") -> int:
+    from fuzzer.hardening import report
+
+    labels = report.labels(state, settings.invariants)
+    if args.json:
+        print(json.dumps(report.summary(state, settings.invariants), indent=2))
+        return _exit_code(args, labels)
+    _show(report.table(labels))
+    for error in report.errors(state):
+        _show(f"\nerror: {error}")
+    for finding in state.defects():
+        claim = textwrap.fill(
+            finding.evidence.partition("\n")[0], 100, initial_indent="  ", subsequent_indent="  "
+        )
+        _show(f"\nDEFECT {finding.invariant} on {finding.toolchain}\n{claim}")
+        _show(f"  {settings.out / finding.folder}/")
+    totals = f"programs: {state.programs}; confirmed defects: {len(state.defects())}"
+    _show(f"\n{totals}; report: {settings.out / report.REPORT_FILE}")
+    return _exit_code(args, labels)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from fuzzer.hardening.loop import Loop
+
+    settings = _settings(args)
+    with _workplace(args) as agents:
+        state = Loop(settings, agents, say).run()
+    return _summarise(args, settings, state)
+
+
+def _pipeline(args: argparse.Namespace) -> int:
+    from fuzzer.hardening import pipeline, state
+    from fuzzer.hardening.pipeline.audit import settings_for
+    from fuzzer.hardening.pipeline.records import Job, Variant
+
+    settings = _settings(args)
+    mechanisms = tuple(dict.fromkeys(name.partition(".")[0] for name in settings.invariants))
+    with _workplace(args) as agents:
+        job = Job(
+            settings,
+            mechanisms,
+            Variant(args.variant),
+            agents,
+            say,
+            args.docs,
+            tuple(args.source),
+            args.build,
+        )
+        stages = pipeline.plan(job, args.stage)
+        for stage in stages:
+            pipeline.STAGES[stage](job)
+    if "audit" not in stages:
+        if args.json:
+            print(json.dumps({"stages": stages}))
+        return 0
+    audited = settings_for(job)
+    return _summarise(args, audited, state.load(audited.out / state.STATE_FILE, state.State))
+
+
+def run(args: argparse.Namespace) -> int:
+    require("hardening", "capstone")
+    return {"run": _run, "check": _check, "list": _list, "pipeline": _pipeline}[args.command](args)

@@ -1,0 +1,50 @@
+"""Every built-in invariant, and which of them a build calls for."""
+
+import difflib
+from collections.abc import Sequence
+
+from fuzzer.hardening import toolchains
+from fuzzer.hardening.checkers import Invariant, Mechanism
+from fuzzer.hardening.checkers.canary import CANARY
+from fuzzer.hardening.checkers.cfi import CFI
+from fuzzer.hardening.checkers.fortify import FORTIFY
+from fuzzer.hardening.checkers.ibt import IBT
+from fuzzer.hardening.checkers.shadow_stack import SHADOW_STACK
+from fuzzer.hardening.toolchains import Toolchain
+from mutators.errors import UsageError
+from mutators.sandbox import Sandbox
+
+MECHANISMS = {mechanism.name: mechanism for mechanism in (CANARY, IBT, FORTIFY, CFI, SHADOW_STACK)}
+INVARIANTS = {entry.id: entry for mechanism in MECHANISMS.values() for entry in mechanism.invariants}
+
+
+def select(names: Sequence[str]) -> list[Invariant]:
+    """The invariants of the named mechanisms, and those named themselves; with no name, all."""
+    for name in names:
+        if name not in MECHANISMS and name not in INVARIANTS:
+            near = difflib.get_close_matches(name.lower(), [*MECHANISMS, *INVARIANTS], 1)
+            hint = f"try {near[0]}" if near else f"choose from {', '.join(MECHANISMS)}"
+            raise UsageError(f"{name}: no such mechanism or invariant; {hint}")
+    return [i for i in INVARIANTS.values() if not names or i.id in names or i.mechanism in names]
+
+
+def is_requested(mechanism: Mechanism, flags: Sequence[str]) -> bool:
+    return any(flag.startswith(mechanism.prefixes) for flag in flags)
+
+
+def ways_to_enable(mechanism: Mechanism, toolchain: Toolchain, sandbox: Sandbox) -> list[tuple[str, ...]]:
+    """The flag sets with which this toolchain offers the mechanism, best first."""
+    isa = toolchains.identify(toolchain, sandbox).isa
+    if not any(not entry.isas or isa in entry.isas for entry in mechanism.invariants):
+        return []
+    return [flags for flags in mechanism.flag_sets if toolchains.accepts(toolchain, flags, sandbox)]
+
+
+def describe(invariant: Invariant) -> dict[str, object]:
+    return {
+        "id": invariant.id,
+        "mechanism": invariant.mechanism,
+        "statement": invariant.statement,
+        "isas": list(invariant.isas),
+        "method": invariant.method.value,
+    }

@@ -1,0 +1,64 @@
+"""Checking one source file against the matrix."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fuzzer.hardening.cell import Cell, enabled, evaluate
+from fuzzer.hardening.checkers import Invariant
+from fuzzer.hardening.toolchains import Toolchain
+from fuzzer.hardening.verdicts import Verdict
+from mutators.errors import UsageError
+from mutators.sandbox import Sandbox
+
+
+def read_source(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+    except OSError as problem:
+        raise UsageError(f"{path}: {problem.strerror}; name a C file") from None
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return content.decode("utf-16", errors="replace")
+    if b"\0" in content or not content.strip():
+        raise UsageError(f"{path}: not C source, since it is empty or binary; name a C file")
+    return content.decode("utf-8-sig", errors="surrogateescape")
+
+
+def cells(
+    source: str,
+    toolchain: Toolchain,
+    invariants: Sequence[Invariant],
+    flags: Sequence[str],
+    sandbox: Sandbox,
+    include_dirs: Sequence[str] = (),
+) -> list[Cell]:
+    """One cell for each mechanism, at -O2 and with the mechanism on unless `flags` say otherwise."""
+    given = tuple(flags) if any(flag.startswith("-O") for flag in flags) else ("-O2", *flags)
+    made = []
+    for mechanism in dict.fromkeys(invariant.mechanism for invariant in invariants):
+        names = tuple(invariant.id for invariant in invariants if invariant.mechanism == mechanism)
+        cell = Cell(source, toolchain, given, names, include_dirs=tuple(include_dirs))
+        made.append(enabled(cell, mechanism, sandbox))
+    return made
+
+
+def check(
+    source: str,
+    chains: Sequence[Toolchain],
+    invariants: Sequence[Invariant],
+    flags: Sequence[str],
+    sandbox: Sandbox,
+    include_dirs: Sequence[str] = (),
+) -> dict[str, dict[str, Verdict]]:
+    """The verdicts by invariant, then by toolchain."""
+    matrix: dict[str, dict[str, Verdict]] = {invariant.id: {} for invariant in invariants}
+    for toolchain in chains:
+        for cell in cells(source, toolchain, invariants, flags, sandbox, include_dirs):
+            for name, verdict in evaluate(cell, sandbox).verdicts.items():
+                matrix[name][toolchain.name] = verdict
+    return matrix
+
+
+def to_json(matrix: dict[str, dict[str, Verdict]]) -> dict[str, dict[str, dict[str, str | None]]]:
+    return {
+        name: {chain: verdict.to_json() for chain, verdict in row.items()} for name, row in matrix.items()
+    }

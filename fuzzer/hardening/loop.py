@@ -1,0 +1,321 @@
+"""The loop: generate, route, build, coverage, oracle; then reduce and confirm what failed."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING
+
+from fuzzer.hardening import findings, generator, report, state, toolchains
+from fuzzer.hardening.build import OutOfTime
+from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route
+from fuzzer.hardening.coverage import summarise
+from fuzzer.hardening.generator import Program
+from fuzzer.hardening.reduce import Target, reduce
+from fuzzer.hardening.state import Finding, Note, State, Tally
+from fuzzer.hardening.toolchains import BuildError, Toolchain
+from fuzzer.hardening.verdicts import Outcome, Standing
+from mutators.errors import UsageError
+from mutators.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from fuzzer.hardening.agents import Agents
+
+_CORPUS_SIZE = 8
+_REUSE_SHARE = 0.2
+_CONFIRM_S = 2.0
+
+
+@dataclass(frozen=True)
+class Settings:
+    out: Path
+    toolchains: tuple[Toolchain, ...]
+    invariants: Mapping[str, str]  # Each one's statement, in the order of the sweep.
+    sandbox: Sandbox
+    seed: int | None = None
+    budget: int = 4  # Programs for each invariant in one sweep.
+    limit_s: float | None = None
+    max_programs: int | None = None
+    reduce_s: float = 60
+    # The rest is for the pipeline.
+    inspector: Inspector | None = None
+    context: Mapping[str, str] = field(default_factory=dict)  # What the Generator is told of an invariant.
+    extra_inputs: Mapping[str, str] = field(default_factory=dict)
+    oracle_feedback: bool = True
+    bare: bool = False
+
+
+def cell_for(program: Program, toolchain: Toolchain, invariants: tuple[str, ...], sandbox: Sandbox) -> Cell:
+    """The program on one toolchain, with the mechanism on and the flags that the toolchain accepts."""
+    flags = program.flags
+    with contextlib.suppress(BuildError):
+        flags = tuple(flag for flag in flags if toolchains.accepts(toolchain, (flag,), sandbox))
+    cell = Cell(program.source, toolchain, flags, invariants, with_coverage=True)
+    return enabled(cell, invariants[0].partition(".")[0], sandbox, program.way)
+
+
+def _open_state(settings: Settings) -> State:
+    """A new state, or the stored one if nothing that it depends on has changed."""
+    package = Path(__file__).parent
+    checkers = sorted([*package.glob("checkers/*.py"), *package.glob("runtime/*.[ch]")])
+    inputs = {
+        "the checkers": state.sha256(b"".join(path.read_bytes() for path in checkers)),
+        "the choice of invariants": state.sha256(repr(list(settings.invariants))),
+        "the choice of toolchains": state.sha256(repr(sorted(map(repr, settings.toolchains)))),
+        **settings.extra_inputs,
+    }
+    compilers = {}
+    for toolchain in settings.toolchains:
+        try:
+            identity = toolchains.identify(toolchain, settings.sandbox)
+        except BuildError:
+            compilers[toolchain.name] = "unavailable"
+        else:
+            compilers[toolchain.name] = f"{identity.version}, {identity.isa}"
+            inputs[f"the compiler {toolchain.name}"] = toolchains.fingerprint(toolchain, settings.sandbox)
+    path = settings.out / state.STATE_FILE
+    if not path.exists():
+        seed = Random().randrange(1 << 32) if settings.seed is None else settings.seed
+        return State(inputs=inputs, seed=seed, compilers=compilers)
+    stored = state.load(path, State)
+    # A compiler that was missing before may have been installed since.
+    changed = [name for name, digest in stored.inputs.items() if inputs.get(name) != digest]
+    if settings.seed not in (None, stored.seed):
+        changed.append("the seed")
+    if changed:
+        raise UsageError(f"{settings.out}: cannot resume, {changed[0]} changed; choose a new folder with -o")
+    return stored.model_copy(update={"inputs": inputs, "compilers": compilers})
+
+
+class Loop:
+    def __init__(self, settings: Settings, agents: "Agents | None", say: Callable[[str], None]) -> None:
+        self.settings, self.agents, self.say = settings, agents, say
+        self._started = time.monotonic()
+        self._deadline = self._started + (math.inf if settings.limit_s is None else settings.limit_s)
+        self.state = _open_state(settings)
+        self._earlier_s = self.state.seconds
+        # Called after each turn of the Feedback agent, with the program and what came of it.
+        self.after_feedback: Callable[[str, Program, Mapping[str, Judgement]], None] | None = None
+
+    def run(self) -> State:
+        settings, current = self.settings, self.state
+        names = list(settings.invariants)
+        last_program = math.inf if settings.max_programs is None else current.programs + settings.max_programs
+        unbounded = settings.limit_s is None and settings.max_programs is None
+        last_sweep = current.sweeps + 1 if unbounded else math.inf
+        idle = 0
+        try:
+            with self._agents_stop_at_deadline():
+                self._settle()
+                while current.programs < last_program and current.sweeps < last_sweep and idle < len(names):
+                    if self._left_s() <= 0:
+                        break
+                    built = self._step(names[current.cursor])
+                    if built is None:
+                        break
+                    idle = 0 if built else idle + 1
+                    current.spent += 1
+                    if current.spent >= settings.budget or not built:
+                        current.spent, current.cursor = 0, (current.cursor + 1) % len(names)
+                        current.sweeps += current.cursor == 0
+                    self._save()
+                    self._settle()
+        except OutOfTime:
+            pass
+        finally:
+            self._save()
+            report.write(settings.out, current, settings.invariants)
+        return current
+
+    def _step(self, aim: str) -> bool | None:
+        """One program through every toolchain. False if none could build for this aim; None to stop."""
+        related = self._related(aim)
+        program = generator.generate(Random(f"{self.state.seed}/{self.state.programs}/{aim}"), aim)
+        usable = [chain for chain in self.settings.toolchains if self._offers(chain, aim, program)]
+        if usable:
+            chosen = self._generate(aim, program, usable[0])
+            if chosen is None:
+                return None
+            program = chosen
+        cells = {chain.name: self._cell(program, chain, related) for chain in self.settings.toolchains}
+        for name, cell in cells.items():
+            if cell.toolchain not in usable:
+                cells[name] = replace(cell, invariants=(aim,))  # Only to record why not.
+        judged = {name: evaluate(cell, self.settings.sandbox, self._left_s()) for name, cell in cells.items()}
+        new_features = self._record(aim, program, cells, judged)
+        self.state.programs += bool(usable)
+        if usable and self.agents and not self.settings.bare:
+            self._feedback(aim, program, judged, new_features)
+        return bool(usable)
+
+    def _related(self, aim: str) -> tuple[str, ...]:
+        """The aim, then the others of its mechanism: one build can answer for them all."""
+        mechanism = aim.partition(".")[0] + "."
+        return (
+            aim,
+            *(name for name in self.settings.invariants if name.startswith(mechanism) and name != aim),
+        )
+
+    def _cell(self, program: Program, toolchain: Toolchain, invariants: tuple[str, ...]) -> Cell:
+        cell = cell_for(program, toolchain, invariants, self.settings.sandbox)
+        return replace(cell, inspector=self.settings.inspector)
+
+    def _offers(self, toolchain: Toolchain, aim: str, program: Program) -> bool:
+        try:
+            isa = toolchains.identify(toolchain, self.settings.sandbox).isa
+        except BuildError:
+            return False
+        return not route(self._cell(program, toolchain, (aim,)), isa)
+
+    def _generate(self, aim: str, built_in: Program, toolchain: Toolchain) -> Program | None:
+        if self.agents and not self.agents.exhausted:
+            if written := self._ask_generator(self.agents, aim, toolchain):
+                return written
+            self.say(f"{aim}: no program from the agent ({self.agents.failure})")
+        if self.settings.bare:
+            return None  # A built-in program would be credited to the agent.
+        rng = Random(f"{self.state.seed}/{self.state.programs}/reuse")
+        if (corpus := self.state.corpus.get(aim)) and rng.random() < _REUSE_SHARE:
+            return replace(rng.choice(corpus), flags=built_in.flags, way=built_in.way)
+        return built_in
+
+    def _ask_generator(self, agents: "Agents", aim: str, toolchain: Toolchain) -> Program | None:
+        def build_error(program: Program) -> str:
+            cell = replace(self._cell(program, toolchain, (aim,)), invariants=(), with_coverage=False)
+            return evaluate(cell, self.settings.sandbox).build_error
+
+        guidance = self.state.guidance.get(aim)
+        return agents.generate(
+            f"{aim}-{self.state.programs}",
+            build_error,
+            mechanism=aim.partition(".")[0],
+            statement="" if self.settings.bare else self.settings.invariants[aim],
+            compilers=self.state.compilers,
+            context=self.settings.context.get(aim, ""),
+            guidance=guidance.text if guidance else "",
+        )
+
+    def _record(
+        self, aim: str, program: Program, cells: Mapping[str, Cell], judged: Mapping[str, Judgement]
+    ) -> set[str]:
+        """Enters the verdicts and coverage of one program, and returns the features that are new."""
+        current, new_features = self.state, set[str]()
+        for name, judgement in judged.items():
+            known = current.features.setdefault(name, set())
+            new_features |= judgement.features - known
+            known |= judgement.features
+            for invariant, verdict in judgement.verdicts.items():
+                tally = current.matrix.setdefault(invariant, {}).setdefault(name, Tally())
+                tally.counts[verdict.label] = tally.counts.get(verdict.label, 0) + 1
+                tally.examples.setdefault(verdict.label, verdict.evidence)
+                key = (invariant, name, verdict.label)
+                seen = any(
+                    (f.invariant, f.toolchain, f.standing) == key
+                    for f in current.findings
+                    if f.confirmed or not f.settled
+                )
+                if verdict.outcome is Outcome.FAIL and not seen:
+                    current.findings = [
+                        f for f in current.findings if (f.invariant, f.toolchain, f.standing) != key
+                    ]
+                    current.findings.append(
+                        Finding(
+                            invariant=invariant,
+                            toolchain=name,
+                            compiler=current.compilers[name],
+                            standing=verdict.label,
+                            flags=cells[name].flags,
+                            source=program.source,
+                            evidence=verdict.evidence,
+                            origin=program.origin,
+                            program=current.programs + 1,
+                        )
+                    )
+        if new_features:
+            current.corpus[aim] = [*current.corpus.get(aim, []), program][-_CORPUS_SIZE:]
+        return new_features
+
+    def _feedback(self, aim: str, program: Program, judged: Mapping[str, Judgement], new: set[str]) -> None:
+        if not self.agents or self.agents.exhausted:
+            return
+        shown = judged if self.settings.oracle_feedback else {}
+        advice = self.agents.advise(
+            f"{aim}-{self.state.programs}",
+            statement=self.settings.invariants[aim],
+            program=program,
+            verdicts={name: judgement.verdicts[aim] for name, judgement in shown.items()},
+            coverage=summarise(new),
+            reached=summarise([f for j in judged.values() for f in j.features if f.startswith("probe ")]),
+            context=self.settings.context.get(aim, ""),
+        )
+        if advice is not None:
+            self.state.guidance[aim] = Note(revision=self.state.revision, text=advice)
+        if self.after_feedback:
+            self.after_feedback(aim, program, judged)
+
+    def _settle(self) -> None:
+        """Reduces and confirms the findings that wait."""
+        for finding in self.state.findings:
+            if not finding.settled:
+                self._confirm(finding)
+                self._save()
+
+    def _confirm(self, finding: Finding) -> None:
+        sandbox, original = self.settings.sandbox, finding.source
+        toolchain = next(chain for chain in self.settings.toolchains if chain.name == finding.toolchain)
+        cell = Cell(
+            original, toolchain, finding.flags, (finding.invariant,), inspector=self.settings.inspector
+        )
+        tools: tuple[str, ...] = ()
+        is_defect = finding.standing == Standing.DEFECT.value
+        if is_defect:
+            self.say(
+                f"{finding.invariant} fails on {finding.toolchain}, at program {finding.program}; reducing"
+            )
+            limit_s = min(self.settings.reduce_s, self._left_s() - _CONFIRM_S)
+            reduction = reduce(cell, finding.standing, sandbox, limit_s)
+            cell, tools = reduction.cell, reduction.tools
+        if is_defect and self.agents and not self.agents.exhausted and not self.settings.bare:
+            target, reduced = Target(cell, finding.standing, sandbox), cell
+            shown = finding.model_copy(update={"source": cell.source, "flags": cell.flags})
+            if answer := self.agents.minimize(
+                shown, lambda text: target.holds(replace(reduced, source=text))
+            ):
+                tools += ("a model",) if answer[0] != cell.source else ()
+                cell, finding.advice = replace(cell, source=answer[0]), answer[1]
+        # A finding is worth a moment past the deadline.
+        verdict = evaluate(cell, sandbox, max(self._left_s(), _CONFIRM_S)).verdicts[finding.invariant]
+        finding.settled, finding.confirmed = True, verdict.label == finding.standing
+        if finding.confirmed:
+            finding.source, finding.flags, finding.evidence = cell.source, cell.flags, verdict.evidence
+            finding.reduced_by = tools
+        finding.folder = findings.folder_name(finding)
+        findings.write(
+            self.settings.out, finding, original, toolchain, toolchains.identify(toolchain, sandbox)
+        )
+        if is_defect:
+            self.say(f"wrote {self.settings.out / finding.folder}/reproducer.c")
+
+    @contextlib.contextmanager
+    def _agents_stop_at_deadline(self) -> Iterator[None]:
+        timer = None
+        if self.agents and self.settings.limit_s is not None:
+            timer = threading.Timer(self._left_s(), self.agents.bridge.close)
+            timer.start()
+        try:
+            yield
+        finally:
+            if timer:
+                timer.cancel()
+
+    def _left_s(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _save(self) -> None:
+        self.state.revision += 1
+        self.state.seconds = round(self._earlier_s + time.monotonic() - self._started, 1)
+        state.save(self.settings.out / state.STATE_FILE, self.state)

@@ -1,0 +1,186 @@
+"""Reading an ELF object: its functions, their instructions and what they refer to."""
+
+import bisect
+import functools
+import io
+import struct
+from dataclasses import dataclass
+
+import capstone
+from elftools.elf.elffile import ELFFile
+from elftools.elf.relocation import RelocationSection
+from elftools.elf.sections import SymbolTableSection
+
+_DISASSEMBLERS = {
+    "x86_64": (capstone.CS_ARCH_X86, capstone.CS_MODE_64),
+    "aarch64": (capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM),
+    "riscv64": (capstone.CS_ARCH_RISCV, capstone.CS_MODE_RISCV64 | capstone.CS_MODE_RISCVC),
+}
+DISASSEMBLED = tuple(_DISASSEMBLERS)
+_EXECUTABLE = 4
+_FUNCTION = 2
+
+Place = tuple[int, int]  # A section's index, and an offset in it.
+
+
+@dataclass(frozen=True)
+class Instruction:
+    address: int
+    size: int
+    mnemonic: str
+    operands: str
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    def __str__(self) -> str:
+        return f"{self.address:4x}: {self.mnemonic} {self.operands}".rstrip()
+
+
+@dataclass(frozen=True)
+class Relocation:
+    place: Place
+    type: int
+    symbol: str
+    target: Place | None  # The symbol plus the addend, when this object defines the symbol.
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    section: int
+    start: int
+    size: int
+    exported: bool
+    is_resolver: bool
+
+    @property
+    def source_name(self) -> str:
+        """Without suffixes such as .cold, .part.0 and .constprop.0."""
+        return self.name.partition(".")[0]
+
+    def holds(self, place: Place) -> bool:
+        return place[0] == self.section and self.start <= place[1] < self.start + self.size
+
+
+class ObjectFile:
+    def __init__(self, content: bytes, isa: str) -> None:
+        self.isa = isa
+        self.elf = ELFFile(io.BytesIO(content))
+        self._sections = list(self.elf.iter_sections())
+        self.section_names: list[str] = [section.name for section in self._sections]
+        tables = [section for section in self._sections if isinstance(section, SymbolTableSection)]
+        self._symbols = list(tables[0].iter_symbols()) if tables else []
+        self._decoded: dict[Function, list[Instruction]] = {}
+        self.undefined = {s.name for s in self._symbols if s.name and s["st_shndx"] == "SHN_UNDEF"}
+        self.functions = [
+            Function(
+                symbol.name,
+                symbol["st_shndx"],
+                symbol["st_value"],
+                symbol["st_size"],
+                exported=symbol["st_info"]["bind"] != "STB_LOCAL",
+                is_resolver=symbol["st_info"]["type"] != "STT_FUNC",
+            )
+            for symbol in self._symbols
+            if symbol["st_info"]["type"] in ("STT_FUNC", "STT_LOOS") and isinstance(symbol["st_shndx"], int)
+        ]
+
+    def data(self, section: int) -> bytes:
+        return bytes(self._sections[section].data())
+
+    def bytes_at(self, place: Place, size: int) -> bytes:
+        return self.data(place[0])[place[1] : place[1] + size]
+
+    def is_code(self, section: int) -> bool:
+        return bool(self._sections[section]["sh_flags"] & _EXECUTABLE)
+
+    @functools.cached_property
+    def relocations(self) -> list[Relocation]:
+        """All but those of debug information, in the order of their places."""
+        found = []
+        for section in self._sections:
+            if isinstance(section, RelocationSection) and ".debug" not in section.name:
+                for entry in section.iter_relocations():
+                    symbol = self._symbols[entry["r_info_sym"]]
+                    offset = symbol["st_value"] + (entry["r_addend"] if entry.is_RELA() else 0)
+                    target = (symbol["st_shndx"], offset) if isinstance(symbol["st_shndx"], int) else None
+                    place = (section["sh_info"], entry["r_offset"])
+                    found.append(Relocation(place, entry["r_info_type"], symbol.name, target))
+        return sorted(found, key=lambda relocation: relocation.place)
+
+    def relocations_in(self, section: int, start: int, end: int) -> list[Relocation]:
+        first, last = (
+            bisect.bisect_left(self.relocations, (section, offset), key=lambda r: r.place)
+            for offset in (start, end)
+        )
+        return self.relocations[first:last]
+
+    def parts(self, function: Function) -> list[Function]:
+        """The function, with the cold code that was split off from it."""
+        cold = [other for other in self.functions if other.name.startswith(f"{function.name}.cold")]
+        return [function, *cold]
+
+    def references(self, function: Function) -> set[str]:
+        """The names of the symbols that a function uses."""
+        return {
+            relocation.symbol
+            for part in self.parts(function)
+            for relocation in self.relocations_in(part.section, part.start, part.start + part.size)
+        }
+
+    def function_at(self, place: Place) -> Function | None:
+        return next((function for function in self.functions if function.holds(place)), None)
+
+    def instructions(self, function: Function) -> list[Instruction]:
+        """Empty on an ISA that has no disassembler. Bytes that do not decode have the mnemonic `.byte`."""
+        if self.isa in _DISASSEMBLERS and function not in self._decoded:
+            disassembler = capstone.Cs(*_DISASSEMBLERS[self.isa])
+            disassembler.skipdata = True
+            code = self.bytes_at((function.section, function.start), function.size)
+            self._decoded[function] = [
+                Instruction(*row) for row in disassembler.disasm_lite(code, function.start)
+            ]
+        return self._decoded.get(function, [])
+
+    def listing(self, function: Function, around: int | None = None, lines: int = 3) -> str:
+        """The function's code, or a few lines either side of an address, with the symbols it uses."""
+        code = self.instructions(function)
+        if around is not None:
+            middle = sum(instruction.end <= around for instruction in code)
+            code = code[max(0, middle - lines) : middle + lines + 1]
+        rows = []
+        for instruction in code:
+            used = self.relocations_in(function.section, instruction.address, instruction.end)
+            names = [r.symbol for r in used if r.symbol and not r.symbol.startswith(".L")]
+            rows.append(f"  {instruction}" + (f"  <{names[0]}>" if names else ""))
+        return "\n".join(rows)
+
+
+def is_return(instruction: Instruction) -> bool:
+    return instruction.mnemonic in ("ret", "retaa", "retab", "repz ret") or (
+        instruction.mnemonic in ("c.jr", "jr") and instruction.operands == "ra"
+    )
+
+
+def function_names(executable: bytes, addresses: set[int]) -> dict[int, str]:
+    """The function that holds each address of a linked program."""
+    elf = ELFFile(io.BytesIO(executable))
+    table = elf.get_section_by_name(".symtab")
+    if table is None:
+        return {}
+    strings = elf.get_section(table["sh_link"]).data()
+    # A static program has thousands of symbols, and pyelftools would take longer than the whole cell.
+    order = "<" if elf.little_endian else ">"
+    if elf.elfclass == 64:
+        rows = [(n, i, v, s) for n, i, _, _, v, s in struct.iter_unpack(order + "IBBHQQ", table.data())]
+    else:
+        rows = [(n, i, v, s) for n, v, s, i, _, _ in struct.iter_unpack(order + "IIIBBH", table.data())]
+    return {
+        address: strings[name : strings.index(0, name)].decode(errors="replace")
+        for name, info, value, size in rows
+        if info & 15 == _FUNCTION
+        for address in addresses
+        if value <= address < value + size
+    }

@@ -1,0 +1,40 @@
+"""From documents to an audit, in stages that each read the file of the one before."""
+
+from collections.abc import Callable, Sequence
+
+from fuzzer.hardening.pipeline import audit, checkers, invariants, mapping, probes
+from fuzzer.hardening.pipeline.records import Job, Variant
+from mutators.errors import UsageError
+
+STAGES: dict[str, Callable[[Job], None]] = {
+    "invariants": invariants.run,
+    "checkers": checkers.run,
+    "map": mapping.run,
+    "probes": probes.run,
+    "audit": audit.run,
+}
+
+
+def plan(job: Job, stages: Sequence[str]) -> list[str]:
+    """The stages to run, checked for their inputs before any model is paid."""
+    chosen = [name for name in STAGES if name in stages]
+    if not chosen:
+        instrumented = ["map", "probes"] if job.sources or job.build_command else []
+        chosen = (
+            ["audit"] if job.variant is Variant.BARE else ["invariants", "checkers", *instrumented, "audit"]
+        )
+    needs = {
+        "invariants": (job.docs or job.variant is Variant.NO_RETRIEVAL, "--docs DIR"),
+        "map": (job.sources, "--source DIR"),
+        "probes": (job.build_command, "--build COMMAND"),
+    }
+    for name in chosen:
+        given, flag = needs.get(name, (True, ""))
+        if not given:
+            raise UsageError(f"the stage {name} needs {flag}")
+        if job.agents is None and name != "probes" and (name != "audit" or job.variant is Variant.BARE):
+            raise UsageError(f"the stage {name} needs a model; add --agent NAME")
+    for path in filter(None, (job.docs, *job.sources)):
+        if not path.exists():
+            raise UsageError(f"{path}: no such file or folder")
+    return chosen

@@ -1,0 +1,310 @@
+"""Every checker, on a binary where its invariant holds and on one where it is broken."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from fuzzer.hardening import catalogue, check, generator, toolchains
+from fuzzer.hardening.cell import Cell, evaluate
+from fuzzer.hardening.toolchains import Toolchain
+from mutators.sandbox import Sandbox
+
+SANDBOX = Sandbox()
+FAULTY = str(Path(__file__).with_name("faulty-cc"))
+SINK = "void sink(void *, unsigned long);\n"
+MAIN = "int main(int argc, char **argv) { return f(argc * 64) > 1; }\n"
+
+
+def frame(body, attribute="noinline"):
+    return f"{SINK}__attribute__(({attribute})) int f(int n) {{ {body} return b[0]; }}\n{MAIN}"
+
+
+def probes(body):
+    headers = "".join(f"#include <{name}.h>\n" for name in ("err", "stdio", "stdlib", "string"))
+    return f'{headers}#include "hardening.h"\nint f(int n) {{ {body} return 0; }}\n{MAIN}'
+
+
+FIXED = frame("char b[40]; sink(b, 40);")
+VLA = frame("char b[n]; sink(b, n);")
+MIXED = frame("char b[n], c[40]; sink(c, 40); sink(b, n);")
+CALLS = '#include "hardening.h"\nint g(int n) { return n; }\nint main(void) { %s; }\n'
+COUNTED = "struct { int k; int a[] __attribute__((counted_by(k))); } *p = hardening_opaque(malloc(99));"
+GOTO = (
+    "int f(char *p) { static void *t[] = {&&a, &&b, &&c}; goto *t[*p]; a: return 1; b: *p = 2; c: return 7; }"
+)
+ARMS = " ".join(f"case {n}: v {operator}= 9; break;" for n, operator in enumerate("+-*^|&/"))
+SWITCH = "volatile int v; void f(int n, void (*g)(void)) { switch (n) { " + ARMS + " } g(); v = 1; }"
+NESTED = "void sink_code(void *); int main(int c, char **v) { int g(void) { return c; } sink_code(g); }"
+PADS = SINK + "void drop(int *); void f(void) { __attribute__((cleanup(drop))) int n; sink(&n, 4); }"
+IFUNC = 'int g(void); static void *pick(void) { return g; } int f(void) __attribute__((ifunc("pick")));'
+TYPES = "struct %s; struct %s; void f(struct %s *p) {} void g(struct %s *p) {}"
+
+NO_CANARY = "// FLAGS: -fno-stack-protector"
+NO_FORTIFY = "// FLAGS: -U_FORTIFY_SOURCE"
+NO_ENDBR = "// SED: /endbr64/d"
+SWAP_IN_DYNAMIC_FRAME = r"// SED: s/-64\(%rbp\)/-56(%rbp)/; s/-24\(%rbp\)/-64(%rbp)/"
+
+
+@dataclass(frozen=True)
+class Case:
+    invariant: str
+    source: str
+    fault: str = ""
+    evidence: str = ""
+    label: str = "defect"
+    cc: str = "gcc"
+    flags: tuple = ()
+    # For a failure that needs no injected fault: what is different where the invariant holds.
+    holds_source: str = ""
+    holds_cc: str = ""
+
+
+AARCH64, RISCV = "aarch64-linux-gnu-gcc", "clang-19 --target=riscv64-linux-gnu"
+CASES = [
+    Case("canary.symbols", FIXED, NO_CANARY, "f exposes a stack buffer and has no canary"),
+    Case(
+        "canary.opt-out",
+        frame("char b[40]; sink(b, 40);", "noinline, no_stack_protector"),
+        "// FLAGS: -Dno_stack_protector=used",
+        "f opted out",
+    ),
+    Case("canary.dynamic-protected", VLA, NO_CANARY, "f allocates on the stack"),
+    Case(
+        "canary.before-return",
+        VLA,
+        "",
+        "Writing 80 bytes to a 64-byte buffer",
+        cc=AARCH64,
+        holds_cc="clang-19 --target=aarch64-linux-gnu",
+    ),
+    Case("canary.dynamic-below", MIXED, SWAP_IN_DYNAMIC_FRAME, "above its canary"),
+    Case("canary.mixed-buffers", MIXED, SWAP_IN_DYNAMIC_FRAME, "above its canary"),
+    Case(
+        "canary.slot-not-moved",
+        FIXED,
+        r"// SED: s/40\(%rsp\)/0(%rsp)/; s/movq\t%rsp, %rdi/leaq 8(%rsp), %rdi/",
+        "above its canary",
+    ),
+    Case("canary.compared", FIXED, r"// SED: s/subq\t%fs:40, %rdx/subl %fs:40, %edx/", "the last byte"),
+    Case(
+        "canary.handler-noreturn", FIXED, "// LIBC: void __stack_chk_fail(void) {}", "returned to its caller"
+    ),
+    Case(
+        "canary.guard-not-spilled",
+        FIXED,
+        r"// SED: s/movq\t%rax, 40\(%rsp\)/&; movq %rax, 48(%rsp)/; s/subq\t%fs:40/subq 48(%rsp)/",
+        "holds the guard 2 time(s)",
+    ),
+    Case("canary.guard-cleared", FIXED, r"// SED: /xorl\t%eax, %eax/d", "rax holds the guard when f calls"),
+    Case("ibt.entries", "static int g(void) { return 1; } int (*p)(void) = g;", NO_ENDBR, "The entry of g"),
+    Case(
+        "ibt.after-setjmp",
+        "#include <setjmp.h>\njmp_buf b; int f(void) { if (setjmp(b)) return 2; return 1; }",
+        NO_ENDBR,
+        "The return from _setjmp",
+    ),
+    Case("ibt.landing-pads", PADS, NO_ENDBR, "A landing pad", flags=("-fexceptions",)),
+    Case("ibt.ifunc-resolvers", IFUNC, NO_ENDBR, "The resolver of f"),
+    Case("ibt.trampolines", NESTED, r"// SED: s/\$-98693133/$0x90909090/", "90 90 90 90", flags=("-O0",)),
+    Case("ibt.jump-targets", GOTO, NO_ENDBR, "A target of an indirect jump in f"),
+    Case(
+        "ibt.jump-targets", SWITCH, "// SED: s/notrack //", "A target of an indirect jump", holds_source=GOTO
+    ),
+    Case(
+        "ibt.no-stray-endbr",
+        "char f(char *p) { return p[(int)0xfa1e0ff3]; }",
+        "",
+        "inside an instruction",
+        "not promised",
+        holds_source="char f(char *p) { return p[9]; }",
+    ),
+    Case("ibt.notrack", SWITCH, r"// SED: s/\tcall\t\*/notrack call */", "notrack call"),
+    # These two names collide in the low 32 bits of the xxHash64 of their mangled types.
+    Case(
+        "ibt.fineibt-hashes",
+        TYPES % (("s17505", "s31758") * 2),
+        "",
+        "stands for both",
+        "not promised",
+        "clang-19",
+        ("-fsanitize=kcfi",),
+        TYPES % (("a", "b") * 2),
+    ),
+    Case("fortify.chk-call", probes("static char b[16]; PROBE_MEMCPY(b);"), NO_FORTIFY, "memcpy of 17 bytes"),
+    Case(
+        "fortify.trailing-array",
+        probes("struct { int k; char a[8]; } *p = hardening_opaque(0); PROBE_MEMBER(p->a);"),
+        "",
+        "8 bytes; its size is unknown",
+        "documented",
+        holds_source=probes("struct { char a[8]; int k; } *p = hardening_opaque(0); PROBE_MEMBER(p->a);"),
+    ),
+    Case(
+        "fortify.counted-by",
+        probes(COUNTED + "p->k = 5; PROBE_COUNTED(p, a, k);"),
+        r"// SED: s/\$20, %ecx/$16, %ecx/",
+        "holds 20 bytes; its size is 16",
+        cc="clang-19",
+    ),
+    Case(
+        "fortify.stale-size",
+        probes("char *p = malloc(8); p = realloc(p, 777); PROBE_HEAP(p);"),
+        r"// SED: s/\$777, %ecx/$8, %ecx/",
+        "holds 777 bytes; its size is 8",
+    ),
+    Case("fortify.readonly-format", probes("PROBE_PERCENT_N(printf);"), NO_FORTIFY, "stored through"),
+    Case(
+        "fortify.handler-noreturn", probes(""), "// LIBC: void __chk_fail(void) {}", "returned to its caller"
+    ),
+    Case(
+        "fortify.printf-family", probes("static char b[16]; PROBE_SPRINTF(b);"), NO_FORTIFY, "sprintf of 17"
+    ),
+    Case("fortify.printf-family", probes("PROBE_PERCENT_N(fprintf, stdout);"), NO_FORTIFY, "fprintf with %n"),
+    Case(
+        "fortify.err-warn",
+        probes("PROBE_PERCENT_N(warnx);"),
+        "",
+        "warnx with %n",
+        "not promised",
+        holds_source="// LIBC: void warnx(const char *f, int *p) { __printf_chk(1, f, p); }\n"
+        + probes("PROBE_PERCENT_N(warnx);"),
+    ),
+    Case(
+        "cfi.mismatch-traps",
+        CALLS % "PROBE_CALL(int (*)(long), g, 0)",
+        "// FLAGS: -fno-sanitize=kcfi",
+        "g through int (*)(long)",
+        cc="clang-19",
+    ),
+    Case(
+        "cfi.foreign-traps",
+        CALLS % "PROBE_FOREIGN_CALL(int (*)(int), 0)",
+        "// FLAGS: -fno-sanitize=kcfi",
+        "built without CFI",
+        cc="clang-19",
+    ),
+    Case(
+        "cfi.match-allowed",
+        CALLS % "PROBE_CALL(int (*)(int), g, 0)",
+        r"// SED: /^__cfi_g:/,/^g:/s/\$[0-9]+/$1/",
+        "trapped",
+        cc="clang-19",
+    ),
+    Case("shadow-stack.marked", FIXED, "// FLAGS: -fcf-protection=branch", "no SHSTK property"),
+    Case("shadow-stack.mark-survives-link", FIXED, "", "start files", "documented", holds_cc="gcc -nostdlib"),
+    Case(
+        "shadow-stack.longjmp-unwinds",
+        "void *b[5]; void f(void) { __builtin_longjmp(b, 1); }",
+        "// SED: /incssp/d",
+        "without INCSSP",
+    ),
+    Case("shadow-stack.return-saved", FIXED, "// FLAGS: -fno-sanitize=all", "stack alone", cc=AARCH64),
+    Case("shadow-stack.return-saved", FIXED, "// FLAGS: -fno-sanitize=all", "stack alone", cc=RISCV),
+    Case(
+        "shadow-stack.return-reloaded",
+        FIXED,
+        r"// SED: s/(ldr\tx30, )\[x18.*/\1[sp, 8]/",
+        "from the stack",
+        cc=AARCH64,
+    ),
+    Case("shadow-stack.return-reloaded", FIXED, r"// SED: /ld\tra, -8\(gp\)/d", "from the stack", cc=RISCV),
+]
+
+
+def verdict(invariant, source, cc="gcc", flags=()):
+    toolchain = Toolchain(cc, (FAULTY, *cc.split()))
+    (cell,) = check.cells(source, toolchain, catalogue.select([invariant]), flags, SANDBOX)
+    return evaluate(cell, SANDBOX).verdicts[invariant]
+
+
+def test_every_invariant_has_a_case():
+    assert {case.invariant for case in CASES} == set(catalogue.INVARIANTS)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.invariant)
+def test_holds_and_is_broken(case):
+    holds = verdict(case.invariant, case.holds_source or case.source, case.holds_cc or case.cc, case.flags)
+    assert holds.label == "pass", holds.evidence
+    broken = verdict(case.invariant, f"{case.fault}\n{case.source}", case.cc, case.flags)
+    assert (broken.label, case.evidence in broken.evidence) == (case.label, True), broken.evidence
+
+
+@pytest.mark.parametrize("cc", ["gcc", "clang-19", "riscv64-linux-gnu-gcc"])
+def test_the_vla_defect_is_absent_elsewhere(cc):
+    assert verdict("canary.before-return", VLA, cc).label == "pass"
+
+
+@pytest.mark.parametrize(
+    ("invariant", "source", "flags", "label"),
+    [
+        ("canary.symbols", frame("int b[1]; sink(b, 4);"), ("-fstack-protector",), "documented"),
+        (
+            "canary.symbols",
+            "#include <stdlib.h>\nvoid f(void) { abort(); }",
+            ("-fstack-protector-all",),
+            "not applicable",
+        ),
+        ("canary.before-return", FIXED, ("-fno-stack-protector",), "not applicable"),
+        ("canary.before-return", frame("static char b[9]; sink(b, 9);"), (), "not applicable"),
+        ("canary.before-return", frame("char b[9]; sink(b, 9); __builtin_trap();"), (), "error"),
+        (
+            "canary.before-return",
+            "#include <stdio.h>\n" + frame('char b[9]; puts("{"); sink(b, 9);'),
+            (),
+            "pass",
+        ),
+        ("ibt.entries", "__attribute__((nocf_check)) void f(void) {}", (), "documented"),
+        ("ibt.entries", '__asm__(".globl f; .type f, @function; f: ret; .size f, 1");', (), "not applicable"),
+        ("fortify.chk-call", probes("char b[8]; PROBE_MEMCPY(b);"), ("-O0",), "not applicable"),
+        (
+            "fortify.chk-call",
+            probes("char b[8], *p = hardening_opaque(b); PROBE_MEMCPY(p);"),
+            (),
+            "not applicable",
+        ),
+    ],
+)
+def test_what_is_not_the_compilers_fault_is_no_defect(invariant, source, flags, label):
+    assert verdict(invariant, source, flags=flags).label == label
+
+
+def test_cfi_with_link_time_optimisation():
+    flags = catalogue.MECHANISMS["cfi"].flag_sets[1]
+    (clang,) = toolchains.select(["clang-19"])
+    cell = Cell(CALLS % "PROBE_CALL(int (*)(long), g, 0)", clang, flags, ("cfi.mismatch-traps",))
+    assert evaluate(cell, SANDBOX).verdicts["cfi.mismatch-traps"].label == "pass"
+
+
+def test_a_cell_is_a_function_of_picklable_values():
+    cell = Cell(
+        VLA, Toolchain("gcc", ("gcc",)), ("-O2", "-fstack-protector"), ("canary.before-return",), True
+    )
+    first = evaluate(cell, SANDBOX)
+    assert "saved return address" in first.verdicts["canary.before-return"].evidence
+    assert pickle.loads(pickle.dumps(evaluate(*pickle.loads(pickle.dumps((cell, SANDBOX)))))) == first
+
+
+def test_a_foreign_binary_never_runs_without_its_emulator():
+    toolchain = Toolchain("arm", (AARCH64,), runner=("no-such-qemu",))
+    cell = Cell(VLA, toolchain, ("-fstack-protector",), ("canary.before-return", "canary.dynamic-protected"))
+    verdicts = evaluate(cell, SANDBOX).verdicts
+    assert "no-such-qemu: not installed" in verdicts["canary.before-return"].evidence
+    assert verdicts["canary.dynamic-protected"].label == "pass"
+
+
+def test_programs_cannot_see_the_users_files(tmp_path):
+    (tmp_path / "private.h").write_text("int n;")
+    assert "No such file" in verdict("canary.symbols", f'#include "{tmp_path}/private.h"').evidence
+    opens = frame(f'char b[9]; if (fopen("{tmp_path}/made", "w")) return 0; sink(b, 9);')
+    assert verdict("canary.before-return", "#include <stdio.h>\n" + opens).label == "pass"
+    assert not (tmp_path / "made").exists()
+
+
+def test_the_generator_is_seeded_and_varied():
+    programs = [generator.generate(Random(seed), "canary.before-return") for seed in (*range(20), 0)]
+    assert programs[0] == programs[-1]
+    assert len({program.source for program in programs}) == 20
+    assert len({program.flags for program in programs}) > 10

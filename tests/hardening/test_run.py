@@ -1,0 +1,160 @@
+"""`fuzzer hardening run`, `check` and `list`, as a user types them."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fuzzer.cli import main
+from fuzzer.hardening import reduce, state, toolchains
+from fuzzer.hardening.cell import Cell
+from mutators.sandbox import Sandbox
+
+AARCH64 = "aarch64-linux-gnu-gcc"
+VLA = """void sink(void *, unsigned long);
+int main(int argc, char **argv) {
+  char b[argc * 64];
+  sink(b, sizeof b);
+}
+"""
+STATIC = ["--cc", "gcc", "--mechanism", "ibt.entries"]
+
+
+def hardening(capsys, *arguments):
+    code = main(["hardening", *map(str, arguments)])
+    captured = capsys.readouterr()
+    return code, captured.out, captured.err
+
+
+def test_rediscovers_cve_2023_4039(tmp_path, capsys, monkeypatch):
+    which = shutil.which  # cvise would use all the time that it is given; it has a test of its own.
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **more: None if name == "cvise" else which(name, **more)
+    )
+    arguments = ["--cc", AARCH64, "--mechanism", "canary.before-return", "-E", 1, "-s", 9, "-o", tmp_path]
+    code, out, _ = hardening(capsys, "run", *arguments, "--reduce-seconds", 200, "--fail-on-finding")
+    assert code == 1
+    assert f"DEFECT canary.before-return on {AARCH64}" in out
+    (folder,) = (tmp_path / "findings").iterdir()
+    reproducer = (folder / "reproducer.c").read_text()
+    assert len(reproducer.splitlines()) < 25
+    assert (
+        reproducer.index("canary\n")
+        < reproducer.index("saved return address")
+        < reproducer.rindex("buffer, ")
+    )
+    shown = subprocess.run(["sh", folder / "reproduce.sh"], capture_output=True, text=True, check=True)
+    assert '"overflow":"hijacked"' in shown.stdout
+    assert "saved return address" in (tmp_path / "report.html").read_text()
+
+
+def test_cvise_removes_what_lines_cannot():
+    source = "char f(char *p) { return p[(int)0xfa1e0ff3] + 1; }\n"
+    cell = Cell(source, toolchains.select(["gcc"])[0], ("-O2", "-fcf-protection"), ("ibt.no-stray-endbr",))
+    reduction = reduce.reduce(cell, "not promised", Sandbox(), 280)
+    assert reduction.tools == ("cvise",)
+    assert "0xfa1e0ff3" in reduction.cell.source
+    assert "+" not in reduction.cell.source
+
+
+def test_a_resumed_run_equals_an_unbroken_one(tmp_path, capsys):
+    common = ["run", *STATIC, "--mechanism", "ibt.notrack", "--budget", 2, "-s", 5]
+    hardening(capsys, *common, "-E", 5, "-o", tmp_path / "whole")
+    for count in (3, 2):
+        hardening(capsys, *common, "-E", count, "-o", tmp_path / "parts")
+    whole, parts = (
+        state.load(tmp_path / name / state.STATE_FILE, state.State) for name in ("whole", "parts")
+    )
+    assert (parts.programs, parts.sweeps, parts.cursor, parts.spent) == (5, 1, 0, 1)
+    assert (whole.matrix, whole.features) == (parts.matrix, parts.features)
+
+
+def test_resuming_with_other_inputs_is_refused(tmp_path, capsys):
+    compiler = tmp_path / "cc"
+    compiler.write_text('#!/bin/sh\nexec gcc "$@"\n')
+    compiler.chmod(0o755)
+    run = ["run", "--cc", compiler, "--mechanism", "ibt.entries", "-E", 1, "-o", tmp_path / "out"]
+    assert hardening(capsys, *run, "-s", 1)[0] == 0
+    stored = (tmp_path / "out" / state.STATE_FILE).read_bytes()
+    assert "the seed changed" in hardening(capsys, *run, "-s", 2)[2]
+    assert "the choice of invariants changed" in hardening(capsys, *run, "--mechanism", "cfi")[2]
+    compiler.write_text('#!/bin/sh\nexec gcc -g "$@"\n')
+    assert f"the compiler {compiler} changed" in hardening(capsys, *run)[2]
+    with state.locked(tmp_path / "out"):
+        assert "another run is using it" in hardening(capsys, *run)[2]
+    assert (tmp_path / "out" / state.STATE_FILE).read_bytes() == stored
+
+
+def test_a_missing_toolchain_is_an_error_cell(tmp_path, capsys):
+    file = tmp_path / "toolchains.toml"
+    file.write_text('\ufeff["<b>loong"]\r\ncc = "no-such-gcc"\r\n[host]\r\ncc = "gcc"\r\n')
+    run = ["run", "--toolchains", file, "--mechanism", "ibt.entries", "--json"]
+    code, out, _ = hardening(capsys, *run, "-E", 1, "-s", 2, "-o", tmp_path / "both")
+    assert code == 0
+    assert json.loads(out)["matrix"] == {"ibt.entries": {"<b>loong": "error", "host": "pass"}}
+    assert "<b>loong" not in (tmp_path / "both/report.html").read_text()
+    code, out, err = hardening(capsys, *run, "--cc", "<b>loong", "-V", 250, "-o", tmp_path / "none")
+    assert (code, "no-such-gcc: not installed" in out, "nothing could be checked" in err) == (1, True, True)
+
+
+def test_the_time_limit_ends_a_run(tmp_path, capsys):
+    code, out, _ = hardening(capsys, "run", *STATIC, "-V", 0.5, "-o", tmp_path)
+    assert (code, "confirmed defects: 0" in out) == (0, True)
+
+
+def test_check_shows_the_matrix_and_the_evidence(tmp_path, capsys):
+    (tmp_path / "vla.c").write_text(VLA, encoding="utf-16")
+    arguments = [tmp_path / "vla.c", "--cc", "gcc-aarch64", "--cc", "gcc", "--mechanism", "canary"]
+    code, out, _ = hardening(capsys, "check", *arguments)
+    assert code == 0
+    assert ["canary.before-return", "DEFECT", "pass"] in [line.split() for line in out.splitlines()]
+    assert "Frame of main" in out
+
+
+def test_check_finds_headers_in_named_folders(tmp_path, capsys):
+    (tmp_path / "f.h").write_text("int f(void) { return 1; }")
+    (tmp_path / "a.c").write_text('#include "f.h"\n')
+    code, out, _ = hardening(capsys, "check", tmp_path / "a.c", *STATIC)
+    assert (code, "a.c:1:10" in out) == (1, True)
+    _, out, _ = hardening(capsys, "check", tmp_path / "a.c", *STATIC, "-I", tmp_path, "--json")
+    assert json.loads(out)["ibt.entries"]["gcc"]["outcome"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "content", "message"),
+    [
+        (["list", "--mechanism", "canry"], b"", "try canary"),
+        (["check", "absent.c"], b"", "absent.c: No such file"),
+        (["check", "given"], b"\x7fELF\0", "not C source"),
+        (["run", "-o", "given"], b"", "not a folder"),
+        (["run", "-o", "out", "-V", "0"], b"", "above 0"),
+        (["run", "-o", "out", "--cc", ""], b"", "command is empty"),
+        (["run", "-o", "out", "--toolchains", "given"], b"[a]\ncompiler = 'gcc'", "a.cc: Field required"),
+        (["run", "-o", "out", "--toolchains", "given"], b"[a", "not TOML"),
+        (["pipeline", "-o", "out", "--docs", "."], b"", "needs a model"),
+        (["pipeline", "-o", "out", "--stage", "audit"], b"", "run --stage checkers first"),
+    ],
+)
+def test_bad_input(tmp_path, capsys, monkeypatch, arguments, content, message):
+    monkeypatch.chdir(tmp_path)
+    Path("given").write_bytes(content)
+    code, _, err = hardening(capsys, *arguments)
+    assert (code, message in err) == (2, True), err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [('{"format": 99}', "newer release"), ("{", "cannot be read")]
+)
+def test_a_state_that_cannot_be_read_is_kept(tmp_path, capsys, content, message):
+    (tmp_path / state.STATE_FILE).write_text(content)
+    assert message in hardening(capsys, "run", *STATIC, "-o", tmp_path)[2]
+    assert (tmp_path / state.STATE_FILE).read_text() == content
+
+
+def test_the_manual_lists_every_invariant(capsys):
+    manual = (Path(__file__).parents[2] / "docs/hardening.md").read_text()
+    listed = json.loads(hardening(capsys, "list", "--json")[1])
+    assert len(listed) == 36
+    assert [entry["id"] for entry in listed if f"`{entry['id']}`" not in manual] == []
