@@ -1,0 +1,37 @@
+"""Serve the tools for compilers and campaigns to an MCP client, over standard input and output."""
+
+import argparse
+from pathlib import Path
+
+from fuzzer.cli._hardening import add_toolchain_arguments, require
+from mutators.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--source",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="source to search; repeatable",
+    )
+    add_toolchain_arguments(parser)
+    parser.add_argument("--no-sandbox", action="store_true", help="run what the client sends unconfined")
+
+
+def run(args: argparse.Namespace) -> int:
+    require("mcp", "mcp", "capstone")
+    from fuzzer.hardening import toolchains
+    from fuzzer.mcp import server
+    from fuzzer.mcp.compiler_tools import CompilerTools
+    from mutators.sandbox import Sandbox
+
+    for path in args.source:
+        if not path.exists():
+            raise UsageError(f"{path}: no such file or folder; --source takes C or C++ source")
+    sandbox = Sandbox(not args.no_sandbox)
+    sandbox.check()
+    tools = CompilerTools(toolchains.select(args.cc, args.toolchains), args.source, sandbox).tools()
+    server.create(tools).run("stdio")
+    return 0
