@@ -6,11 +6,11 @@ import re
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from fuzzer import __version__
 from fuzzer.engine.messages import Fault, PluginTally, Progress
 from fuzzer.engine.output import Output
+from fuzzer.engine.status import read_stats
 from mutators.files import write_atomic
 
 PLOT_COLUMNS = (
@@ -26,15 +26,6 @@ PLOT_COLUMNS = (
     *("saved_crashes", "saved_hangs", "max_depth", "execs_per_sec", "total_execs", "edges_found"),
 )
 _CURVE_POINTS = 512
-
-
-def read_stats(instance: Path) -> dict[str, str]:
-    """The instance's fuzzer_stats; empty if it has none."""
-    try:
-        lines = (instance / "fuzzer_stats").read_text(errors="replace").splitlines()
-    except OSError:
-        return {}
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
 @dataclass

@@ -1,0 +1,46 @@
+"""Show how a campaign is doing, or how it ended."""
+
+import argparse
+import json
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from fuzzer.text import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", type=Path, metavar="OUT", help="a campaign's output folder")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--fail-on-finding",
+        action="store_true",
+        help="exit 1 if the folder holds a crash, hang or out-of-memory",
+    )
+
+
+def _describe(instance: dict[str, Any]) -> list[str]:
+    state = f"running at {instance['executions_per_s']:,.0f}/s" if instance["running"] else "stopped"
+    since_s = instance["seconds_since_find"]
+    found = "no find yet" if since_s is None else f"last find {timedelta(seconds=since_s)} ago"
+
+    def figures(*keys: str) -> str:
+        return ", ".join(f"{key} {instance[key]:,}" for key in keys if instance[key] is not None)
+
+    return [
+        f"{instance['name']} ({instance['fuzzer']}, {instance['target']}): {state}",
+        f"  {instance['executions']:,} runs in {timedelta(seconds=instance['seconds'])}; {found}",
+        f"  {figures('edges', 'frontier', 'corpus')}",
+        f"  {figures('bugs', 'crashes', 'hangs', 'ooms', 'unconfirmed')}",
+    ]
+
+
+def run(args: argparse.Namespace) -> int:
+    from fuzzer.engine.status import read_status
+
+    status = read_status(args.out)
+    if args.json:
+        print(json.dumps(status, indent=2))
+    else:
+        print("\n".join(printable(line) for instance in status["instances"] for line in _describe(instance)))
+    return int(args.fail_on_finding and any(status[kind] for kind in ("crashes", "hangs", "ooms")))
