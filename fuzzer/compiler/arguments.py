@@ -6,19 +6,28 @@ import os
 from fuzzer.compiler.toolchain import ToolchainError
 
 _TAKES_VALUE = frozenset(
-    """-o -x -I -L -D -U -F -B -T -u -z -e -l -MF -MT -MQ -MJ -include -imacros -include-pch -isystem -iquote
-    -idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -Xlinker -Xclang -Xassembler -Xpreprocessor
-    -mllvm -target -arch --param --sysroot --config -resource-dir -rpath -working-directory
+    """-o -x -I -L -D -U -F -B -T -A -u -z -e -l -MF -MT -MQ -MJ -include -imacros -include-pch -isystem -iquote
+    -idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -isystem-after -cxx-isystem -ivfsoverlay
+    -Xlinker -Xclang -Xassembler -Xpreprocessor -Xanalyzer -mllvm -target -arch -resource-dir -rpath -dumpdir
+    -working-directory --param --sysroot --config --output --language --include --for-linker
     --serialize-diagnostics""".split()  # noqa: SIM905
 )
-_STOPS_BEFORE_CODE = frozenset(("-E", "-M", "-MM", "-fsyntax-only", "--analyze", "--precompile"))
-_STOPS_BEFORE_LINK = _STOPS_BEFORE_CODE | {"-c", "-S"}
+_STOPS_BEFORE_CODE = frozenset(
+    ("-E", "-M", "-MM", "-fsyntax-only", "-emit-ast", "--analyze", "--precompile", "--preprocess")
+)
+_STOPS_BEFORE_LINK = _STOPS_BEFORE_CODE | {"-c", "-S", "--compile", "--assemble", "--emit-static-lib"}
+_HEADER_ENDINGS = (".h", ".H", ".hh", ".hpp", ".hxx")
 _OURS = ("fuzzer", "fuzzer-no-link")
 
 
 def _call(result: str, name: str, parameter: str = "void", argument: str = "") -> str:
     """An expression that calls the runtime and needs no header, in C and in C++."""
-    return f'__extension__({{extern {result} {name}({parameter}) __asm__("{name}"); {name}({argument});}})'
+    # Inside an unnamed namespace, clang takes the declaration for a static function that lacks a body.
+    declaration = (
+        '_Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \\"-Weverything\\"") '
+        f'extern {result} {name}({parameter}) __asm__("{name}"); _Pragma("clang diagnostic pop")'
+    )
+    return f"__extension__({{{declaration} {name}({argument});}})"
 
 
 _MACROS = (
@@ -54,103 +63,150 @@ def split_response_file(text: str) -> list[str]:
     return [*words, "".join(word)] if word else words
 
 
+def _is_readable(path: str) -> bool:
+    return os.access(path, os.R_OK) and not os.path.isdir(path)
+
+
 def expand(arguments: list[str], within: tuple[str, ...] = ()) -> list[str]:
     """`arguments` with each @file replaced by its words. One that cannot be read is left to clang."""
     words = []
     for argument in arguments:
-        if not argument.startswith("@") or not os.path.isfile(argument[1:]):
+        if not argument.startswith("@") or not _is_readable(argument[1:]):
             words.append(argument)
             continue
         path = os.path.realpath(argument[1:])
         if path in within:
             raise ToolchainError(f"{argument}: the response file includes itself")
-        with open(path, "rb") as file:
+        with open(argument[1:], "rb") as file:
             words += expand(split_response_file(os.fsdecode(file.read())), (*within, path))
     return words
 
 
+def _for_linker(*words: str) -> list[str]:
+    # Not -Wl, which would split a path at its commas.
+    return [part for word in words for part in ("-Xlinker", word)]
+
+
+def _unless_unused(words: list[str]) -> list[str]:
+    return ["--start-no-unused-arguments", *words, "--end-no-unused-arguments"] if words else []
+
+
 class Command:
-    """One run of the compiler. `arguments` are the user's, less the sanitizers that we stand in for."""
+    """One run of the compiler. Its arguments are the user's, less the sanitizers that we stand in for."""
 
     def __init__(self, words: list[str]) -> None:
-        self.arguments: list[str] = []
-        self.flags: set[str] = set()
-        self.has_input = False
-        self.wants_harness = False
-        self._only_assembler = True
-        language = ""
+        self._arguments: list[str] = []
+        self._flags: set[str] = set()
+        self._linker_flags: set[str] = set()
+        self._input_kinds: set[str] = set()  # "header", "assembler", "other"
+        self._language = ""
+        self._target = ""
+        self._wide_pointers = True
+        self._wants_harness = False
+        self._lacks_value = False
         remaining = iter(words)
         for word in remaining:
             if word in _TAKES_VALUE:
                 value = next(remaining, None)
-                self.arguments += [word] if value is None else [word, value]
-                self.has_input |= word in ("-l", "-Xlinker")
-                if word == "-x":
-                    language = value or ""
-                elif word == "-Xlinker":
-                    self.flags.add(value or "")
-                continue
-            if word.startswith(("-fsanitize=", "-fno-sanitize=")):
-                self.arguments += self._without_libfuzzer(word)
-                continue
-            self.arguments.append(word)
-            if word == "-" or not word.startswith("-"):
-                self.has_input = True
-                self._only_assembler &= language.startswith("assembler") or word.endswith((".s", ".S"))
-                if language.endswith("-header") or (not language and word.endswith((".h", ".hpp", ".hh"))):
-                    self.flags.add("-c")
-            elif word.startswith("-Wl,"):
-                self.flags.update(
-                    word.split(",")[1:] if word.endswith((",-r", "-relocatable", "-shared")) else ()
-                )
-                self.has_input = True
+                self._lacks_value = value is None
+                self._arguments += [word] if value is None else [word, value]
+                self._note_option(word, value or "")
+            elif word.startswith(("-fsanitize=", "-fno-sanitize=")):
+                self._arguments += self._without_libfuzzer(word)
             else:
-                self.flags.add(word)
-                self.has_input |= word.startswith("-l")
-                if word.startswith("-x"):
-                    language = word[2:]
+                self._arguments.append(word)
+                self._note_word(word)
+
+    def _note_option(self, option: str, value: str) -> None:
+        if option in ("-x", "--language"):
+            self._language = "" if value == "none" else value
+        elif option in ("-target", "--target"):
+            self._target = value
+        elif option in ("-Xlinker", "--for-linker", "-Wl"):
+            self._linker_flags.update(value.split(","))
+            self._input_kinds.add("other")
+        elif option == "-l":
+            self._flags.add(option + value)
+            self._input_kinds.add("other")
+
+    def _note_word(self, word: str) -> None:
+        if word == "-" or not word.startswith("-"):
+            self._input_kinds.add(self._kind_of_input(word))
+        elif word in ("-m64", "-m32", "-mx32", "-m16"):
+            self._wide_pointers = word == "-m64"
+        elif word.startswith(("-x", "-l")):
+            self._note_option(word[:2], word[2:])
+        elif word.startswith("-Wl,"):
+            self._note_option("-Wl", word[4:])
+        elif word.startswith(("--language=", "--target=", "--for-linker=")):
+            self._note_option(*word.split("=", 1))
+        else:
+            self._flags.add(word)
+
+    def _kind_of_input(self, path: str) -> str:
+        if self._language.endswith("-header") or (not self._language and path.endswith(_HEADER_ENDINGS)):
+            return "header"
+        if self._language.startswith("assembler") or (not self._language and path.endswith((".s", ".S"))):
+            return "assembler"
+        return "other"
 
     def _without_libfuzzer(self, word: str) -> list[str]:
         option, _, value = word.partition("=")
         names = value.split(",")
         if "fuzzer" in names or "all" in names:
-            self.wants_harness = option == "-fsanitize"
+            self._wants_harness = option == "-fsanitize"
         others = [name for name in names if name not in _OURS]
         return [f"{option}={','.join(others)}"] if others else []
 
     @property
-    def makes_code(self) -> bool:
-        return self.has_input and not self.flags & _STOPS_BEFORE_CODE
+    def _is_shared(self) -> bool:
+        return bool((self._flags | self._linker_flags) & {"-shared", "--shared", "-Bshareable"})
 
-    def _link_arguments(self, support: str) -> list[str]:
-        # A partial link gets the runtime later; a program without libc cannot hold it.
-        shared = self.flags & {"-shared", "--shared"}
-        freestanding = not shared and self.flags & {"-nostdlib", "-nodefaultlibs"} and "-lc" not in self.flags
-        if self.flags & {*_STOPS_BEFORE_LINK, "-r", "--relocatable", "-m32", "-m16"} or freestanding:
-            return []
-        words = ["-u", "__ff_copy", "-u", "__ff_trace_numbers", f"{support}/runtime.a"]
-        if self.wants_harness and not shared:
-            words.insert(0, f"{support}/harness.a")
-            # As with libFuzzer, whose harnesses count on getting libm.
-            words += ["-lm", "-lpthread"]
-        if self.flags & {"-nostdlib", "-nodefaultlibs"}:
-            words.append("-lc")
-        return [part for word in words for part in ("-Xlinker", word)]
+    @property
+    def _lacks_default_libraries(self) -> bool:
+        return bool(self._flags & {"-nostdlib", "-nodefaultlibs", "-nolibc"})
 
-    def for_clang(self, support: str | None) -> list[str]:
+    @property
+    def needs_pass(self) -> bool:
+        """Code for another kind of machine, such as a build's BPF programs or firmware, is left plain."""
+        processor, _, system = self._target.replace("amd64", "x86_64").partition("-")
+        native = not self._target or (processor == os.uname().machine and "linux" in system)
+        makes_code = bool(self._input_kinds) and not self._flags & _STOPS_BEFORE_CODE
+        return makes_code and native and self._wide_pointers
+
+    @property
+    def needs_runtime(self) -> bool:
+        """A partial link gets the runtime later; a program without libc cannot hold it."""
+        links = self._input_kinds != {"header"} and not self._flags & _STOPS_BEFORE_LINK
+        partial = "-r" in self._flags or self._linker_flags & {"-r", "-i", "-Ur", "--relocatable"}
+        has_libc = self._is_shared or not self._lacks_default_libraries or "-lc" in self._flags
+        return self.needs_pass and links and not partial and has_libc
+
+    def _link_arguments(self, runtime: str) -> tuple[list[str], list[str]]:
+        """What goes before the user's arguments, and what after."""
+        before = ["-u", "__ff_copy", "-u", "__ff_trace_numbers"]
+        libraries = ["-lc"] if self._lacks_default_libraries else []
+        if self._wants_harness and not self._is_shared:
+            # As with libFuzzer: first and whole, so that no other `main` is taken in silence, and with the
+            # libraries that harnesses count on getting.
+            before += ["--whole-archive", f"{runtime}/harness.a", "--no-whole-archive"]
+            cxx = "-lc++" if "-stdlib=libc++" in self._flags else "-lstdc++"
+            libraries[:0] = ["--push-state", "--as-needed", cxx, "--pop-state", "-lm", "-lpthread"]
+        if "--" in self._flags:  # all that follows is a file, so nothing of ours but a file can come after
+            return _for_linker(*before, *libraries), [] if self._language else [f"{runtime}/runtime.a"]
+        return _for_linker(*before), _unless_unused(_for_linker(f"{runtime}/runtime.a", *libraries))
+
+    def for_clang(self, plugin: str | None, runtime: str | None) -> list[str]:
         """Ours go first, so that the user's flags override them; libraries go last."""
-        if not self.has_input and "-dM" not in self.flags:
-            return self.arguments
-        before, after = list(_MACROS), []
-        if support:
-            before.append(f"-fpass-plugin={support}/pass.so")
-            if not self._only_assembler:
-                before.append("-gline-tables-only")
-            after = self._link_arguments(support)
-            if after and self.wants_harness:
-                before += ["-Xlinker", "--undefined=LLVMFuzzerTestOneInput"]
-        arguments = self.arguments
-        if "--" in arguments:  # all that follows is a file, so our libraries must be files too
-            after = [word for word in after if word.endswith(".a")]
-            before += ["-Wl,-u,__ff_copy,-u,__ff_trace_numbers"] if after else []
-        return ["--start-no-unused-arguments", *before, "--end-no-unused-arguments", *arguments, *after]
+        if self._lacks_value or not (self._input_kinds or "-dM" in self._flags):
+            return self._arguments
+        before, after = self._link_arguments(runtime) if runtime else ([], [])
+        if plugin and self._input_kinds != {"assembler"}:
+            before += [f"-fpass-plugin={plugin}", "-gline-tables-only"]
+            if self._flags & {"-g0", "-ggdb0"}:
+                # Asking for remarks, here of no pass, makes clang track lines without debug information.
+                before.append("-Rpass=^$")
+            if any(flag.lstrip("-").startswith("save-temps") for flag in self._flags):
+                # Under DWARF 5, clang's assembler warns about the lines of preprocessed source.
+                before.append("-fdebug-default-version=4")
+        return [*_unless_unused([*_MACROS, *before]), *self._arguments, *after]

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from fuzzer.compiler.toolchain import ToolchainError, has_headers, llvm_root
@@ -17,7 +18,9 @@ _C_FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", 
 
 def _run(argv: list[str | Path], cwd: Path) -> str:
     try:
-        done = subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
     except OSError as error:
         raise ToolchainError(f"{argv[0]}: {error.strerror}; run `fuzzer doctor`") from None
     if done.returncode:
@@ -25,7 +28,7 @@ def _run(argv: list[str | Path], cwd: Path) -> str:
     return done.stdout
 
 
-def _build_pass(clang: str, folder: Path) -> None:
+def _check_clang(clang: str, folder: Path) -> None:
     version = re.search(r"__clang_major__ (\d+)", _run([clang, "-dM", "-E", "-xc", os.devnull], folder))
     if not version or int(version[1]) < 14:
         raise ToolchainError(f"{clang}: clang 14 or later is needed; choose one with FUZZER_CLANG")
@@ -33,13 +36,19 @@ def _build_pass(clang: str, folder: Path) -> None:
         raise ToolchainError(
             f"{clang}: LLVM's headers are missing; run: sudo apt-get install llvm-{version[1]}-dev"
         )
+
+
+def build_pass(clang: str, folder: Path) -> None:
+    # A configure script takes any output for a warning, so only a person is told.
+    if sys.stderr.isatty():
+        print(f"fuzzer-cc: building the instrumentation for {clang}, once", file=sys.stderr)
     source = Path(shipped("instrumentation"), "pass/pass.cpp")
     flags = ["--driver-mode=g++", "-std=c++17", "-O1", "-DNDEBUG", "-w", "-fno-rtti", "-fno-exceptions"]
     include = f"-I{llvm_root(clang)}/include"
     _run([clang, *flags, include, "-fPIC", "-shared", source, "-o", "pass.so"], folder)
 
 
-def _build_runtime(clang: str, folder: Path) -> None:
+def build_runtime(clang: str, folder: Path) -> None:
     sources = sorted(Path(shipped("instrumentation"), "runtime").glob("*.c"))
     sources += [Path(shipped("native"), name) for name in ("coverage.c", "havoc.c")]
     _run([clang, *_C_FLAGS, "-c", *sources], folder)
@@ -48,7 +57,7 @@ def _build_runtime(clang: str, folder: Path) -> None:
     _run(["ar", "rcs", "runtime.a", *objects.values()], folder)
 
 
-def build_support(clang: str, destination: str) -> None:
+def build_once(build: Callable[[str, Path], None], clang: str, destination: str) -> None:
     """`destination` appears whole or not at all."""
     final = Path(destination)
     try:
@@ -57,14 +66,11 @@ def build_support(clang: str, destination: str) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if final.is_dir():
                 return
-            # A configure script takes any output for a warning, so only a person is told.
-            if sys.stderr.isatty():
-                print(f"fuzzer-cc: building the instrumentation for {clang}, once", file=sys.stderr)
             partial = Path(f"{final}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
-            _build_pass(clang, partial)
-            _build_runtime(clang, partial)
+            _check_clang(clang, partial)
+            build(clang, partial)
             partial.rename(final)
     except OSError as error:
         raise ToolchainError(

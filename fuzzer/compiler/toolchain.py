@@ -10,6 +10,16 @@ from fuzzer.resources import cache_dir, shipped
 _VERSIONS = (19, *range(30, 19, -1), *range(18, 13, -1))
 INSTALL_HINT = "sudo apt-get install clang-19 llvm-19-dev libclang-rt-19-dev"
 
+_RECIPE_VERSION = 1  # raise it when support.py builds the same sources differently
+_PASS_SOURCES = ("instrumentation/pass/", "instrumentation/sites.h")
+_RUNTIME_SOURCES = (
+    "instrumentation/runtime/",
+    "instrumentation/",
+    "native/coverage.",
+    "native/havoc.",
+    "native/random.",
+)
+
 
 class ToolchainError(Exception):
     """Nothing can be compiled; the message says why and what to do."""
@@ -21,8 +31,8 @@ def _which(name: str) -> str | None:
         path = os.path.join(folder, name)
         if os.access(path, os.X_OK) and not os.path.isdir(path):
             real = os.path.realpath(path)
-            # A compiler cache's link in place of clang has no LLVM beside it.
-            if not real.endswith("ccache"):
+            # A link in place of clang, to a compiler cache or to ourselves, has no LLVM beside it.
+            if not real.endswith(("ccache", "/fuzzer-cc", "/fuzzer-c++")):
                 return real
     return None
 
@@ -40,7 +50,7 @@ def find_clang() -> str:
     if chosen := os.environ.get("FUZZER_CLANG"):
         if found := _which(chosen):
             return found
-        raise ToolchainError(f"FUZZER_CLANG={chosen}: no such program")
+        raise ToolchainError(f"FUZZER_CLANG={chosen}: no such program; name a clang, as in clang-19")
     fallback = None
     for name in (*(f"clang-{version}" for version in _VERSIONS), "clang"):
         if found := _which(name):
@@ -52,22 +62,37 @@ def find_clang() -> str:
     raise ToolchainError(f"clang is not installed; run: {INSTALL_HINT}")
 
 
-def support_dir(clang: str) -> str:
-    """The folder with the pass and the runtime for `clang`, built first if need be."""
-    # Contents, not times: a fresh install of the same version reuses the cache.
+def _cached(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
+    """The cache's folder for `clang` and the shipped files whose paths begin with one of `patterns`."""
     details = os.stat(clang)
-    stamp = zlib.crc32(f"{clang} {details.st_size} {details.st_mtime_ns}".encode())
-    sources = 0
-    for part in ("instrumentation", "native"):
-        for folder, subfolders, names in os.walk(shipped(part)):
-            subfolders.sort()
-            for name in sorted(names):
-                if name.startswith(("coverage.", "havoc.", "random.")) or part == "instrumentation":
-                    with open(os.path.join(folder, name), "rb") as file:
-                        sources = zlib.crc32(file.read(), sources)
-    path = os.path.join(cache_dir(), f"toolchain-{stamp:08x}-{sources:08x}")
-    if not os.path.isdir(path):
-        from fuzzer.compiler.support import build_support
+    stamp = zlib.crc32(os.fsencode(f"{clang} {details.st_size} {details.st_mtime_ns}"))
+    # Contents, not times: a fresh install of the same version reuses the cache.
+    sources = _RECIPE_VERSION
+    for pattern in patterns:
+        top, _, rest = pattern.partition("/")
+        folder, prefix = os.path.split(os.path.join(shipped(top), rest))
+        for name in sorted(os.listdir(folder)):
+            if name.startswith(prefix) and name.endswith((".c", ".cpp", ".h")):
+                with open(os.path.join(folder, name), "rb") as file:
+                    sources = zlib.crc32(file.read(), sources)
+    return os.path.join(cache_dir(), f"{kind}-{stamp:08x}-{sources:08x}")
 
-        build_support(clang, path)
-    return path
+
+def pass_file(clang: str) -> str:
+    """The plugin for `clang`, built first if need be."""
+    folder = _cached("pass", clang, _PASS_SOURCES)
+    if not os.path.isdir(folder):
+        from fuzzer.compiler import support
+
+        support.build_once(support.build_pass, clang, folder)
+    return os.path.join(folder, "pass.so")
+
+
+def runtime_dir(clang: str) -> str:
+    """The folder with runtime.a and harness.a for `clang`, built first if need be."""
+    folder = _cached("runtime", clang, _RUNTIME_SOURCES)
+    if not os.path.isdir(folder):
+        from fuzzer.compiler import support
+
+        support.build_once(support.build_runtime, clang, folder)
+    return folder

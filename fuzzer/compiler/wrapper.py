@@ -1,10 +1,11 @@
 """fuzzer-cc and fuzzer-c++: clang, with our pass and runtime added."""
 
 import os
+import signal
 import sys
 
 from fuzzer.compiler.arguments import Command, expand
-from fuzzer.compiler.toolchain import ToolchainError, find_clang, support_dir
+from fuzzer.compiler.toolchain import ToolchainError, find_clang, pass_file, runtime_dir
 
 # Past this many bytes the arguments go back into a response file.
 _LONG_COMMAND = 100_000
@@ -18,22 +19,39 @@ def _as_response_file(arguments: list[str]) -> list[str]:
     return [f"@/proc/self/fd/{descriptor}"]
 
 
+def _check_settings() -> None:
+    mode = os.environ.get("FUZZER_INST_MODE", "")
+    if mode not in ("", "fast", "full", "trace"):
+        raise ToolchainError(f"FUZZER_INST_MODE={mode}: use fast, full or trace, or unset it for all three")
+    for kind in ("ALLOWLIST", "DENYLIST"):
+        name = f"FUZZER_{kind}" if os.environ.get(f"FUZZER_{kind}") else f"AFL_LLVM_{kind}"
+        path = os.environ.get(name)
+        if path and (os.path.isdir(path) or not os.access(path, os.R_OK)):
+            raise ToolchainError(
+                f"{name}={path}: not a readable file; give an absolute path, since builds change folder"
+            )
+
+
 def _run(name: str, driver_flags: list[str]) -> int:
     try:
-        mode = os.environ.get("FUZZER_INST_MODE", "")
-        if mode not in ("", "fast", "full", "trace"):
-            raise ToolchainError(
-                f"FUZZER_INST_MODE={mode}: use fast, full or trace, or unset it for all three"
-            )
+        _check_settings()
         clang = find_clang()
         command = Command(expand(sys.argv[1:]))
-        arguments = command.for_clang(support_dir(clang) if command.makes_code else None)
+        arguments = command.for_clang(
+            pass_file(clang) if command.needs_pass else None,
+            runtime_dir(clang) if command.needs_runtime else None,
+        )
         if sum(map(len, arguments)) > _LONG_COMMAND:
             arguments = _as_response_file(arguments)
+        # Python ignores these two, and clang and its linker would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
         os.execv(clang, [clang, *driver_flags, *arguments])
     except (ToolchainError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
 
 
 def main_c() -> int:

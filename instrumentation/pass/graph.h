@@ -22,15 +22,19 @@ class GraphWriter {
     Function &F = P.F;
     std::array<size_t, TableCount> Before;
     for (unsigned T = 0; T < TableCount; T++) Before[T] = Tables[T].size();
+    // No folder goes into the key, so that variants built apart can be matched.
     Fingerprint = F.getName().str();
+    if (F.hasLocalLinkage()) Fingerprint += sys::path::filename(F.getParent()->getSourceFileName());
     for (const Edge &E : P.Edges) addEdge(P, E);
     for (const Site &S : P.Sites) addSite(S);
     for (size_t Index = 0; Index < P.Branches.size(); Index++) {
       const Branch &B = P.Branches[Index];
       Place Where = place(*B.At, B.SiteIndex == None32 ? nullptr : P.Sites[B.SiteIndex].At);
       row(Branches, {B.EdgeIndex, B.SiteIndex, Where.File, Where.Line, Where.Column, Where.Function});
-      for (const Side &S : B.Sides)
+      for (const Side &S : B.Sides) {
         row(Sides, {uint32_t(Index), S.EdgeIndex, text(S.Label), uint32_t(S.Case), uint32_t(S.Case >> 32)});
+        Fingerprint += utostr(Where.Column) + S.Label + utostr(S.Case) + "," + utostr(S.EdgeIndex) + ";";
+      }
     }
     uint64_t Key = xxHash64(Fingerprint);
     auto Rows = [&](Table T, size_t Width) { return uint32_t((Tables[T].size() - Before[T]) / Width); };

@@ -26,17 +26,30 @@ unsigned wantedVariants() {
       .Default(AllVariants);
 }
 
+bool hasMustTailCall(Function &F) {
+  return any_of(F, [](BasicBlock &Block) { return Block.getTerminatingMustTailCall(); });
+}
+
+bool takesCopies(Function &F) {
+  return any_of(F.args(), [](Argument &A) { return A.hasByValAttr(); });
+}
+
+// Whether the call would mean something else in a copy of its function.
+bool isTiedToItsFunction(const CallBase &Call) {
+  // A label, a directive or an assignment may define a name, which a clone would define again.
+  if (auto *Assembly = dyn_cast<InlineAsm>(Call.getCalledOperand()))
+    return StringRef(Assembly->getAsmString()).find_first_of(":.=") != StringRef::npos;
+  return Call.cannotDuplicate() || Call.getIntrinsicID() == Intrinsic::returnaddress;
+}
+
 bool canClone(Function &F) {
   if (F.isVarArg() || F.hasFnAttribute(Attribute::ReturnsTwice)) return false;
-  for (BasicBlock &Block : F)
-    if (Block.hasAddressTaken()) return false;
-  // Inline assembly may define a label, which a clone would define again.
-  for (Instruction &I : instructions(F))
-    if (auto *Call = dyn_cast<CallBase>(&I);
-        Call && Call->isInlineAsm() &&
-        StringRef(cast<InlineAsm>(Call->getCalledOperand())->getAsmString()).contains(':'))
-      return false;
-  return true;
+  if (F.getCallingConv() == CallingConv::X86_INTR || (takesCopies(F) && hasMustTailCall(F))) return false;
+  if (any_of(F, [](BasicBlock &Block) { return Block.hasAddressTaken(); })) return false;
+  return none_of(instructions(F), [](Instruction &I) {
+    auto *Call = dyn_cast<CallBase>(&I);
+    return Call && isTiedToItsFunction(*Call);
+  });
 }
 
 class Instrumenter {
@@ -58,6 +71,7 @@ class Instrumenter {
   std::deque<Plan> Plans;
   MapVector<Function *, std::array<Function *, 3>> Bodies;  // of each cloned function, by variant
   const unsigned Variants = wantedVariants();
+  const SetVector<Function *> Waiting = waitingForInput(M);
 
   void instrumentPlans() {
     Graph.addWords(M);
@@ -97,8 +111,9 @@ class Instrumenter {
   void instrument(Function &F, Probes &Emit) {
     // Link-time inlining would copy a comdat's private members out of it.
     if (F.hasComdat() && !F.hasFnAttribute(Attribute::AlwaysInline)) F.addFnAttr(Attribute::NoInline);
+    afterStackSlots(F);  // gathers them, before a probe splits the entry block
     unsigned InPlace = Variants;
-    if (Variants == AllVariants && canClone(F)) {
+    if (Variants == AllVariants && !Waiting.count(&F) && canClone(F)) {
       Bodies[&F] = {&F, clone(F, Emit, FF_FULL), clone(F, Emit, FF_TRACE)};
       InPlace = 1 << FF_FAST;
     }
@@ -146,6 +161,7 @@ class Instrumenter {
 
   bool needsDispatch(Function &F) {
     return !F.hasLocalLinkage() || any_of(F.uses(), [&](Use &U) {
+      // A clone's call that was not redirected counts too: a clone is no key of `Bodies`.
       auto *Call = dyn_cast<CallBase>(U.getUser());
       return !Call || !Call->isCallee(&U) || !Bodies.count(Call->getFunction());
     });
@@ -156,6 +172,10 @@ class Instrumenter {
     LLVMContext &Context = M.getContext();
     SmallVector<Value *, 8> Arguments;
     for (Argument &A : F.args()) Arguments.push_back(&A);
+    // A chain of guaranteed tail calls must not gain a frame at each step.
+    auto TailKind = hasMustTailCall(F) ? CallInst::TCK_MustTail
+                    : takesCopies(F)   ? CallInst::TCK_None
+                                       : CallInst::TCK_Tail;
     Builder B(afterStackSlots(F));
     Value *Variant = RT.variant(B);
     B.enterRarely(B.CreateIsNotNull(Variant));
@@ -168,7 +188,7 @@ class Instrumenter {
       CallInst *Call = B.CreateCall(Body[Which], Arguments);
       Call->setCallingConv(F.getCallingConv());
       Call->setAttributes(F.getAttributes().removeFnAttributes(Context));
-      Call->setTailCall(none_of(F.args(), [](Argument &A) { return A.hasByValAttr(); }));
+      Call->setTailCallKind(TailKind);
       // Not through our builder: MemorySanitizer must see this return to pass the value's state on.
       IRBuilder<> Plain(End);
       F.getReturnType()->isVoidTy() ? Plain.CreateRetVoid() : Plain.CreateRet(Call);
@@ -184,6 +204,7 @@ constexpr const char *OurTableBan = "frontier.no-jump-tables";
 // Stops the optimiser from merging branches or turning switches into tables, which would hide them.
 struct Prepare : PassInfoMixin<Prepare> {
   PreservedAnalyses run(Module &M, ModuleAnalysisManager &) {
+    Filter(M).keepApart(M);
     for (Function &F : M) {
       if (F.isDeclaration()) continue;
       F.addFnAttr(Attribute::OptForFuzzing);

@@ -152,7 +152,8 @@ class Probes {
       Value *Closer = B.CreateICmpULT(Distance, Best), *Effective = nullptr;
       if (S.Flags & FF_SITE_FORCEABLE) {
         Value *Forced = B.CreateICmpEQ(Best, B.getInt64(~0ull));
-        Effective = B.CreateSelect(Forced, Left, Right);
+        // Not through our builder: MemorySanitizer must follow the operand to its comparison.
+        Effective = IRBuilder<>(Rejoin).CreateSelect(Forced, Left, Right);
         Closer = B.CreateAnd(Closer, B.CreateNot(Forced));
       }
       B.enterRarely(Closer);

@@ -1,10 +1,23 @@
 // Hooks that serve the process, not coverage: the fork point in `main`, and the limit on one allocation.
 #pragma once
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/IR/InstIterator.h"
 #include "probes.h"
 
 namespace frontier {
+
+// The functions that may be on the stack when an input arrives. They were entered before its variant was
+// chosen, so they must hold all three in one body. `main` stands for callers that this unit cannot see.
+inline SetVector<Function *> waitingForInput(Module &M) {
+  SetVector<Function *> Found;
+  for (StringRef Name : {"main", "__ff_init", "__ff_loop"})
+    if (Function *F = M.getFunction(Name)) Found.insert(F);
+  for (size_t Index = 0; Index < Found.size(); Index++)
+    for (User *U : Found[Index]->users())
+      if (auto *Call = dyn_cast<CallBase>(U)) Found.insert(Call->getFunction());
+  return Found;
+}
 
 inline void hookMain(Module &M, Runtime &RT) {
   Function *Main = M.getFunction("main");

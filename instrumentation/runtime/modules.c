@@ -1,4 +1,5 @@
 /* Attaches this module to the fuzzer: finds the shared memory and points each function at its share. */
+#include <dlfcn.h>
 #include <elf.h>
 #include <link.h>
 #include <stdlib.h>
@@ -38,12 +39,20 @@ struct survey {
   const char *own_path;
 };
 
-static void survey_copy(struct survey *survey, const struct ff_copy *copy, const char *path) {
-  if (copy == &__ff_copy) survey->own_path = path;
+/* In a shared library from gold, a missing hidden symbol is at the library's base address, not at null. */
+static uint32_t style_if(const void *symbol, const struct dl_phdr_info *module, enum ff_style style) {
+  return symbol && (uintptr_t)symbol != module->dlpi_addr ? style : 0;
+}
+
+static void survey_copy(struct survey *survey, const struct ff_copy *copy,
+                        const struct dl_phdr_info *module) {
+  if (copy == &__ff_copy) survey->own_path = module->dlpi_name;
   if (copy->process) survey->process = copy->process;
-  survey->style |= (copy->has_main ? FF_STYLE_MAIN : 0) | (copy->harness ? FF_STYLE_HARNESS : 0) |
-                   (copy->loop ? FF_STYLE_LOOP : 0) | (copy->deferred ? FF_STYLE_DEFERRED : 0) |
-                   (copy->buffer ? FF_STYLE_BUFFER : 0);
+  survey->style |= style_if(copy->has_main, module, FF_STYLE_MAIN);
+  survey->style |= style_if(copy->harness, module, FF_STYLE_HARNESS);
+  survey->style |= style_if(copy->loop, module, FF_STYLE_LOOP);
+  survey->style |= style_if(copy->deferred, module, FF_STYLE_DEFERRED);
+  survey->style |= style_if(copy->buffer, module, FF_STYLE_BUFFER);
 }
 
 static int survey_module(struct dl_phdr_info *module, size_t size, void *survey) {
@@ -59,7 +68,7 @@ static int survey_module(struct dl_phdr_info *module, size_t size, void *survey)
       if (note->n_namesz != 8 || note->n_type != FF_PROTOCOL || memcmp(name, "FFuzzer", 8)) continue;
       int64_t offset;
       __builtin_memcpy(&offset, value, sizeof offset);
-      survey_copy(survey, (const struct ff_copy *)(value + offset), module->dlpi_name);
+      survey_copy(survey, (const struct ff_copy *)(value + offset), module);
     }
   }
   return 0;
@@ -99,13 +108,19 @@ static const struct ff_module *find_share(struct ff_reports *reports, const char
   static char path[4096];
   static struct ff_module share;
   if (!realpath(name && *name ? name : "/proc/self/exe", path)) return NULL;
-  for (uint32_t index = 0; index < reports->module_count; index++)
-    if (!strcmp(reports->modules[index].path, path)) return &reports->modules[index];
   share = (struct ff_module){reports->counter_count, reports->edge_count, reports->site_count, 0, 0, 0, ""};
   for (const struct ff_function *f = __ff_copy.functions; f < __ff_copy.functions_end; f++) {
     share.counters += f->counter_count;
     share.edges += f->edge_count;
     share.sites += f->site_count;
+  }
+  for (uint32_t index = 0; index < reports->module_count; index++) {
+    const struct ff_module *known = &reports->modules[index];
+    if (strcmp(known->path, path)) continue;
+    /* A file that was rebuilt meanwhile would write into its neighbours' shares. */
+    bool fits =
+        known->counters == share.counters && known->edges == share.edges && known->sites == share.sites;
+    return fits ? known : NULL;
   }
   if (reports->module_count == FF_MAX_MODULES || share.first_edge + share.edges > FF_MAX_EDGES ||
       share.first_site + share.sites > FF_MAX_SITES || strlen(path) >= sizeof share.path) {
@@ -149,6 +164,15 @@ static void join(struct ff_process *process, const struct ff_module *share) {
   process->copies = &__ff_copy;
 }
 
+/* In a plain program, the library that serves holds the signal handlers and the only way to the fuzzer, so
+ * it must outlive dlclose. Naming dlopen outright would make the linker warn in every static link. */
+#pragma weak dlsym
+static void stay_loaded(const char *path) {
+  void *(*open_library)(const char *, int) = NULL;
+  if (path && *path && dlsym) *(void **)&open_library = dlsym(RTLD_DEFAULT, "dlopen");
+  if (open_library) open_library(path, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 static void load(void) {
   const char *limit_mb = getenv("FUZZER_ALLOCATION_LIMIT_MB");
   if (limit_mb && atol(limit_mb) > 0) __ff_allocation_limit = (uint64_t)atol(limit_mb) << 20;
@@ -162,6 +186,7 @@ static void load(void) {
     if (share) join(process, share);
   }
   bool forks_later = survey.style & (FF_STYLE_MAIN | FF_STYLE_HARNESS | FF_STYLE_DEFERRED);
+  if (!forks_later && !process->serving) stay_loaded(survey.own_path);
   if (!forks_later || process->orders->fork_early) ff_serve(0);
 }
 

@@ -1,0 +1,85 @@
+"""Running build commands, and asking a built target what it covers."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+from fuzzer.engine.elf import NONE
+from fuzzer.engine.measure import open_search
+from fuzzer.engine.native import lib
+from fuzzer.engine.target import Target
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+LIBRARY = """int puts(const char *);
+int parse(const char *text) {
+  if (text[0] == 'x') return puts("x"), 1;
+  return 0;
+}
+"""
+MAIN = """int parse(const char *text), getchar(void);
+int main(void) {
+  char text[1] = {(char)getchar()};
+  return parse(text);
+}
+"""
+HARNESS = """int parse(const char *text);
+int LLVMFuzzerTestOneInput(const char *data, unsigned long size) { return size && parse(data) > 1; }
+"""
+
+
+def write(**files):
+    """`write(main_c=...)` writes main.c."""
+    for name, text in files.items():
+        Path(".".join(name.rsplit("_", 1))).write_text(text)
+
+
+def attempt(command, stdin=""):
+    return subprocess.run(["bash", "-ec", command], input=stdin, capture_output=True, text=True)
+
+
+def sh(command, stdin=""):
+    """The output of commands that must succeed without a warning."""
+    done = attempt(command, stdin)
+    assert (done.returncode, done.stderr) == (0, ""), f"{command}\n{done.stdout[-2000:]}{done.stderr[-4000:]}"
+    return done.stdout
+
+
+def fuzzing(*argv, **settings):
+    return open_search(Target(argv, **settings))
+
+
+def taken(search, data):
+    """The edges that the full variant reports."""
+    search.run(data)
+    search.refresh()
+    return set(np.flatnonzero(search.edges(data)).tolist())
+
+
+def functions(search, data):
+    return {search.graph.edge_place(edge).function for edge in taken(search, data)}
+
+
+def assert_variants_agree(search, data):
+    """Fast and full take the same edges, and trace records every comparison that decided a branch there."""
+    full, graph = taken(search, data), search.graph
+    assert search.run(data) == lib.FF_LOOK
+    counted = np.flatnonzero(graph.edges["counter"] != NONE)
+    fast = set(counted[search.features() >> 3].tolist())
+    assert fast
+    assert [graph.edge_place(edge) for edge in fast ^ full.intersection(counted.tolist())] == []
+    traced = set(search.trace(data, 1)["site"].tolist())
+    decided = set(graph.sides["branch"][np.isin(graph.sides["edge"], list(full))].tolist())
+    assert [graph.branch_place(b) for b in decided if graph.branches["site"][b] not in {*traced, NONE}] == []
+
+
+def assert_library_is_covered(*argv):
+    """For a program that passes its input to LIBRARY. Returns the names of the instrumented modules."""
+    with fuzzing(*argv) as search:
+        news = taken(search, b"x") - taken(search, b"y")
+        assert 3 in {search.graph.edge_place(edge).line for edge in news}
+        for data in (b"x", b"y"):
+            assert_variants_agree(search, data)
+        return sorted(map(os.path.basename, search.graph.paths))
