@@ -1,0 +1,56 @@
+"""Which hard branches are worth an agent's time, best first."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fuzzer.engine.lab import Lab
+from fuzzer.engine.snapshot import Blocker
+from fuzzer.engine.trial import Aim
+
+_CONSIDERED = 120
+_HOT_BYTE_RUNS = 100
+# A test of what a call returned is always the same until that call succeeds, which input may well decide.
+_CALL_RESULT_WORTH = 0.3
+
+
+def _group(blockers: Sequence[Blocker]) -> list[tuple[float, Blocker]]:
+    """One entry a branch: a switch's cases are won together, so the best stands for all."""
+    by_branch = defaultdict(list)
+    for blocker in blockers:
+        by_branch[blocker.file, blocker.line, blocker.column].append(blocker)
+    groups = [(sum(side.share for side in sides), sides[0]) for sides in by_branch.values()]
+    return sorted(groups, key=lambda group: -group[0])
+
+
+def _follows_call(lab: Lab, aim: Aim) -> bool:
+    """Whether the branch's own block calls instrumented code; a library's allocator is not that."""
+    return bool(np.isin(aim.branch_edges, lab.search.graph.calls()[0]).any())
+
+
+def _influence(lab: Lab, aim: Aim, varying: set[int]) -> float:
+    """How likely input is to decide the branch. 0 for a test of a pointer, or of a setting that never changes."""
+    if varying.intersection(aim.sites):
+        return 1.0
+    if any(lab.search.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS) for site in aim.sites):
+        return 1.0
+    # Without a traced comparison it is a pointer, and wanting it null is wanting something to fail.
+    wants_failure = not aim.sites and aim.blocker.wanted == "=="
+    return _CALL_RESULT_WORTH if _follows_call(lab, aim) and not wants_failure else 0.0
+
+
+def rank(lab: Lab, blockers: Sequence[Blocker], queue: Sequence[Path]) -> list[tuple[float, Blocker]]:
+    """Hard branches that input can influence, each with its worth: the uncovered code behind it."""
+    groups = _group([blocker for blocker in blockers if blocker.hard])[:_CONSIDERED]
+    aims = [Aim.locate(lab.search, blocker) for _, blocker in groups]
+    varying = (
+        lab.varying_sites(sorted({site for aim in aims for site in aim.sites}), queue) if aims else set()
+    )
+    scored = [
+        ((share + 1) * _influence(lab, aim, varying), aim.blocker)
+        for (share, _), aim in zip(groups, aims, strict=True)
+    ]
+    lab.search.take_events()
+    return sorted((entry for entry in scored if entry[0]), key=lambda entry: -entry[0])

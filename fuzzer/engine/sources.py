@@ -1,0 +1,92 @@
+"""Finding the target's source from the paths in its ELF file, and quoting a function from it."""
+
+import os
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+# A #line directive can name any file, so only what looks like source is ever read.
+_SUFFIXES = frozenset(".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .inc .inl .ipp .tcc .def .y .l .re .rl".split())  # noqa: SIM905
+_MAX_FILE_BYTES = 64 << 20
+_MAX_LINE = 200
+_CLOSES_FUNCTION = re.compile(r"\}[;\s]*(/[/*].*)?")
+
+
+def _too_wide(folder: Path) -> bool:
+    """Whether a folder is likely to hold much besides one project."""
+    broad = (Path.home(), Path(tempfile.gettempdir()), Path("/usr/src"))
+    return len(folder.parts) <= 1 or any(path.is_relative_to(folder) for path in broad)
+
+
+class Sources:
+    """With `roots` (--source), nothing outside them is read."""
+
+    def __init__(self, roots: Sequence[Path]) -> None:
+        self._roots = [root.resolve() for root in roots]
+        self._by_name: dict[str, list[Path]] | None = None
+
+    def find(self, recorded: str) -> Path | None:
+        path = Path(recorded)
+        found = (candidate.resolve() for candidate in (path, *self._namesakes(path)))
+        return next(filter(self._readable, found), None)
+
+    def _readable(self, path: Path) -> bool:
+        allowed = not self._roots or any(path.is_relative_to(root) for root in self._roots)
+        return (
+            allowed and path.suffix.lower() in _SUFFIXES and os.path.isfile(path) and os.access(path, os.R_OK)
+        )
+
+    def _namesakes(self, path: Path) -> list[Path]:
+        """Files of the same name under the roots; first those whose folders agree longest."""
+        if self._by_name is None:
+            self._by_name = {}
+            for root in self._roots:
+                for folder, _, names in os.walk(root):
+                    for name in names:
+                        self._by_name.setdefault(name, []).append(Path(folder, name))
+        wanted = path.parts[::-1]
+        return sorted(
+            self._by_name.get(path.name, ()),
+            key=lambda p: -len(os.path.commonprefix([p.parts[::-1], wanted])),
+        )
+
+    def folders(self, recorded: Iterable[str]) -> tuple[Path, ...]:
+        """What an agent may read: the roots, or else the folders that the target was built from."""
+        if self._roots:
+            return tuple(self._roots)
+        files = (self.find(name) for name in recorded)
+        parents = {
+            file.parent
+            for file in files
+            if file and not file.is_relative_to("/usr/include") and not file.is_relative_to("/usr/lib")
+        }
+        if (
+            parents
+            and not _too_wide(common := Path(os.path.commonpath(list(parents))))
+            and len(common.parts) > 3
+        ):
+            return (common,)
+        narrow = [folder for folder in sorted(parents) if not _too_wide(folder)]
+        return tuple(folder for folder in narrow if not any(other in folder.parents for other in narrow))
+
+    def quote(
+        self, recorded: str, line: int, before: int, after: int, marked: Collection[int] = ()
+    ) -> str | None:
+        """Numbered lines around `line`, within its function. `line` is marked `>>`, and those in `marked` `!`."""
+        path = self.find(recorded)
+        if not path or not line or path.stat().st_size > _MAX_FILE_BYTES:
+            return None
+        lines = [text.decode(errors="replace") for text in path.read_bytes().splitlines()]
+        if line > len(lines):
+            return None
+        first = last = line
+        while first > max(line - before, 1) and not _CLOSES_FUNCTION.fullmatch(lines[first - 2]):
+            first -= 1
+        while last < min(line + after, len(lines)) and not _CLOSES_FUNCTION.fullmatch(lines[last - 1]):
+            last += 1
+        return "\n".join(
+            f"{'>>' if number == line else ' !' if number in marked else '  '}{number:6} {lines[number - 1][:_MAX_LINE]}"
+            for number in range(first, last + 1)
+            if lines[number - 1].strip()
+        )
