@@ -6,11 +6,11 @@ import os
 from fuzzer.compiler.toolchain import ToolchainError
 
 _TAKES_VALUE = frozenset(
-    """-o -x -I -L -D -U -F -B -T -A -u -z -e -l -MF -MT -MQ -MJ -include -imacros -include-pch -isystem -iquote
+    """-o -x -I -L -D -U -F -B -T -A -u -z -e -l -MF -MT -MQ -MJ -include -imacros -include-pch -isystem
     -idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -isystem-after -cxx-isystem -ivfsoverlay
     -Xlinker -Xclang -Xassembler -Xpreprocessor -Xanalyzer -mllvm -target -arch -resource-dir -rpath -dumpdir
     -working-directory --param --sysroot --config --output --language --include --for-linker
-    --serialize-diagnostics""".split()  # noqa: SIM905
+    -iquote --serialize-diagnostics""".split()  # noqa: SIM905
 )
 _STOPS_BEFORE_CODE = frozenset(
     ("-E", "-M", "-MM", "-fsyntax-only", "-emit-ast", "--analyze", "--precompile", "--preprocess")

@@ -105,7 +105,9 @@ def test_a_call_with_another_prototype_reaches_every_variant():
     write(
         main_c="""int puts(const char *);
         static int parse(const char *text) { return text[0] == 'x' && puts("x"); }
-        int LLVMFuzzerTestOneInput(const char *data) { return ((unsigned (*)(const char *, int))parse)(data, 0) > 1; }"""
+        int LLVMFuzzerTestOneInput(const char *data) {
+          return ((unsigned (*)(const char *, int))parse)(data, 0) > 1;
+        }"""
     )
     sh("fuzzer-cc -fsanitize=fuzzer main.c")
     with fuzzing("./a.out") as search:

@@ -45,7 +45,8 @@ FAULTS = {
 def test_a_sanitizers_report_is_a_crash_in_every_variant(version, sanitizer):
     fault, report = FAULTS[sanitizer]
     write(
-        harness_c=f"""void *malloc(unsigned long); int puts(const char *), strncmp(const char *, const char *, unsigned long);
+        harness_c=f"""void *malloc(unsigned long); int puts(const char *);
+        int strncmp(const char *, const char *, unsigned long);
         int pass(int n) {{ return n; }}
         int LLVMFuzzerTestOneInput(const char *data, unsigned long size) {{
           if (size > 2 && !strncmp(data, "bad", 3)) {{ {fault} }}

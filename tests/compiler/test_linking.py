@@ -120,7 +120,7 @@ def test_static_programs(flags):
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
 def test_an_oss_fuzz_script_with_its_harness_in_an_archive(linker):
     write(tool_c="int main(void) { return 3; }")
-    sh(f"""CFLAGS="-O1 -gline-tables-only -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -fsanitize=fuzzer-no-link"
+    sh(f"""CFLAGS="-O1 -g1 -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION -fsanitize=fuzzer-no-link"
         LIB_FUZZING_ENGINE=-fsanitize=fuzzer
         fuzzer-cc -Werror $CFLAGS -c tool.c parse.c harness.c
         ar rcs all.a tool.o parse.o harness.o

@@ -40,7 +40,9 @@ def test_variants_built_apart_work_together():
 LISTED = """extern "C" int parse(const char *), puts(const char *);
 namespace { namespace space { template <typename T> int twice(T n) { return n > 3 ? puts("a") : 0; } } }
 static int small(int n) { return n > 5 ? puts("b") : 0; }
-extern "C" int LLVMFuzzerTestOneInput(const char *data) { return parse(data) + small(*data) + space::twice(*data); }
+extern "C" int LLVMFuzzerTestOneInput(const char *data) {
+  return parse(data) + small(*data) + space::twice(*data);
+}
 """
 ENTRY, SMALL, TWICE = "LLVMFuzzerTestOneInput", "_ZL5smalli", "_ZN12_GLOBAL__N_15space5twiceIcEEiT_"
 
