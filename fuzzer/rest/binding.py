@@ -48,11 +48,12 @@ class Binder:
             if resource.kind is kind and resource.alive and self._allowed(resource, wish, within):
                 return resource
         known = [r for r in self._pool.resources(kind) if self._allowed(r, wish, within)]
-        if wish.related:
-            if made := [resource for resource in known if resource.made_by in wish.related]:
-                return made[-1]
-            if guess := self._guess(kind, wish, within, wish.related):
-                return guess
+        if wish.related and (made := self._made_lately(kind, wish, within)):
+            return made
+        if wish.related and within is None:
+            for ancestor in reversed(kind.lineage()[:-1]):
+                if made := self._made_lately(ancestor, wish, None):
+                    return self.find(kind, wish, made)
         if wish.near and within is None:
             ancestors = [resource for resource in wish.near.lineage() if resource.kind in kind.lineage()]
             if (
@@ -123,6 +124,14 @@ class Binder:
                 suspect.route.losses += 1
                 suspect.thing.misses += 1
 
+    def _made_lately(self, kind: Kind, wish: Wish, within: Resource | None) -> Resource | None:
+        """The resource that the latest of the related steps has made."""
+        known = [resource for resource in self._pool.resources(kind) if self._allowed(resource, wish, within)]
+        options = [resource for resource in known if resource.made_by in wish.related]
+        guess = self._guess(kind, wish, within, wish.related)
+        options += [guess] if guess else []
+        return max(options, key=lambda option: option.made_by.number if option.made_by else 0, default=None)
+
     def _allowed(self, resource: Resource, wish: Wish, within: Resource | None) -> bool:
         if within and within not in resource.lineage():
             return False
@@ -151,8 +160,9 @@ class Binder:
             ]
         elif (proven := [route for route in routes if route.wins]) and self._rng.random() < 0.8:
             routes = [route for route in proven if self._pool.things(route, within)] or routes
-        # Sorting by these keys draws without replacement, in proportion to the weights.
-        for route in sorted(routes, key=lambda route: self._rng.expovariate(route.weight))[:24]:
+        # Sorting by random keys like these draws without replacement, in proportion to the weights.
+        keys = {route: -route.weight if only else self._rng.expovariate(route.weight) for route in routes}
+        for route in sorted(routes, key=keys.__getitem__)[:24]:
             things = [
                 thing
                 for thing in self._pool.things(route, within)

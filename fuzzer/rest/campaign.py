@@ -90,7 +90,9 @@ class _Campaign:
         say: Callable[[str], None],
     ) -> None:
         scope = settings.scope
-        masker = Masker(scope.auth_headers)
+        masker = Masker(
+            scope.auth_headers, public=" ".join([scope.target or "", spec.base_path, *spec.operations])
+        )
         rng = random.Random(settings.seed)
         graph = Graph(spec.operations.values())
         self._settings, self._spec, self._folder, self._bridge = settings, spec, folder, bridge

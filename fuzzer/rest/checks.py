@@ -17,8 +17,11 @@ from fuzzer.rest.steps import UNIQUE, Step
 
 _MESSAGE_KEYS = ("message", "detail", "error_description", "error", "errors", "title")
 _VARYING = re.compile(
-    rf"""\[[^\]]*:.*\]|"[^"]*"|(?<!\w)'[^']*'|(?<![\w.])/\S+|\S*{UNIQUE.pattern}\S*|\b[0-9a-f-]{{7,}}\b|(?<=: )\S+$|-?\d+""",
-    re.S,
+    r"\[[^\]]*:.*\]"  # Details in brackets.
+    r"""|"[^"]*"|(?<!\w)'[^']*'"""  # Quoted values.
+    r"|(?<![\w.])/\S+"  # Paths.
+    r"|(?<=: )\S+$"  # A last word after a colon.
+    rf"|\S*{UNIQUE.pattern}\S*|\b[0-9a-f-]{{7,}}\b|-?\d+"  # Our names, hashes and numbers.
 )
 _MARKUP = re.compile(r"<(script|style|head|nav)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.S | re.I)
 _SAYS_NOTHING = re.compile(r"^\W*$|internal (server )?error|unexpected error|something went wrong", re.I)

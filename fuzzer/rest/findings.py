@@ -11,7 +11,7 @@ from fuzzer.rest import checks, trees
 from fuzzer.rest.checks import Flaw, Symptom
 from fuzzer.rest.log import FORMAT, Log
 from fuzzer.rest.masking import Masker
-from fuzzer.rest.replay import Replayer, stripped
+from fuzzer.rest.replay import Replayer, copy_of, stripped
 from fuzzer.rest.script import curl_script
 from fuzzer.rest.steps import Step, prerequisites, sequence_of
 from fuzzer.rest.wire import encode
@@ -126,10 +126,13 @@ class Findings:
         steps = [_step_record(step, finding.steps) for step in finding.steps]
         full = self._masker.tree({"format": FORMAT, **record, "steps": steps, "reply": reply})
         title = f"{symptom.flaw.value} in {symptom.where}: {symptom.what}"
+        masked = copy_of(finding.steps)
+        for step in masked:
+            step.values = self._masker.tree(step.values)
         self._folder.mkdir(exist_ok=True)
         write_atomic(self._folder / f"{finding.name}.json", json.dumps(full, indent=1) + "\n")
         script = self._folder / f"{finding.name}.sh"
-        write_atomic(script, self._masker.text(curl_script(title, finding.steps, *self._script_settings)))
+        write_atomic(script, curl_script(title, masked, *self._script_settings))
         script.chmod(0o755)
         self._log.write("finding", **record)
 

@@ -169,7 +169,8 @@ class Generator:
             return coerce(self._rng.choice(self._words(name, schema)), schema)
         if choice is Choice.POOL:
             need = self._need(draft.step.operation, name, schema)
-            found = self._binder.value_for(need, draft.resource, draft.related)
+            nearby = self._nearby(draft, name) if self._rng.random() < 0.8 else None
+            found = nearby or self._binder.value_for(need, draft.resource, draft.related)
             if found and not (
                 self._binder.is_us(found[0]) and concerns_accounts(self._graph, draft.step.operation)
             ):
@@ -180,6 +181,15 @@ class Generator:
                 return True
             return self._scalars.make(name, schema)
         return (self._object if type_of(schema) == "object" else self._array)(draft, pointer, schema)
+
+    def _nearby(self, draft: Draft, name: str) -> tuple[Any, Source] | None:
+        """A value of this name from the address itself, such as the version that an update must quote."""
+        step, thing = draft.step, draft.resource.thing if draft.resource else None
+        if source := step.sources.get(("path", name)):
+            return step.values["path"][name], source
+        if thing and name in thing.fields and self._graph.is_on_item(step.operation):
+            return thing.fields[name][1], thing.source(name)
+        return None
 
     def _object(self, draft: Draft, pointer: trees.Pointer, schema: Schema) -> dict[str, Any]:
         properties = dict.fromkeys(schema.get("required", ()), {}) | schema.get("properties", {})  # noqa: RUF024
@@ -226,6 +236,7 @@ class Generator:
             priors[Choice.DICTIONARY] = 2.5 if self._dictionary.values(name) else 0.7
         if type_of(schema) in ("string", "integer") and "enum" not in schema and len(pointer) > 1:
             confidence = self._binder.confidence(self._need(operation, name, schema))
+            confidence = max(confidence, 0.6 * bool(self._nearby(draft, name)))
             is_new = "new" in names.words(name) or names.head_noun(name) in self._graph.nouns[operation]
             if confidence:
                 priors[Choice.POOL] = 0.4 if is_new and operation.method == "POST" else 0.5 + 2 * confidence

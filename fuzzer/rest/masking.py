@@ -12,6 +12,7 @@ SECRET_KEY = re.compile(r"secret|passw|token|api.?key|private.?key|authorization
 _SECRET_FIELD = re.compile(
     rf'("[\w-]{{0,40}}(?:{SECRET_KEY.pattern})[\w-]{{0,40}}"\s*:\s*")(?:[^"\\]|\\.)+', re.I
 )
+_LONGEST_WORD = 16
 _SHORTEST = 4  # Masking a shorter value would garble ordinary text and hide nothing.
 
 
@@ -26,7 +27,8 @@ def basic_credentials(value: str) -> tuple[str, str] | None:
 
 
 class Masker:
-    def __init__(self, auth_headers: Sequence[tuple[str, str]]) -> None:
+    def __init__(self, auth_headers: Sequence[tuple[str, str]], public: str = "") -> None:
+        """A word in `public` stays: with the password `admin`, masking /admin would only give it away."""
         secrets = set()
         for name, value in auth_headers:
             secrets |= {value, value.partition(" ")[2]}
@@ -37,7 +39,7 @@ class Masker:
         spellings = {
             spelling
             for secret in secrets
-            if len(secret) >= _SHORTEST
+            if len(secret) >= _SHORTEST and not (len(secret) <= _LONGEST_WORD and secret in public)
             for spelling in (
                 secret,
                 quote(secret, safe=""),

@@ -299,7 +299,7 @@ def _guesses(need: Need, origin: Origin) -> Iterator[tuple[tuple[str, ...], floa
             if telling and (names.nouns(label) or label in names.HASHES):
                 for name in sorted(origin.samples):
                     if names.words(name) == names.words(label):
-                        yield (name,), 0.5
+                        yield (name,), 0.35
     if not affinity or not open_slots:
         return
     ranked = [
@@ -347,6 +347,8 @@ def _fit(label: str, name: str, own: bool) -> float:
     if not subject and not own:
         return 0.0
     attribute = offered[-1]
+    if not subject and len(offered) > 1 and name != "username":
+        return 0.4  # `login_name` or `key_id`: less likely than the plain word.
     if attribute == wanted[-1]:
         return 0.95
     if wanted[-1] in ("index", "number", "no"):

@@ -1,6 +1,5 @@
 """The schema dialects of Swagger 2.0 and OpenAPI 3.x as one: JSON Schema 2020-12, with cycles for `$ref`."""
 
-import math
 import re
 import warnings
 from typing import Any
@@ -12,6 +11,7 @@ NAME = "x-name"  # The name that a schema was defined under.
 
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_LARGEST_BOUND = 1e100  # Beyond it, a bound stands for "none", and sums with it can overflow.
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 # A keyword whose value has the wrong type is dropped, so that nothing later has to doubt it.
 _PLAIN: dict[str, type] = {
@@ -97,12 +97,12 @@ def _read_constraints(node: dict[str, Any], schema: Schema) -> None:
     if "file" in declared:
         schema["format"] = "binary"
     for key in _BOUNDS:
-        if type(node.get(key)) in (int, float) and -math.inf < node[key] < math.inf:
+        if type(node.get(key)) in (int, float) and abs(node[key]) < _LARGEST_BOUND:
             schema[key] = node[key]
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if node.get(flag) is True and bound in schema:
             schema[flag] = schema.pop(bound)
-    if schema.get("multipleOf", 1) <= 0:
+    if schema.get("multipleOf", 1) < 1 / _LARGEST_BOUND:
         del schema["multipleOf"]
     if schema.get("enum") == []:
         del schema["enum"]

@@ -36,9 +36,9 @@ def curl_script(
     lines = [
         "#!/bin/sh",
         f"# {printable(title)}",
-        "# Needs curl and jq. Exit 1: the same statuses again; 0: not.",
+        "# Needs curl and jq. Exit 1: the last status is the same again; 0: it is not.",
     ]
-    lines.append(f'[ -n "$TARGET" ] || TARGET={shlex.quote(base_url)}')
+    lines.append(f'[ -n "$REPLAY_TARGET" ] || REPLAY_TARGET={shlex.quote(base_url)}')
     curl = f"curl -q -sS --noproxy '*' --globoff --path-as-is --max-time {timeout_s:g}"
     for name in auth_names:
         lines.append(f': "${{{auth_variable(name)}:?set it to the value of that header}}"')
@@ -50,7 +50,7 @@ def curl_script(
         """  if [ "$method" = HEAD ]; then set -- -I "$@"; else set -- -X "$method" "$@"; fi""",
         f"  status=$({curl} \\",
         """    -H 'Accept: application/json, */*;q=0.5' -D "$work/$step.head" -o "$work/$step.body" \\""",
-        """    -w '%{http_code}' "$@" "$TARGET$path")""",
+        """    -w '%{http_code}' "$@" "$REPLAY_TARGET$path")""",
         """  printf '%s %s %.200s\\n' "$status" "$method" "$path" """.rstrip(),
         "}",
         "",

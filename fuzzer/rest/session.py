@@ -179,6 +179,9 @@ class Session:
         damages = not operation.safe and (
             on_item or operation.method == "DELETE" or not names.is_plural(last)
         )
+        # A little-used resource may lack what an action needs, so once refused it gets good ones too.
+        if not on_item and operation in self.refusals and operation not in self.working:
+            damages = False
         wish = Wish(operation, move.related, move.near, kind if damages else None, self._guarded(operation))
         if move.nowhere:
             return self._binder.invent(kind, wish)
@@ -203,11 +206,13 @@ class Session:
         """PUT and POST on an item either create it or change one that exists; try both."""
         if not self._binder.available(kind):
             return True
+        if move.payload is not None:  # In a model's plan, POST creates and PUT takes what there is.
+            return move.operation.method == "POST"
         if refused := self._naming_refused[move.operation]:
             return self.rng.random() < 0.3 / refused
         if depth:
             return True
-        if move.operation.method == "PUT" and (move.related or move.near):
+        if move.operation.method == "PUT" and move.near:
             return False
         return self.rng.random() < (0.8 if move.operation.method == "POST" else 0.35)
 
@@ -286,6 +291,8 @@ class Session:
             return
         for member in resource.lineage():
             reader = self.graph.reader(member.kind)
+            if moved and reader is None and member is resource and member.served:
+                self.pool.lose(member)
             checked_lately = self.moves - self._checked.get(member.kind, -_CHECK_GAP) < _CHECK_GAP
             if member.confirmed and reader and (moved or (reader in self.working and not checked_lately)):
                 self._checked[member.kind] = self.moves

@@ -45,7 +45,11 @@ def test_each_planted_flaw_is_one_minimised_finding(campaign):
 
 def test_every_script_repeats_its_finding_on_a_new_server(campaign):
     with shop_server() as (url, _):
-        environ = {"PATH": os.environ["PATH"], "TARGET": url, "AUTH_AUTHORIZATION": f"Bearer {shop.TOKEN}"}
+        environ = {
+            "PATH": os.environ["PATH"],
+            "REPLAY_TARGET": url,
+            "AUTH_AUTHORIZATION": f"Bearer {shop.TOKEN}",
+        }
         for finding in campaign.summary["findings"]:
             script = campaign.folder / finding["script"]
             result = subprocess.run([script], env=environ, capture_output=True, text=True, errors="replace")

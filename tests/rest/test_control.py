@@ -60,6 +60,20 @@ def test_generated_values_never_override_credentials(tmp_path):
     assert seen == {("/a", "abc:def", "sid=mine")}
 
 
+def test_a_weak_secret_does_not_garble_the_results(tmp_path):
+    headers = (
+        "--auth-header",
+        "Authorization: Basic Ym9iOmFkbWlu",
+        "--auth-header",
+        "X-Tenant: work",
+    )  # bob:admin
+    with plain_server(lambda _: (500, {})) as target:
+        result = run(tmp_path, write_spec(tmp_path, {"/admin": GET}), target.url, *headers, requests=2)
+    (finding,) = result.findings("server error")
+    assert finding["where"] == "GET /admin"
+    assert "[masked]" not in (result.folder / finding["script"]).read_text()
+
+
 def test_retry_after_and_the_rate_limit_are_honoured(tmp_path):
     times = []
 
