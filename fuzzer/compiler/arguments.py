@@ -94,7 +94,8 @@ def _unless_unused(words: list[str]) -> list[str]:
 class Command:
     """One run of the compiler. Its arguments are the user's, less the sanitizers that we stand in for."""
 
-    def __init__(self, words: list[str]) -> None:
+    def __init__(self, words: list[str], is_cxx: bool) -> None:
+        self._is_cxx = is_cxx
         self._arguments: list[str] = []
         self._flags: set[str] = set()
         self._linker_flags: set[str] = set()
@@ -115,6 +116,8 @@ class Command:
                 self._arguments += self._without_libfuzzer(word)
             else:
                 self._arguments.append(word)
+                if word in ("-flegacy-pass-manager", "-fno-experimental-new-pass-manager"):
+                    self._arguments.append("-fno-legacy-pass-manager")  # which would ignore our plugin
                 self._note_word(word)
 
     def _note_option(self, option: str, value: str) -> None:
@@ -190,11 +193,26 @@ class Command:
             # As with libFuzzer: first and whole, so that no other `main` is taken in silence, and with the
             # libraries that harnesses count on getting.
             before += ["--whole-archive", f"{runtime}/harness.a", "--no-whole-archive"]
-            cxx = "-lc++" if "-stdlib=libc++" in self._flags else "-lstdc++"
-            libraries[:0] = ["--push-state", "--as-needed", cxx, "--pop-state", "-lm", "-lpthread"]
+            libraries[:0] = ["-lm", "-lpthread"]
+            if not self._is_cxx and "-nostdlib++" not in self._flags:
+                cxx = "-lc++" if "-stdlib=libc++" in self._flags else "-lstdc++"
+                libraries[:0] = ["--push-state", "--as-needed", cxx, "--pop-state"]
         if "--" in self._flags:  # all that follows is a file, so nothing of ours but a file can come after
             return _for_linker(*before, *libraries), [] if self._language else [f"{runtime}/runtime.a"]
         return _for_linker(*before), _unless_unused(_for_linker(f"{runtime}/runtime.a", *libraries))
+
+    def _compile_arguments(self, plugin: str) -> list[str]:
+        words = [f"-fpass-plugin={plugin}", "-gline-tables-only"]
+        if self._flags & {"-g0", "-ggdb0"}:
+            # Asking for remarks, here of no pass, makes clang track lines without debug information.
+            words.append("-Rpass=^$")
+        if any(flag.lstrip("-").startswith("save-temps") for flag in self._flags):
+            # Under DWARF 5, clang's assembler warns about the lines of preprocessed source.
+            words.append("-fdebug-default-version=4")
+        if self._flags & {"-fno-integrated-as", "-no-integrated-as"}:
+            # For an older assembler, clang leaves out the flag that saves the graph from --gc-sections.
+            words.append("-fbinutils-version=2.36")
+        return words
 
     def for_clang(self, plugin: str | None, runtime: str | None) -> list[str]:
         """Ours go first, so that the user's flags override them; libraries go last."""
@@ -202,11 +220,5 @@ class Command:
             return self._arguments
         before, after = self._link_arguments(runtime) if runtime else ([], [])
         if plugin and self._input_kinds != {"assembler"}:
-            before += [f"-fpass-plugin={plugin}", "-gline-tables-only"]
-            if self._flags & {"-g0", "-ggdb0"}:
-                # Asking for remarks, here of no pass, makes clang track lines without debug information.
-                before.append("-Rpass=^$")
-            if any(flag.lstrip("-").startswith("save-temps") for flag in self._flags):
-                # Under DWARF 5, clang's assembler warns about the lines of preprocessed source.
-                before.append("-fdebug-default-version=4")
+            before += self._compile_arguments(plugin)
         return [*_unless_unused([*_MACROS, *before]), *self._arguments, *after]

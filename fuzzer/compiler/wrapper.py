@@ -32,11 +32,12 @@ def _check_settings() -> None:
             )
 
 
-def _run(name: str, driver_flags: list[str]) -> int:
+def _run(is_cxx: bool) -> int:
+    name, driver_flags = ("fuzzer-c++", ["--driver-mode=g++"]) if is_cxx else ("fuzzer-cc", [])
     try:
         _check_settings()
         clang = find_clang()
-        command = Command(expand(sys.argv[1:]))
+        command = Command(expand(sys.argv[1:]), is_cxx)
         arguments = command.for_clang(
             pass_file(clang) if command.needs_pass else None,
             runtime_dir(clang) if command.needs_runtime else None,
@@ -55,8 +56,8 @@ def _run(name: str, driver_flags: list[str]) -> int:
 
 
 def main_c() -> int:
-    return _run("fuzzer-cc", [])
+    return _run(is_cxx=False)
 
 
 def main_cxx() -> int:
-    return _run("fuzzer-c++", ["--driver-mode=g++"])
+    return _run(is_cxx=True)

@@ -28,6 +28,18 @@ inline Value *castPointer(IRBuilderBase &Builder, Value *Pointer, [[maybe_unused
 #endif
 }
 
+// Probes write to memory. Link-time optimisation would drop a call that is still thought to have no effect.
+inline void forgetPurity(Function &F) {
+#if LLVM_VERSION_MAJOR >= 16
+  F.removeFnAttr(Attribute::Memory);
+#else
+  for (auto Kind : {Attribute::ReadNone, Attribute::ReadOnly, Attribute::WriteOnly, Attribute::ArgMemOnly,
+                    Attribute::InaccessibleMemOnly, Attribute::InaccessibleMemOrArgMemOnly})
+    F.removeFnAttr(Kind);
+#endif
+  F.removeFnAttr(Attribute::Speculatable);
+}
+
 inline bool hasPrefix(StringRef Text, StringRef Prefix) { return Text.take_front(Prefix.size()) == Prefix; }
 
 }  // namespace frontier

@@ -111,6 +111,7 @@ class Instrumenter {
   void instrument(Function &F, Probes &Emit) {
     // Link-time inlining would copy a comdat's private members out of it.
     if (F.hasComdat() && !F.hasFnAttribute(Attribute::AlwaysInline)) F.addFnAttr(Attribute::NoInline);
+    forgetPurity(F);
     afterStackSlots(F);  // gathers them, before a probe splits the entry block
     unsigned InPlace = Variants;
     if (Variants == AllVariants && !Waiting.count(&F) && canClone(F)) {

@@ -24,8 +24,8 @@ BUILDS = [
     (19, "-O2 -flto"),
     (19, "-O3 -flto=thin -fuse-ld=lld"),
     (19, "-O2 -g -fsanitize=address,undefined"),
-    (22, "-O0 -flto=thin"),
-    (22, "-O2 -g -flto -fuse-ld=lld"),
+    (22, "-O0 -flto"),
+    (22, "-O2 -g -flto=thin -fuse-ld=lld"),
     (22, "-O3 -fno-pie -no-pie"),
 ]
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from fuzzer.engine.native import lib
 from tests.compiler.support import (
     HARNESS,
     LIBRARY,
@@ -111,9 +112,18 @@ def test_a_program_that_the_target_starts_runs_plainly():
     assert Path("said").read_text() == "x\n"
 
 
-@pytest.mark.parametrize("flags", ["-static-pie", "-static -fuse-ld=gold", "-static -fuse-ld=lld"])
-def test_static_programs(flags):
-    sh(f"fuzzer-cc {flags} parse.c main.c")
+@pytest.mark.parametrize(
+    "compiler",
+    [
+        "fuzzer-cc -static-pie",
+        "fuzzer-cc -static -fuse-ld=gold",
+        "fuzzer-cc -static -fuse-ld=lld",
+        "fuzzer-cc -fno-integrated-as -Wl,--gc-sections",
+        "FUZZER_CLANG=clang-14 fuzzer-cc -flegacy-pass-manager",
+    ],
+)
+def test_rarer_ways_to_build_a_program(compiler):
+    sh(f"{compiler} parse.c main.c")
     assert_library_is_covered("./a.out")
 
 
@@ -140,3 +150,22 @@ def test_a_harness_gets_what_libfuzzer_would_give_it():
     with fuzzing("./a.out") as search:
         assert search.fast.is_harness
         assert_variants_agree(search, b"x")
+    sh("fuzzer-c++ -static-libstdc++ -fsanitize=fuzzer extra.cpp -xc parse.c harness.c")
+    assert "libstdc++" not in sh("readelf -d a.out")
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "memory"])
+def test_a_sanitized_library_reports_through_the_programs_sanitizer(sanitizer):
+    write(
+        fault_c="""int parse(const char *text) {
+          char *fresh = __builtin_malloc(8);
+          if (*text == 'x' && (fresh[0] == 7 || fresh[8] == 7)) __builtin_printf("odd");
+          return 0;
+        }"""
+    )
+    sh(f"{SHARED} -O0 -fsanitize={sanitizer} fault.c -o fault.so")
+    sh(f"fuzzer-cc -fsanitize=fuzzer,{sanitizer} harness.c ./fault.so")
+    with fuzzing("./a.out") as search:
+        search.set_timeout(30_000)
+        assert_variants_agree(search, b"y")
+        assert search.run(b"x") == lib.FF_CRASHED
