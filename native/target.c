@@ -6,7 +6,13 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-enum { MS = 1000000, MEMORY_CHECK_MS = 20, DEATH_WAIT_MS = 10000, MAX_IDLE_DEATHS = 8 };
+enum {
+  MS = 1000000,
+  MEMORY_CHECK_MS = 20,
+  DEATH_WAIT_MS = 10000,
+  MAX_IDLE_DEATHS = 8,
+  PROGRAMS_PER_RUNNER = 256
+};
 
 uint64_t ff_now_ns(void) {
   struct timespec now;
@@ -51,7 +57,6 @@ void ff_target_reset(struct ff_target *target, bool fork_early) {
   orders->fork_early = fork_early;
   orders->gates_version++;
   target->runner_alive = target->lost = false;
-  target->idle_deaths = 0;
 }
 
 static void read_facts(struct ff_target *target) {
@@ -108,25 +113,50 @@ void ff_target_end_runner(struct ff_target *target) {
   target->lost = true;
 }
 
+/* Replaces the path in `text` with the start of that file, or with nothing. Returns the length. */
+static size_t read_in_place(char *text, size_t room) {
+  int descriptor = open(text, O_RDONLY | O_CLOEXEC);
+  ssize_t size = descriptor < 0 ? 0 : read(descriptor, text, room - 1);
+  if (descriptor >= 0) close(descriptor);
+  text[size < 0 ? 0 : size] = 0;
+  return size < 0 ? 0 : size;
+}
+
 static uint32_t resident_mb(const struct ff_reports *reports) {
-  char text[128] = "";
+  char text[128];
   snprintf(text, sizeof text, "/proc/%d/statm",
            reports->program_pid ? reports->program_pid : reports->runner_pid);
-  int descriptor = open(text, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return 0;
-  ssize_t size = read(descriptor, text, sizeof text - 1);
-  close(descriptor);
+  read_in_place(text, sizeof text);
   unsigned long resident = 0, shared = 0;
-  if (size <= 0) return 0;
-  text[size] = 0;
   sscanf(text, "%*u %lu %lu", &resident, &shared);
   return (resident - shared) * sysconf(_SC_PAGESIZE) >> 20;
 }
 
-static bool over_memory(struct ff_target *target, uint64_t now_ns, uint32_t limit_mb) {
-  if (!target->limit_mb || now_ns - target->memory_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
+static bool check_is_due(struct ff_target *target, uint64_t now_ns) {
+  if (now_ns - target->memory_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
   target->memory_checked_ns = now_ns;
-  return resident_mb(&target->shared->reports) > limit_mb;
+  return true;
+}
+
+static bool over_memory(const struct ff_target *target, uint32_t limit_mb) {
+  return target->limit_mb && resident_mb(&target->shared->reports) > limit_mb;
+}
+
+/* Some dozens, alive or never waited for. */
+static bool has_many_children(int process) {
+  char text[256];
+  snprintf(text, sizeof text, "/proc/%d/task/%d/children", process, process);
+  return read_in_place(text, sizeof text) > sizeof text / 2;
+}
+
+/* What inputs leak is met between inputs, and memory at half the limit, so that no input is blamed for it.
+ * Ending a runner also ends the processes that its inputs left, which a plain program's cannot count. */
+static bool worn_out(struct ff_target *target, uint64_t now_ns) {
+  if (!(target->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP)))
+    return target->runner_inputs >= PROGRAMS_PER_RUNNER;
+  if (now_ns - target->wear_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
+  target->wear_checked_ns = now_ns;
+  return over_memory(target, target->limit_mb / 2) || has_many_children(target->shared->reports.runner_pid);
 }
 
 static enum ff_outcome after_death(struct ff_target *target) {
@@ -162,10 +192,11 @@ static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64
       if (deadline_ns && now_ns > deadline_ns) orders->halt = 1;
       /* Time before the first input is the target's start-up, which gets longer. */
       bool late = now_ns - since_ns > (running ? timeout_ms : DEATH_WAIT_MS) * MS;
-      bool bloated = !late && running && over_memory(target, now_ns, target->limit_mb);
+      bool bloated =
+          !late && running && check_is_due(target, now_ns) && over_memory(target, target->limit_mb);
       if (late || bloated || interrupted(target)) {
         ff_target_end_runner(target);
-        if (late && !running) return FF_LOST;
+        if (late && !running) return target->idle_deaths++, FF_LOST;
         /* The input may have ended while we were deciding. */
         if (!reports->running || reports->cursor != cursor || !(late || bloated)) return FF_HALTED;
         return late ? FF_HUNG : FF_OUT_OF_MEMORY;
@@ -180,8 +211,7 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
   struct ff_reports *reports = &target->shared->reports;
   struct ff_orders *orders = &target->shared->orders;
   uint64_t start_ns = ff_now_ns();
-  /* A slow leak is met here, between inputs and at half the limit, so that no input is blamed for it. */
-  if (target->runner_alive && (runner_died(target) || over_memory(target, start_ns, target->limit_mb / 2)))
+  if (target->runner_alive && (runner_died(target) || worn_out(target, start_ns)))
     ff_target_end_runner(target);
   target->cursor = first;
   if (target->lost) return FF_LOST;
@@ -196,7 +226,7 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
   ff_signal(&orders->requests);
   if (!target->runner_alive) {
     target->runner_alive = true;
-    reports->program_pid = 0;
+    reports->program_pid = target->runner_inputs = 0;
     ff_signal(&orders->spawns);
   }
   enum ff_outcome outcome = watch(target, start_ns, deadline_ns);
@@ -205,7 +235,8 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
   read_facts(target);
   uint32_t cursor = reports->cursor, last = outcome <= FF_HALTED ? count : count - 1;
   target->cursor = outcome == FF_FINISHED ? count : cursor < first ? first : ff_min(cursor, last);
-  if (outcome != FF_HALTED || target->cursor > first) target->idle_deaths = 0;
+  target->runner_inputs += target->cursor - first + (outcome == FF_LOOK);
+  if ((outcome != FF_HALTED && outcome != FF_LOST) || target->cursor > first) target->idle_deaths = 0;
   target->lost |= outcome == FF_LOST;
   return outcome;
 }

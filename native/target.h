@@ -28,8 +28,9 @@ struct ff_target {
   uint32_t timeout_ms, limit_mb;
   const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
   bool runner_alive, lost;
-  uint32_t idle_deaths; /* runners in a row that died with no input to blame */
-  uint64_t memory_checked_ns;
+  uint32_t idle_deaths;   /* runners in a row that died with no input to blame */
+  uint32_t runner_inputs; /* how many this runner has run */
+  uint64_t memory_checked_ns, wear_checked_ns;
 
   /* Of the last run. */
   uint32_t cursor, crash_place;

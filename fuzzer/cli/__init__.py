@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from fuzzer import __version__
+from fuzzer.cli._other_fuzzers import refuse_their_flags
 from fuzzer.text import printable
 from mutators.errors import RunError, UsageError
 
@@ -58,11 +59,16 @@ def _dispatch(argv: list[str]) -> int:
         return 0 if argv else 2
     command, rest = ("fuzz", argv) if argv[0].startswith("-") else (argv[0], argv[1:])
     if command not in commands():
+        if os.path.exists(command):
+            raise UsageError(f"{command}: no such command; to fuzz, write fuzzer -i SEEDS -o OUT -- TARGET")
         near = difflib.get_close_matches(command, commands(), 1)
         raise UsageError(
             f"{command}: no such command; " + (f"try {near[0]}" if near else "see fuzzer --help")
         )
-    return int(_module(command).run(parser_for(command).parse_args(rest)))
+    parser = parser_for(command)
+    if command == "fuzz":
+        refuse_their_flags(parser, rest)
+    return int(_module(command).run(parser.parse_args(rest)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

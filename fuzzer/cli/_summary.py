@@ -3,65 +3,92 @@
 import dataclasses
 import json
 import shlex
+from pathlib import Path
 
-from fuzzer.cli._view import agent_lines, duration
+from fuzzer.cli._view import agent_lines, counted, duration
 from fuzzer.engine.campaign import Campaign
 from fuzzer.engine.messages import Fault
 from fuzzer.text import printable
 
-_LISTED = 10
+_LISTED = 5
 _HEADINGS = {
-    Fault.CRASH: "crashes",
+    Fault.CRASH: "crashes not grouped into bugs",
     Fault.HANG: "hangs",
     Fault.OUT_OF_MEMORY: "inputs that run out of memory",
     Fault.UNCONFIRMED: "crashes that a fresh process did not repeat",
 }
 
 
+def _reproduce(campaign: Campaign, path: Path) -> str:
+    setup = campaign.setup
+    target = setup.target.alone(setup.harness, campaign.shown_by.get(path))
+    if setup.harness and (before := campaign.output.history_of(path)).is_dir() and not target.input_file:
+        return f"{target.reproduce(str(before))}/*"
+    return target.reproduce(str(path))
+
+
+def _as_json(campaign: Campaign) -> str:
+    stats, lead, consultant = campaign.stats, campaign.stats.lead, campaign.consultant
+    summary = {
+        "stopped": campaign.stop_reason,
+        "seconds": round(campaign.seconds, 2),
+        "executions": stats.executions,
+        "edges": lead.edges,
+        "total_edges": lead.total_edges,
+        "frontier": lead.frontier,
+        "corpus": len(campaign.output.queue.paths),
+        "stability": lead.stability,
+        "bugs": [{**dataclasses.asdict(bug), "file": str(bug.file)} for bug in campaign.bugs.bugs.values()],
+        **{
+            fault.value: [
+                {"file": str(path), "reproduce": _reproduce(campaign, path)} for path in shelf.paths
+            ]
+            for fault, shelf in campaign.output.findings.items()
+        },
+        "mutators": {name: dataclasses.asdict(tally) for name, tally in stats.plugins().items()},
+        "requests": [dataclasses.asdict(request) for request in consultant.ledger.all()]
+        if consultant
+        else [],
+    }
+    return json.dumps(summary, indent=2)
+
+
+def _finding_lines(campaign: Campaign) -> list[str]:
+    lines, bugs = [], campaign.bugs
+    if bugs.bugs:
+        lines.append(f"{counted(len(bugs.bugs), 'bug')} in {counted(len(bugs.grouped), 'crash', 'crashes')}:")
+    for bug in bugs.bugs.values():
+        lines += [f"  {bug.title}" + (f" at {bug.place}" if bug.place else ""), f"    {bug.reproduce}"]
+    for fault, shelf in campaign.output.findings.items():
+        paths = [path for path in shelf.paths if path not in bugs.grouped]
+        if paths:
+            lines.append(f"{_HEADINGS[fault]}: {len(paths)}; to reproduce:")
+        lines += [f"  {_reproduce(campaign, path)}" for path in paths[:_LISTED]]
+        if len(paths) > _LISTED:
+            lines.append(f"  and likewise for the rest of {shelf.folder}")
+    return lines or ["No crashes or hangs."]
+
+
+def _as_text(campaign: Campaign) -> str:
+    stats, lead, out = campaign.stats, campaign.stats.lead, shlex.quote(str(campaign.settings.out))
+    next_step = (
+        f"`fuzzer triage {out}` gives each bug's stack and severity"
+        if stats.saved(Fault.CRASH)
+        else f"`fuzzer branches {out}` shows what blocks progress"
+    )
+    lines = [
+        f"Done after {duration(campaign.seconds)}: {campaign.stop_reason}.",
+        f"{counted(stats.executions, 'run')} at {stats.executions / campaign.seconds:,.0f}/s; "
+        f"{lead.edges:,} of {lead.total_edges:,} edges; "
+        f"{counted(len(campaign.output.queue.paths), 'input')}; stability {lead.stability:.1%}",
+        *agent_lines(campaign),
+        *_finding_lines(campaign),
+        f"Next: {next_step}; -i - resumes.",
+    ]
+    return "\n".join(map(printable, lines))
+
+
 def print_summary(campaign: Campaign, as_json: bool) -> int:
     """Returns the number of confirmed findings in the folder."""
-    stats, lead, setup = campaign.stats, campaign.stats.lead, campaign.setup
-    findings = {
-        fault: [
-            {"file": str(path), "reproduce": setup.target.reproduce(str(path), setup.harness)}
-            for path in shelf.paths
-        ]
-        for fault, shelf in campaign.output.findings.items()
-    }
-    corpus, speed = len(campaign.output.queue.paths), stats.executions / stats.seconds
-    if as_json:
-        summary = {
-            "stopped": campaign.stop_reason,
-            "seconds": round(stats.seconds, 2),
-            "executions": stats.executions,
-            "edges": lead.edges,
-            "total_edges": lead.total_edges,
-            "frontier": lead.frontier,
-            "corpus": corpus,
-            "stability": lead.stability,
-            "bugs": stats.bugs,
-            **{fault.value: found for fault, found in findings.items()},
-            "mutators": {name: dataclasses.asdict(tally) for name, tally in stats.plugins().items()},
-            "requests": [dataclasses.asdict(r) for r in campaign.consultant.ledger.all()]
-            if campaign.consultant
-            else [],
-        }
-        print(json.dumps(summary, indent=2))
-    else:
-        lines = [
-            f"Done after {duration(stats.seconds)}: {campaign.stop_reason}.",
-            f"{stats.executions:,} runs at {speed:,.0f}/s; {lead.edges:,} of {lead.total_edges:,} edges; "
-            f"{corpus:,} inputs; stability {lead.stability:.1%}",
-            *agent_lines(campaign),
-        ]
-        for fault, found in findings.items():
-            lines += [f"{_HEADINGS[fault]}: {len(found)}; to reproduce:"] if found else []
-            lines += [f"  {finding['reproduce']}" for finding in found[:_LISTED]]
-            lines += [f"  and likewise for the rest of {campaign.output.folder / fault.value}"] * (
-                len(found) > _LISTED
-            )
-        out = shlex.quote(str(campaign.settings.out))
-        lines += [] if any(findings.values()) else ["No crashes or hangs."]
-        lines.append(f"Next: `fuzzer branches {out}` shows what blocks progress, and -i - resumes.")
-        print("\n".join(map(printable, lines)))
-    return sum(len(found) for fault, found in findings.items() if fault is not Fault.UNCONFIRMED)
+    print(_as_json(campaign) if as_json else _as_text(campaign))
+    return sum(campaign.stats.saved(fault) for fault in Fault if fault is not Fault.UNCONFIRMED)

@@ -77,6 +77,20 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _check_library(library: str) -> None:
+    """The loader only warns of a library that it cannot preload, and the target's output is not shown."""
+    if "/" not in library:
+        if library and os.path.isfile(library):
+            raise UsageError(f"{library}: the loader does not look in this folder; preload ./{library}")
+        return
+    try:
+        with open(library, "rb") as file:
+            if file.read(4) != b"\x7fELF":
+                raise UsageError(f"{library}: not a shared library, so it cannot be preloaded")
+    except OSError as error:
+        raise UsageError(f"{library}: cannot preload it: {error.strerror}") from None
+
+
 def target_from(args: argparse.Namespace) -> "Target":
     from fuzzer.engine.target import Target
 
@@ -84,7 +98,6 @@ def target_from(args: argparse.Namespace) -> "Target":
         raise UsageError(f"-e {args.extension}: an extension cannot hold a slash")
     preload = args.preload or os.environ.get("AFL_PRELOAD")
     for library in re.split("[: ]", preload or ""):
-        if "/" in library and not os.path.isfile(library):
-            raise UsageError(f"{library}: no such library to preload")
+        _check_library(library)
     argv = args.command[1:] if args.command[:1] == ["--"] else args.command
     return Target(tuple(argv), args.limit_mb, args.input_file, args.extension, preload, args.show_output)

@@ -23,6 +23,15 @@ def duration(seconds: float) -> str:
     return str(timedelta(seconds=int(seconds)))
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _bugs(campaign: Campaign) -> str:
+    """With a plus while some crashes are still to be grouped."""
+    return f"{campaign.stats.bugs}{'+' if campaign.bugs.pending else ''}"
+
+
 class PlainView:
     def __init__(self) -> None:
         self._next_s = 1.0
@@ -40,7 +49,7 @@ class PlainView:
         self.notice(
             f"[{duration(stats.seconds)}] {stats.executions:,} runs, {stats.speed(5):,.0f}/s, "
             f"edges {stats.lead.edges:,}, frontier {stats.lead.frontier:,}, corpus {len(campaign.output.queue.paths):,}, "
-            f"bugs {stats.bugs}, crashes {stats.saved(Fault.CRASH)}, hangs {stats.saved(Fault.HANG)}"
+            f"bugs {_bugs(campaign)}, crashes {stats.saved(Fault.CRASH)}, hangs {stats.saved(Fault.HANG)}"
         )
 
 
@@ -104,7 +113,9 @@ class LiveView:
             grid.add_column(ratio=1, no_wrap=True)
         found = stats.last_seen[None]
         bugs = Text(
-            f"{stats.bugs} in {stats.saved(Fault.CRASH)} crashes",
+            f"{_bugs(campaign)} in {counted(stats.saved(Fault.CRASH), 'crash', 'crashes')}"
+            if stats.saved(Fault.CRASH)
+            else "none",
             "bold red" if stats.saved(Fault.CRASH) else "",
         )
         others = (("hangs", Fault.HANG), ("ooms", Fault.OUT_OF_MEMORY), ("unconfirmed", Fault.UNCONFIRMED))
@@ -114,9 +125,11 @@ class LiveView:
             "edges",
             f"{lead.edges:,} of {lead.total_edges:,}",
         )
-        grid.add_row("speed", f"{stats.speed(3):,.0f}/s", "frontier", f"{lead.frontier:,} branches")
         grid.add_row(
-            "runs", f"{stats.executions:,}", "corpus", f"{len(campaign.output.queue.paths):,} inputs"
+            "speed", f"{stats.speed(3):,.0f}/s", "frontier", counted(lead.frontier, "branch", "branches")
+        )
+        grid.add_row(
+            "runs", f"{stats.executions:,}", "corpus", counted(len(campaign.output.queue.paths), "input")
         )
         grid.add_row(
             "last find",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, seconds, target_from, whole_number
 from mutators.errors import UsageError
 
@@ -75,6 +76,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=whole_number(0, 65535),
         metavar="N",
         help="pin to this core and those after it (default: free cores)",
+    )
+    add(
+        "--always-fork",
+        action="store_true",
+        help="fork a plain program for each input, in place of re-entering its main",
     )
     add("--json", action="store_true", help="print the closing summary as JSON")
 
@@ -167,6 +173,7 @@ def settings_from(args: argparse.Namespace) -> "Settings":
         timeout_ms=args.timeout[0],
         measure_timeout=args.timeout[1],
         max_input=args.max_input,
+        always_fork=args.always_fork,
         dictionaries=tuple(args.dictionaries),
         mutators=tuple(args.mutators),
         agent=agent,
@@ -185,6 +192,8 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     with open_view(live=not settings.target.show_output) as view:
         campaign = Campaign(settings, view)
+        for line in ignored_settings(settings.target.argv[1:], campaign.setup.harness):
+            view.notice(line)
         campaign.run()
     findings = print_summary(campaign, args.json)
     return 1 if findings and args.fail_on_finding else 0

@@ -1,20 +1,18 @@
 """A campaign: starts the workers, saves what they find, passes it round, and says when to stop."""
 
 import contextlib
-import dataclasses
+import queue
 import secrets
 import signal
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
+from fuzzer.engine.bug_count import BugCount
 from fuzzer.engine.consultant import Consultant
 from fuzzer.engine.cores import check_cores
 from fuzzer.engine.dictionary import load_dictionary
-from fuzzer.engine.executor import Executor
-from fuzzer.engine.layout import Setup
 from fuzzer.engine.messages import (
     Fault,
     Find,
@@ -28,10 +26,11 @@ from fuzzer.engine.messages import (
     Suspect,
     digest,
 )
-from fuzzer.engine.output import Output, has_inputs
+from fuzzer.engine.output import Output, has_inputs, rescue, unread_seeds
 from fuzzer.engine.peers import Peers
 from fuzzer.engine.plugin_shelf import PluginShelf
 from fuzzer.engine.pool import Pool
+from fuzzer.engine.preflight import try_target
 from fuzzer.engine.seeds import Listing, SeedFile, list_seeds
 from fuzzer.engine.settings import Settings
 from fuzzer.engine.snapshot import write_branches
@@ -41,6 +40,7 @@ from mutators.errors import RunError, UsageError
 
 _TICK_S, _STATS_S, _SYNC_S = 0.25, 5.0, 2.0
 _SYNC_SHARE = 0.01
+_GROUPING_S = 10.0  # how long the closing summary waits for crashes to be grouped
 
 
 class Observer(Protocol):
@@ -55,23 +55,32 @@ class Campaign:
     def __init__(self, settings: Settings, observer: Observer) -> None:
         self.settings, self._observer = settings, observer
         self.stop_reason = ""
+        self.seconds = 0.0  # of fuzzing, once it has ended
         self.consultant: Consultant | None = None
+        self.shown_by: dict[Path, str] = {}  # the -w build, for this run's crashes that only it shows
+        self._background_notices: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._seed_folder = settings.inputs
         self._noticed: set[str] = set()
         self._listing = self._list_seeds()
-        self._dictionary = [token for spec in settings.dictionaries for token in load_dictionary(spec)]
+        self._dictionary: list[bytes] = []
+        for spec in settings.dictionaries:
+            self._dictionary += (tokens := load_dictionary(spec))
+            if not tokens:
+                self._notice(f"{spec}: the dictionary holds no tokens")
         check_cores(settings.workers, settings.cpu)
         for folder in (*settings.foreign, *settings.sources):
             if not folder.is_dir():
                 raise UsageError(f"{folder}: no such folder")
-        self.setup = self._try_target()
+        self.setup = try_target(settings, self._listing.files)
+        self.bugs = BugCount(self.setup, self._background_notices.put)
 
     def _list_seeds(self) -> Listing:
         settings = self.settings
         if settings.inputs is None:
             if not has_inputs(settings):
                 raise UsageError(f"{settings.out / settings.name}: nothing to resume; start with -i SEEDS")
-            return Listing()
-        listing = list_seeds(settings.inputs)
+            return self._list_unread_seeds()
+        listing = list_seeds(settings.inputs, leave_out=settings.out)
         for note in listing.notes(settings.max_input):
             self._notice(note)
         if has_inputs(settings):
@@ -82,30 +91,15 @@ class Campaign:
             self._notice(f"{settings.inputs} holds no seeds: starting from scratch")
         return listing
 
-    def _try_target(self) -> Setup:
-        settings, target = self.settings, self.settings.target
-        for program in (*target.argv[:1], *settings.other_builds.values(), *settings.sanitizer_builds):
-            dataclasses.replace(target, argv=(program,)).check()
-        target.check()
-        if target.input_file and settings.workers > 1:
-            raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
-        with (
-            tempfile.TemporaryDirectory(prefix="fuzzer-") as scratch,
-            contextlib.closing(
-                Executor(target, Path(scratch), settings.max_input, lambda _: None)
-            ) as executor,
-        ):
-            harness = executor.is_harness
-        sources = tuple(str(folder.resolve()) for folder in settings.sources)
-        return Setup(
-            target,
-            harness,
-            settings.timeout_ms,
-            settings.max_input,
-            settings.other_builds,
-            settings.sanitizer_builds,
-            sources,
-        )
+    def _list_unread_seeds(self) -> Listing:
+        if not (folder := unread_seeds(self.settings)):
+            return Listing()
+        if not folder.exists():
+            self._notice(f"the last run ended before it had read all of {folder}, which is gone")
+            return Listing()
+        self._notice(f"the last run ended before it had read all of {folder}: reading it again")
+        self._seed_folder = folder
+        return list_seeds(folder, leave_out=self.settings.out)
 
     def _notice(self, text: str) -> None:
         if text not in self._noticed:
@@ -113,6 +107,15 @@ class Campaign:
             self._observer.notice(text)
 
     def run(self) -> None:
+        try:
+            self._run()
+        except OSError as error:
+            where = error.filename or self.settings.out
+            raise RunError(
+                f"{where}: {error.strerror}; all that was saved is intact, so resume with -i -"
+            ) from None
+
+    def _run(self) -> None:
         settings = self.settings
         with contextlib.ExitStack() as stack:
             self.output = stack.enter_context(contextlib.closing(Output(settings)))
@@ -124,21 +127,24 @@ class Campaign:
             if (written := settings.out / "seed_enrichment" / "dictionary.dict").is_file():
                 self._dictionary += load_dictionary(written)
             self.output.describe(self.setup)
+            self.output.note_unread_seeds(self._seed_folder)
             self.stats = Stats(self.output, settings.target.argv[0], [Progress()] * settings.workers)
             self._pool = stack.enter_context(contextlib.closing(Pool(self._assignments())))
             stack.enter_context(_on_signals(self.stop))
-            try:
-                self._supervise()
-            except OSError as error:
-                raise RunError(
-                    f"{error.filename or settings.out}: {error.strerror}; all that was saved is intact, so resume with -i -"
-                ) from None
+            stack.callback(self.bugs.close)
+            for crash in self.output.findings[Fault.CRASH].paths:
+                self.bugs.add(crash)
+            # With -f there is one input file, and it is the worker's until the worker ends.
+            if not settings.target.input_file:
+                self.bugs.start()
+            self._supervise()
             if self._pool.error:
                 raise self._pool.error
+            self._conclude()
 
     def _enrich(self, consultant: Consultant) -> None:
         if self.settings.enrich and (enriched := consultant.enrich()):
-            self._listing = list_seeds(enriched.corpus)
+            self._listing, self._seed_folder = list_seeds(enriched.corpus), enriched.corpus
 
     def _assignments(self) -> list[Assignment]:
         settings, output = self.settings, self.output
@@ -195,18 +201,30 @@ class Campaign:
             if now >= sync_at and self.stats.lead.started and not self.settings.repeatable:
                 self._sync(peers)
                 sync_at = now + max(_SYNC_S, (self.stats.seconds - now) / _SYNC_SHARE)
+
+    def _conclude(self) -> None:
         self.stop_reason = self.stop_reason or "the executions are done"
+        self.seconds = self.stats.seconds
         self.stats.sample()
-        if self.stats.lead.started:
-            self.stats.write()
+        self.bugs.finish(_GROUPING_S)
+        self._take_bugs()
+        self._observer.update(self)
+        self.stats.write()
         if self.consultant:
             self.consultant.account(self.stats.plugins())
+
+    def _take_bugs(self) -> None:
+        self.stats.bugs = len(self.bugs.bugs)
+        while not self._background_notices.empty():
+            self._notice(self._background_notices.get())
 
     def _tick(self, now: float) -> None:
         settings = self.settings
         if settings.seconds is not None and now >= settings.seconds:
             self.stop("the time is up")
-        if settings.idle_seconds is not None and now - self._found_at > settings.idle_seconds:
+        if not self.stats.lead.started:
+            self._found_at = now
+        elif settings.idle_seconds is not None and now - self._found_at > settings.idle_seconds:
             self.stop(f"nothing was found for {settings.idle_seconds:g} s")
         if self.consultant:
             self.consultant.account(self.stats.plugins())
@@ -215,6 +233,7 @@ class Campaign:
                 self._pool.send(plugin)
             for item in news:
                 self._notice(item.text) if isinstance(item, Notice) else self._pool.send(item, only=0)
+        self._take_bugs()
         self.stats.sample()
         self._observer.update(self)
 
@@ -232,10 +251,13 @@ class Campaign:
             case Offer():
                 self._pool.send(report, but=worker)
             case Suspect():
-                self.output.save_suspect(report.data)
+                with rescue(report.data):
+                    self.output.save_suspect(report.data)
             case Finding():
                 self._save_finding(worker, report)
             case Progress():
+                if worker == 0 and report.started and not self.stats.workers[0].started:
+                    self.output.note_unread_seeds(None)
                 self.stats.workers[worker] = report
             case Survey():
                 write_branches(self.output.folder, report.blockers)
@@ -246,8 +268,6 @@ class Campaign:
 
     def _save_find(self, worker: int, find: Find) -> None:
         is_seed = find.origin.label.startswith("orig:")
-        if is_seed:
-            self._found_at = self.stats.seconds
         if self.output.save_find(find, self.stats.stamp) and not is_seed:
             self._found_at = self.stats.seconds
             self.stats.note_find(find.depth)
@@ -255,10 +275,15 @@ class Campaign:
             self._pool.send(Offer(find.data), but=worker)
 
     def _save_finding(self, worker: int, finding: Finding) -> None:
-        if not self.output.save_finding(finding, self.stats.stamp):
+        with rescue(finding.data):
+            path = self.output.save_finding(finding, self.stats.stamp)
+        if not path:
             return
         self.stats.last_seen[finding.fault] = time.time()
         if finding.fault is Fault.CRASH:
+            self.bugs.add(path)
+            if finding.build:
+                self.shown_by[path] = finding.build
             self._pool.send(KnownCrash(finding.data), but=worker)
             if self.settings.until_crash:
                 self.stop("a crash was found")

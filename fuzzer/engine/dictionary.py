@@ -8,9 +8,13 @@ from mutators.errors import UsageError
 
 MAX_FILE_BYTES = 16 << 20
 MAX_TOKEN_BYTES = 4096
+MAX_TOKENS = 100_000
 
-_ENTRY = re.compile(rb'(?:[^"=@]*?\s*(?:@(\d{1,9}))?\s*=\s*)?"(.*)"', re.S)
-_ENTRY_WITH_COMMENT = re.compile(rb'((?:[^"]*)"(?:[^"\\]|\\.)*")\s*#.*', re.S)
+# Possessive, so that no line takes more than one pass.
+_VALUE_AND_COMMENT = re.compile(rb'((?:[^"\\]|\\.)*+)"\s*+#.*', re.S)
+_LEVEL = re.compile(rb"@(\d{1,9})[\s=]*+\Z")
+# As editors and web pages leave them: blanks, a byte-order mark, a no-break or zero-width space, Ctrl-Z.
+_BLANKS = " \t\x0b\x0c\x1a\ufeff\xa0\u200b"
 _ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.?)", re.S)
 
 
@@ -24,27 +28,39 @@ def _unescape(match: re.Match[bytes]) -> bytes:
     raise ValueError(f'bad escape {shown}; use \\\\, \\" or \\x and two hex digits')
 
 
+def _entry(line: bytes) -> tuple[bytes, int]:
+    """A line's token and level. As in both fuzzers, a quote inside the value may go unescaped."""
+    name, _, rest = line.partition(b'"')
+    if commented := _VALUE_AND_COMMENT.fullmatch(rest):
+        value = commented[1]
+    elif rest.endswith(b'"'):
+        value = rest[:-1]
+    else:
+        raise ValueError('expected "value" or name="value", in straight double quotes')
+    # The longest spelling of a byte is four characters.
+    if len(value) > 4 * MAX_TOKEN_BYTES or len(token := _ESCAPE.sub(_unescape, value)) > MAX_TOKEN_BYTES:
+        raise ValueError(f"the token is over the limit of {MAX_TOKEN_BYTES} bytes")
+    level = _LEVEL.search(name)
+    return token, int(level[1]) if level else 0
+
+
 def parse_dictionary(content: bytes, name: str, level: int = 0) -> list[bytes]:
     """The tokens up to `level`. `name` is for messages."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         content = content.decode("utf-16", errors="replace").encode()
     tokens = []
-    for number, raw in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        line = raw.strip(b" \t\x0b\x0c\x1a")
+    for number, raw in enumerate(content.splitlines(), 1):
+        line = raw and raw.decode(errors="surrogateescape").strip(_BLANKS).encode(errors="surrogateescape")
         if not line or line.startswith(b"#"):
             continue
-        if commented := _ENTRY_WITH_COMMENT.fullmatch(line):
-            line = commented[1]
         try:
-            if not (entry := _ENTRY.fullmatch(line)):
-                raise ValueError('expected "value" or name="value", in straight double quotes')
-            token = _ESCAPE.sub(_unescape, entry[2])
-            if len(token) > MAX_TOKEN_BYTES:
-                raise ValueError(f"the token is over the limit of {MAX_TOKEN_BYTES} bytes")
+            token, token_level = _entry(line)
         except ValueError as error:
             raise UsageError(f"{name}:{number}: {error}") from None
-        if token and int(entry[1] or 0) <= level:
+        if token and token_level <= level:
             tokens.append(token)
+        if len(tokens) > MAX_TOKENS:
+            raise UsageError(f"{name}:{number}: over the limit of {MAX_TOKENS:,} tokens")
     return tokens
 
 
@@ -64,7 +80,9 @@ def load_dictionary(spec: str | Path) -> list[bytes]:
     try:
         if not path.is_dir():
             return parse_dictionary(_read(path, MAX_FILE_BYTES), str(path), level)
-        files = sorted(file for file in path.iterdir() if file.is_file())
+        files = sorted(file for file in path.iterdir() if file.is_file() and not file.name.startswith("."))
+        if len(files) > MAX_TOKENS:
+            raise UsageError(f"{path}: over the limit of {MAX_TOKENS:,} tokens")
         return [token for file in files if (token := _read(file, MAX_TOKEN_BYTES))]
     except OSError as error:
         raise UsageError(f"{error.filename}: cannot read the dictionary: {error.strerror}") from None

@@ -1,10 +1,10 @@
 """Reading what the pass stored in one ELF file. instrumentation/pass/graph.h is the writer."""
 
+import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 from numpy.typing import NDArray
 
@@ -66,11 +66,14 @@ def _split_units(section: bytes) -> tuple[dict[str, Table], NDArray[np.uint32], 
     texts, text_size, at, variants = [np.empty(0, np.uint32)], 0, 0, 7
     while at < len(words):
         if not words[at]:  # the linker's padding
-            at += 1
+            ahead = words[at : at + 4096] != 0
+            at += int(ahead.argmax()) or len(ahead)
             continue
+        if at + 4 + len(ROWS) > len(words):
+            raise ValueError("cut short")
         magic, version, built, *sizes = words[at : at + 4 + len(ROWS)].tolist()
         at += 4 + len(ROWS)
-        if (magic, version) != (_MAGIC, _FORMAT) or len(sizes) <= len(ROWS) or at + sum(sizes) > len(words):
+        if (magic, version) != (_MAGIC, _FORMAT) or at + sum(sizes) > len(words):
             raise ValueError("unknown format")
         variants &= built
         for (name, row), size in zip(ROWS.items(), sizes, strict=False):
@@ -118,6 +121,9 @@ def parse_module(descriptor_section: bytes, graph_section: bytes) -> Module:
         if functions[name].sum(dtype=np.int64) != len(stored[name]):
             raise ValueError("a table has the wrong length")
         counts = linked[name]
+        # Many descriptors may name one large function.
+        if counts.sum(dtype=np.int64) * ROWS[name].itemsize > MAX_SECTION_BYTES:
+            raise ValueError(f"its {name} are over the limit of {MAX_SECTION_BYTES >> 20} MiB")
         owner = np.repeat(np.arange(len(linked)), counts)
         table = stored[name][
             np.arange(len(owner)) + (_starts(functions[name])[order] - _starts(counts))[owner]
@@ -139,20 +145,32 @@ def parse_module(descriptor_section: bytes, graph_section: bytes) -> Module:
     return Module(tables, text, units[order], variants)
 
 
+def _sections(file: BinaryIO) -> list[tuple[str, int, int]]:
+    """Each section's name, offset and size."""
+    try:
+        return [(part.name, part["sh_offset"], part["sh_size"]) for part in ELFFile(file).iter_sections()]
+    except Exception as error:  # on a damaged file pyelftools raises far more kinds than its own
+        raise ValueError(f"not a sound ELF file: {error}") from None
+
+
+def _read_section(file: BinaryIO, sections: list[tuple[str, int, int]], name: str) -> bytes:
+    parts = [(offset, size) for found, offset, size in sections if found == name]
+    if not parts:
+        raise ValueError(f"no section {name}")
+    if sum(size for _, size in parts) > MAX_SECTION_BYTES:
+        raise ValueError(f"{name} is over the limit of {MAX_SECTION_BYTES >> 20} MiB")
+    if max(offset + size for offset, size in parts) > os.fstat(file.fileno()).st_size:
+        raise ValueError(f"{name} is cut short")
+    return b"".join(os.pread(file.fileno(), size, offset) for offset, size in parts)
+
+
 def read_module(path: str) -> Module:
     try:
         with open(path, "rb") as file:
-            elf = ELFFile(file)
-            found = []
-            for name in ("ff_functions", "ff_graph"):
-                sections = [section for section in elf.iter_sections() if section.name == name]
-                if not sections:
-                    raise ValueError(f"no section {name}")
-                if sum(section.data_size for section in sections) > MAX_SECTION_BYTES:
-                    raise ValueError(f"{name} is over the limit of {MAX_SECTION_BYTES >> 20} MiB")
-                found.append(b"".join(section.data() for section in sections))
+            sections = _sections(file)
+            found = [_read_section(file, sections, name) for name in ("ff_functions", "ff_graph")]
         return parse_module(*found)
-    except (ELFError, OSError, OverflowError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise UsageError(
             f"{path}: cannot read its control-flow graph ({error}); rebuild it with fuzzer-cc"
         ) from None

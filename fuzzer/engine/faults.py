@@ -11,7 +11,7 @@ from fuzzer.engine.messages import Fault, Finding, Origin, Report, Suspect, dige
 from fuzzer.engine.native import lib
 from fuzzer.engine.search import Event, Search
 from fuzzer.engine.settings import Settings
-from fuzzer.engine.target import Ending, FreshRun, Target
+from fuzzer.engine.target import Ending, FreshRun
 
 _FAULT_OF = {Ending.CRASHED: Fault.CRASH, Ending.OUT_OF_MEMORY: Fault.OUT_OF_MEMORY, Ending.HUNG: Fault.HANG}
 _FRESH_TRIES = 2
@@ -41,7 +41,8 @@ class Faults:
         self._chances: Counter[int | bytes] = Counter()
         self._waited_s = 0.0
 
-    def _fresh(self, target: Target, data: bytes) -> FreshRun:
+    def _fresh(self, data: bytes, build: str | None = None) -> FreshRun:
+        target = self._settings.target.alone(self._search.fast.is_harness, build)
         return target.run_fresh(data, self._settings.timeout_ms / 1000 + _START_UP_S, scratch=self._scratch)
 
     def _forget(self, event: Event) -> None:
@@ -52,7 +53,7 @@ class Faults:
         self._report(Suspect(event.data))
         data = mend(event.data)
         for _ in range(_FRESH_TRIES):
-            run = self._fresh(self._settings.target, data)
+            run = self._fresh(data)
             if run.ending is not Ending.EXITED:
                 self._report(_finding(run, data, origin, digest(event.data)))
                 return data
@@ -87,9 +88,8 @@ class Faults:
 
     def check_sanitized(self, data: bytes, origin: Origin) -> None:
         """Run a find through each -w build."""
-        target = self._settings.target
         for build in self._settings.sanitizer_builds:
-            run = self._fresh(dataclasses.replace(target, argv=(build, *target.argv[1:])), data)
+            run = self._fresh(data, build)
             if run.ending is Ending.CRASHED:
                 self._report(dataclasses.replace(_finding(run, data, origin), build=build))
                 return

@@ -1,5 +1,6 @@
 """Writing one instance's folder, in AFL++'s layout. A saved input is never changed or deleted."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -7,6 +8,9 @@ import re
 import shlex
 import shutil
 import sys
+import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzer.engine.layout import FORMAT, Setup, read_json, saved_inputs
@@ -18,6 +22,9 @@ from mutators.errors import UsageError
 from mutators.files import write_atomic
 
 _NUMBER = re.compile(r"id:(\d+)")
+_UNREAD = ".unread_seeds"
+# The workers of a campaign that was just killed hold its lock a moment longer, as `fuzzer status` does.
+_LOCK_PATIENCE_S = 1.0
 
 
 def _safe(text: str) -> str:
@@ -27,8 +34,8 @@ def _safe(text: str) -> str:
 class _Shelf:
     """A folder of numbered inputs. Numbers are contiguous, because peers sync by the last one that they saw."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, durable: bool = False) -> None:
+        self.folder, self._durable = folder, durable
         self.paths = saved_inputs(folder)
         self.numbers: dict[bytes, int] = {}
         self._next = 0
@@ -46,8 +53,15 @@ class _Shelf:
         self.folder.mkdir(exist_ok=True)
         # Written outside the folder, where a peer that syncs from it cannot meet half a file.
         staged = self.folder.with_name(".scratch") / "staged"
-        write_atomic(staged, data)
-        staged.rename(path)
+        try:
+            with open(staged, "wb") as file:
+                file.write(data)
+                file.flush()
+                if self._durable:
+                    os.fsync(file.fileno())
+            staged.rename(path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.folder)) from None
         self.numbers[key] = self._next
         self._next += 1
         self.paths.append(path)
@@ -56,6 +70,41 @@ class _Shelf:
 
 def has_inputs(settings: Settings) -> bool:
     return bool(saved_inputs(settings.out / settings.name / "queue"))
+
+
+def unread_seeds(settings: Settings) -> Path | None:
+    """The folder of seeds that the last run did not live to copy into its queue."""
+    try:
+        return Path(os.fsdecode((settings.out / settings.name / _UNREAD).read_bytes()))
+    except FileNotFoundError:
+        return None
+
+
+@contextlib.contextmanager
+def rescue(data: bytes) -> Iterator[None]:
+    """If the output folder cannot take a failing input, the temporary folder may, and the error says so."""
+    try:
+        yield
+    except OSError as error:
+        try:
+            with tempfile.NamedTemporaryFile(prefix="fuzzer-finding-", delete=False) as file:
+                file.write(data)
+        except OSError:
+            raise error from None
+        cause = f"{error.strerror}, so an input on which the target failed went to {file.name}"
+        raise OSError(error.errno, cause, error.filename) from None
+
+
+def _lock(folder: Path) -> int:
+    """AFL++ locks the folder itself too, so either refuses the other."""
+    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_PATIENCE_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        time.sleep(0.05)
+    os.close(descriptor)
+    raise UsageError(f"{folder}: another fuzzer is running here; join it with -S NAME, or stop it")
 
 
 class Output:
@@ -68,24 +117,18 @@ class Output:
             read_json(marker)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            # AFL++ locks the folder itself too, so either refuses the other.
-            self._lock = os.open(self.folder, os.O_RDONLY)
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(self._lock)
-                raise UsageError(
-                    f"{self.folder}: another fuzzer is running here; join it with -S NAME, or stop it"
-                ) from None
+            self._lock = _lock(self.folder)
             self._clear_leftovers()
             for name in (".scratch", ".pending", "queue", "crashes", "hangs"):
                 (self.folder / name).mkdir(exist_ok=True)
             if not marker.exists():
-                write_atomic(marker, json.dumps({"format": FORMAT}) + "\n")
+                # By way of the scratch folder, so that a kill leaves nothing among the other instances.
+                write_atomic(self.scratch / marker.name, json.dumps({"format": FORMAT}) + "\n")
+                shutil.move(self.scratch / marker.name, marker)
         except OSError as error:
             raise UsageError(f"{settings.out}: cannot write the output folder: {error.strerror}") from None
         self.queue = _Shelf(self.folder / "queue")
-        self.findings = {fault: _Shelf(self.folder / fault.value) for fault in Fault}
+        self.findings = {fault: _Shelf(self.folder / fault.value, durable=True) for fault in Fault}
         self._is_main = settings.is_main
 
     def _clear_leftovers(self) -> None:
@@ -102,6 +145,12 @@ class Output:
         write_atomic(self.folder / "fuzzer_setup", f"# command line:\n{printable(shlex.join(sys.argv))}\n")
         if self._is_main:
             (self.folder / "is_main_node").touch()
+
+    def note_unread_seeds(self, folder: Path | None) -> None:
+        if folder:
+            write_atomic(self.folder / _UNREAD, os.fsencode(folder.absolute()))
+        else:
+            (self.folder / _UNREAD).unlink(missing_ok=True)
 
     def close(self) -> None:
         self._clear_leftovers()
@@ -125,6 +174,11 @@ class Output:
     def save_suspect(self, data: bytes) -> None:
         write_atomic(self._pending / digest(data).hex(), data)
 
+    @staticmethod
+    def history_of(finding: Path) -> Path:
+        """The folder for the inputs that ran before an unconfirmed crash."""
+        return finding.with_name(f"before-{finding.name[3:9]}")
+
     def save_finding(self, finding: Finding, stamp: str) -> Path | None:
         path = None
         if finding.fault:
@@ -134,10 +188,13 @@ class Output:
             )
         if path and finding.history:
             # A harness replays the files that it is given in order, so `./harness FOLDER/*` repeats the run.
-            before = path.with_name(f"before-{path.name[3:9]}")
-            before.mkdir(exist_ok=True)
+            staged = self.scratch / "history"
+            staged.mkdir()
             for number, data in enumerate([*unpack(finding.history), finding.data]):
-                write_atomic(before / f"{number:04}", data)
+                (staged / f"{number:04}").write_bytes(data)
+            # One may be there from an input of the same number that the user has since removed.
+            shutil.rmtree(self.history_of(path), ignore_errors=True)
+            staged.rename(self.history_of(path))
         if finding.suspect:
             (self._pending / finding.suspect.hex()).unlink(missing_ok=True)
         return path

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzer.engine.messages import Offer, Origin
+from fuzzer.engine.seeds import queues_in
 from fuzzer.engine.settings import Settings
 
 
@@ -19,7 +20,8 @@ class Peers:
             if instance.name != self._settings.name and os.path.isdir(instance / "queue"):
                 yield instance.name, instance / "queue"
         for folder in self._settings.foreign:
-            yield folder.resolve().name, folder
+            with contextlib.suppress(OSError):
+                yield from ((folder.resolve().name, queue) for queue in queues_in(folder) or [folder])
 
     def new_inputs(self) -> Iterator[Offer]:
         """A file that its writer had not finished is offered again once it has changed."""

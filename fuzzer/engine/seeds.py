@@ -34,43 +34,51 @@ class Listing:
         ]
 
 
-def _queues(folder: Path) -> list[Path]:
-    """The queues in a fuzzer's output folder, whose other files are not inputs."""
-    instances = [folder, *sorted(folder.iterdir())]
+def queues_in(folder: Path) -> list[Path]:
+    """The queues, if `folder` is a fuzzer's output folder or an instance in one. Its other files are not inputs."""
     return [
         path / "queue"
-        for path in instances
-        if os.path.isfile(path / "fuzzer_setup") and (path / "queue").is_dir()
+        for path in (folder, *sorted(folder.iterdir()))
+        if any(os.path.isfile(path / name) for name in ("fuzzer_setup", "fuzzer_stats"))
+        and os.path.isdir(path / "queue")
     ]
 
 
-def _walk(path: str, listing: Listing, visited: set[tuple[int, int]]) -> None:
-    try:
-        details = os.stat(path)
-        if stat.S_ISDIR(details.st_mode):
-            if (details.st_dev, details.st_ino) not in visited:
-                visited.add((details.st_dev, details.st_ino))
-                for name in sorted(os.listdir(path)):
-                    if not name.startswith("."):
-                        _walk(os.path.join(path, name), listing, visited)
-        elif not stat.S_ISREG(details.st_mode):
-            listing.skipped.append(f"{path} (not a regular file)")
-        elif not os.access(path, os.R_OK):
-            listing.skipped.append(f"{path} (no permission to read it)")
-        else:
-            listing.files.append(SeedFile(path, details.st_size))
-    except OSError as error:
-        listing.skipped.append(f"{path} ({'a dangling link' if os.path.islink(path) else error.strerror})")
+def _identity(details: os.stat_result) -> tuple[int, int]:
+    return details.st_dev, details.st_ino
 
 
-def list_seeds(folder: Path) -> Listing:
-    """Every input under `folder`, shortest first. Hidden files are not inputs. A single file will do too."""
+def _walk(root: str, listing: Listing, visited: set[tuple[int, int]], say_hidden: bool) -> None:
+    paths = [root]
+    while paths:
+        path = paths.pop()
+        try:
+            if path != root and os.path.basename(path).startswith("."):
+                listing.skipped += [f"{path} (hidden)"] if say_hidden else []
+            elif stat.S_ISDIR((details := os.stat(path)).st_mode):
+                if path == root or _identity(details) not in visited:
+                    visited.add(_identity(details))
+                    paths += [os.path.join(path, name) for name in sorted(os.listdir(path), reverse=True)]
+            elif not stat.S_ISREG(details.st_mode):
+                listing.skipped.append(f"{path} (not a regular file)")
+            elif not os.access(path, os.R_OK):
+                listing.skipped.append(f"{path} (no permission to read it)")
+            else:
+                listing.files.append(SeedFile(path, details.st_size))
+        except OSError as error:
+            dangling = os.path.islink(path) and not os.path.exists(path)
+            listing.skipped.append(f"{path} ({'a dangling link' if dangling else error.strerror})")
+
+
+def list_seeds(folder: Path, leave_out: Path | None = None) -> Listing:
+    """Every input under `folder` and not under `leave_out`, shortest first. A single file will do too."""
     listing = Listing()
+    visited = {_identity(leave_out.stat())} if leave_out and os.path.exists(leave_out) else set()
     try:
-        roots = [folder] if folder.is_file() else _queues(folder) or [folder]
+        queues = [] if folder.is_file() else queues_in(folder)
     except OSError as error:
         raise UsageError(f"{folder}: cannot read the inputs: {error.strerror}") from None
-    for root in roots:
-        _walk(str(root), listing, set())
+    for root in queues or [folder]:
+        _walk(str(root), listing, visited, say_hidden=not queues)
     listing.files.sort(key=lambda file: file.size)
     return listing

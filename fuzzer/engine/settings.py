@@ -35,6 +35,7 @@ class Settings:
     timeout_ms: int = DEFAULT_TIMEOUT_MS
     measure_timeout: bool = True  # then `timeout_ms` is the ceiling, and what a hang must outlast
     max_input: int = DEFAULT_MAX_INPUT
+    always_fork: bool = False
     dictionaries: tuple[str, ...] = ()
 
     # Stages that a higher layer supplies, each made from a worker's Workbench.

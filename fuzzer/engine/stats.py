@@ -44,7 +44,11 @@ class Stats:
         self._samples: deque[tuple[float, int]] = deque([(0.0, 0)])
         self._cycles_at_find = 0
         earlier = read_stats(self.output.folder)
-        self._earlier = {key: int(value) for key, value in earlier.items() if value.isdecimal()}
+        self._earlier = {
+            key: int(value) for key, value in earlier.items() if value.isdecimal() and len(value) < 20
+        }
+        self.imported = self._earlier.get("corpus_imported", 0)
+        self.max_depth = self._earlier.get("max_depth", 0)
         for kind, key in ((None, "last_find"), (Fault.CRASH, "last_crash"), (Fault.HANG, "last_hang")):
             self.last_seen[kind] = self._earlier.get(key, 0)
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import enum
+import functools
 import os
 import resource
 import selectors
@@ -58,13 +60,15 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _prepare_child() -> None:
+def _prepare_child(parent: int) -> None:
     die_with_parent()
+    if os.getppid() != parent:  # killed before that could take effect
+        os._exit(1)
     # A limit of 1 also stops the kernel from piping a core dump to a helper, which would look like a hang.
     hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
     resource.setrlimit(resource.RLIMIT_CORE, (1 if hard else 0, hard))
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def end_process_group(process: "subprocess.Popen[bytes]") -> None:
@@ -102,6 +106,11 @@ class Target:
     @property
     def takes_path(self) -> bool:
         return any("@@" in word for word in self.argv[1:])
+
+    def alone(self, harness: bool, program: str | None = None) -> "Target":
+        """As it is run with no fuzzer, perhaps as another build. Any engine's harness replays a named file."""
+        path = ("@@",) if harness and not self.takes_path else ()
+        return dataclasses.replace(self, argv=(program or self.argv[0], *self.argv[1:], *path))
 
     def input_path(self, folder: Path, stem: str) -> str:
         """Where inputs go for it to read; empty for standard input."""
@@ -142,7 +151,7 @@ class Target:
                 cwd=self.cwd,
                 env=environment,
                 start_new_session=True,
-                preexec_fn=_prepare_child,
+                preexec_fn=functools.partial(_prepare_child, os.getpid()),
                 **streams,
             )
         except OSError as error:
@@ -160,6 +169,8 @@ class Target:
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".fresh-", dir=scratch)))
             path = self.input_path(folder, "input")
+            with contextlib.suppress(OSError):  # the target may have left it read-only
+                os.chmod(path, os.stat(path).st_mode | 0o600)
             Path(path or folder / "input").write_bytes(data)
             stdin = stack.enter_context(open(os.devnull if path else folder / "input", "rb"))
             environment = self.environment(sanitizer_options) | dict(variables or {})

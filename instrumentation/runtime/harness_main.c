@@ -66,32 +66,64 @@ static void replay_stream(FILE *stream) {
   free(data);
 }
 
+static bool name_each;
+static unsigned replayed;
+
+static void say(const char *before, const char *path, const char *after) {
+  fputs(before, stderr);
+  for (; *path; path++) fputc((uint8_t)*path < ' ' || *path == 0x7f ? '?' : *path, stderr);
+  fputs(after, stderr);
+}
+
 static int replay_file(const char *path, const struct stat *details, int kind) {
   (void)details;
-  if (kind != FTW_F) return 0;
-  FILE *stream = fopen(path, "rb");
+  name_each |= kind == FTW_D;
+  if (kind == FTW_D) return 0;
+  FILE *stream = kind == FTW_DNR ? NULL : fopen(path, "rb");
   if (!stream) return -1;
+  /* The last one named is the one that failed. */
+  if (name_each) say("Running: ", path, "\n");
   replay_stream(stream);
+  replayed++;
   return fclose(stream);
+}
+
+/* libFuzzer would fuzz or merge. A script that asks for that must not pass by replaying instead. */
+static bool asks_for_a_campaign(const char *flag) {
+  static const char *const names[] = {"-max_total_time=", "-jobs=", "-fork=", "-merge=", "-minimize_crash="};
+  for (size_t index = 0; index < sizeof names / sizeof *names; index++)
+    if (!strncmp(flag, names[index], strlen(names[index]))) return atoi(flag + strlen(names[index]));
+  return false;
+}
+
+static int usage(const char *program) {
+  say("To replay inputs: ", program, " FILE|FOLDER...\n");
+  say("To fuzz: fuzzer -i SEEDS -o OUT -- ", program, "\n");
+  return 2;
 }
 
 static int replay(int argc, char **argv) {
   int named = 0;
   for (int index = 1; index < argc; index++) {
-    if (argv[index][0] == '-') continue; /* libFuzzer's flags, such as -runs=0 */
-    named++;
-    if (ftw(argv[index], replay_file, 16)) {
-      fprintf(stderr, "%s: %s\n", argv[index], strerror(errno));
-      return 2;
-    }
+    named += argv[index][0] != '-'; /* libFuzzer's other flags, such as -runs=0, are passed over */
+    if (!asks_for_a_campaign(argv[index])) continue;
+    say("", argv[index], " is libFuzzer's, and this harness was built by fuzzer-cc.\n");
+    return usage(argv[0]);
   }
-  if (named) return 0;
-  if (isatty(STDIN_FILENO)) {
-    fprintf(stderr, "To replay inputs: %s FILE|FOLDER...\nTo fuzz: fuzzer -i SEEDS -o OUT -- %s\n", argv[0],
-            argv[0]);
+  if (!named && isatty(STDIN_FILENO)) return usage(argv[0]);
+  if (!named) replay_stream(stdin);
+  name_each = named > 1;
+  for (int index = 1; index < argc; index++) {
+    if (argv[index][0] == '-' || !ftw(argv[index], replay_file, 16)) continue;
+    const char *cause = strerror(errno);
+    say("", argv[index], ": ");
+    say("", cause, "\n");
     return 2;
   }
-  replay_stream(stdin);
+  if (name_each) {
+    fprintf(stderr, "Replayed %u inputs. ", replayed);
+    say("To fuzz: fuzzer -i SEEDS -o OUT -- ", argv[0], "\n");
+  }
   return 0;
 }
 
