@@ -2,7 +2,6 @@
 
 import argparse
 import importlib.util
-import math
 import sys
 from pathlib import Path
 
@@ -10,25 +9,9 @@ from fuzzer.text import printable
 from mutators.errors import RunError
 
 
-def require(extra: str, *modules: str) -> None:
-    if any(importlib.util.find_spec(module) is None for module in modules):
+def require(extra: str, module: str) -> None:
+    if importlib.util.find_spec(module) is None:
         raise RunError(f'the {extra} extra is not installed; run pip install ".[{extra}]" in a checkout')
-
-
-def seconds(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < 1e9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return value
-
-
-def count(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
 
 
 def add_toolchain_arguments(parser: argparse.ArgumentParser) -> None:

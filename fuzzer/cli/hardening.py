@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.cli._hardening import add_toolchain_arguments, count, require, say, seconds
+from fuzzer.cli._hardening import add_toolchain_arguments, require, say
+from fuzzer.cli._target import seconds, whole_number
 from fuzzer.text import printable
 from mutators.errors import RunError, UsageError
 
@@ -31,11 +32,17 @@ def _add_loop_arguments(parser: argparse.ArgumentParser) -> None:
         help="the output folder; an old one is resumed",
     )
     add("-V", dest="limit_s", type=seconds, metavar="SECONDS", help="sweep until this much time has passed")
-    add("-E", dest="programs", type=count, metavar="N", help="sweep until N more programs are tested")
+    add(
+        "-E",
+        dest="programs",
+        type=whole_number(1),
+        metavar="N",
+        help="sweep until N more programs are tested",
+    )
     add("-s", dest="seed", type=int, metavar="SEED", help="seed of the built-in generator")
     add(
         "--budget",
-        type=count,
+        type=whole_number(1),
         default=4,
         metavar="N",
         help="programs for each invariant in a sweep (default: 4)",
@@ -149,9 +156,8 @@ def _check(args: argparse.Namespace) -> int:
             raise UsageError(f"{folder}: not a folder; -I takes a folder of headers")
     sandbox = Sandbox(not args.no_sandbox)
     sandbox.check()
-    verdicts = check.check(
-        source, chains, invariants, flags, sandbox, [str(p.absolute()) for p in args.includes]
-    )
+    folders = check.header_folders(args.file, source, args.includes)
+    verdicts = check.check(source, chains, invariants, flags, sandbox, folders)
     labels = {
         name: {chain: verdict.label for chain, verdict in row.items()} for name, row in verdicts.items()
     }

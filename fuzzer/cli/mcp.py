@@ -8,6 +8,7 @@ from mutators.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", nargs="?", type=Path, metavar="OUT", help="a campaign's output folder")
     parser.add_argument(
         "--source",
         action="append",
@@ -21,9 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    require("mcp", "mcp", "capstone")
+    require("mcp", "mcp")
+    require("hardening", "capstone")
     from fuzzer.hardening import toolchains
     from fuzzer.mcp import server
+    from fuzzer.mcp.campaign_tools import CampaignTools
     from fuzzer.mcp.compiler_tools import CompilerTools
     from mutators.sandbox import Sandbox
 
@@ -33,5 +36,5 @@ def run(args: argparse.Namespace) -> int:
     sandbox = Sandbox(not args.no_sandbox)
     sandbox.check()
     tools = CompilerTools(toolchains.select(args.cc, args.toolchains), args.source, sandbox).tools()
-    server.create(tools).run("stdio")
+    server.create(tools + CampaignTools(args.out, sandbox).tools()).run("stdio")
     return 0

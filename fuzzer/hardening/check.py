@@ -1,5 +1,6 @@
 """Checking one source file against the matrix."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def read_source(path: Path) -> str:
     if b"\0" in content or not content.strip():
         raise UsageError(f"{path}: not C source, since it is empty or binary; name a C file")
     return content.decode("utf-8-sig", errors="surrogateescape")
+
+
+def header_folders(path: Path, source: str, named: Sequence[Path]) -> list[str]:
+    """What the compiler may read: the named folders, and the file's own if it includes a neighbour."""
+    has_neighbours = re.search(r'#\s*include\s*"(?!hardening\.h")', source)
+    return [str(folder.absolute()) for folder in ([path.parent] if has_neighbours else []) + list(named)]
 
 
 def cells(

@@ -30,20 +30,21 @@ def _lines(build: Build, build_dir: Path) -> set[str]:
         )
     for path in counts:
         path.with_suffix(".gcno").symlink_to(Path("/", path.relative_to(root)).with_suffix(".gcno"))
-    argv = [build.toolchain.gcov, "--json-format", "--stdout", *map(str, counts)]
+    argv = [build.toolchain.gcov, "--json-format", "--stdout", "--demangled-names", *map(str, counts)]
     result = build.run(argv, [build_dir, *toolchain_paths(build.toolchain.gcov)], _GCOV_S)
     if not result.ok:
         raise BuildError(
             f"{build.toolchain.gcov} {result.ending}: {result.stderr.decode(errors='replace')[:500]}"
         )
-    return {
-        f"line {os.path.basename(file['file'])}:{line['line_number']} {line.get('function_name', '')}".strip()
-        for report in result.stdout.splitlines()
-        for file in json.loads(report)["files"]
-        if not file["file"].endswith(".h")
-        for line in file["lines"]
-        if line["count"]
-    }
+    features = set()
+    for file in (file for report in result.stdout.splitlines() for file in json.loads(report)["files"]):
+        if file["file"].endswith(".h"):
+            continue
+        names = {function["name"]: function["demangled_name"] for function in file["functions"]}
+        for line in (line for line in file["lines"] if line["count"]):
+            function = re.sub(r"\(anonymous namespace\)::|\(.*", "", names.get(line.get("function_name"), ""))
+            features.add(f"line {os.path.basename(file['file'])}:{line['line_number']} {function}")
+    return features
 
 
 def measure(build: Build, compiler_stderr: bytes) -> frozenset[str]:

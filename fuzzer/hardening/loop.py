@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _CORPUS_SIZE = 8
 _REUSE_SHARE = 0.2
 _CONFIRM_S = 2.0
+_UNAVAILABLE = "unavailable"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _open_state(settings: Settings) -> State:
         try:
             identity = toolchains.identify(toolchain, settings.sandbox)
         except BuildError:
-            compilers[toolchain.name] = "unavailable"
+            compilers[toolchain.name] = _UNAVAILABLE
         else:
             compilers[toolchain.name] = f"{identity.version}, {identity.isa}"
             inputs[f"the compiler {toolchain.name}"] = toolchains.fingerprint(toolchain, settings.sandbox)
@@ -124,6 +125,8 @@ class Loop:
                         current.sweeps += current.cursor == 0
                     self._save()
                     self._settle()
+                    if not all(finding.settled for finding in current.findings):
+                        break
         except OutOfTime:
             pass
         finally:
@@ -143,7 +146,7 @@ class Loop:
             program = chosen
         cells = {chain.name: self._cell(program, chain, related) for chain in self.settings.toolchains}
         for name, cell in cells.items():
-            if cell.toolchain not in usable:
+            if cell.toolchain not in usable and self.state.compilers[name] != _UNAVAILABLE:
                 cells[name] = replace(cell, invariants=(aim,))  # Only to record why not.
         judged = {name: evaluate(cell, self.settings.sandbox, self._left_s()) for name, cell in cells.items()}
         new_features = self._record(aim, program, cells, judged)
@@ -289,10 +292,12 @@ class Loop:
                 cell, finding.advice = replace(cell, source=answer[0]), answer[1]
         # A finding is worth a moment past the deadline.
         verdict = evaluate(cell, sandbox, max(self._left_s(), _CONFIRM_S)).verdicts[finding.invariant]
-        finding.settled, finding.confirmed = True, verdict.label == finding.standing
+        finding.confirmed = verdict.label == finding.standing
+        # A reduction that the deadline cut short goes on when the run is resumed.
+        finding.settled = not (is_defect and finding.confirmed and self._left_s() < 2 * _CONFIRM_S)
         if finding.confirmed:
             finding.source, finding.flags, finding.evidence = cell.source, cell.flags, verdict.evidence
-            finding.reduced_by = tools
+            finding.reduced_by = tuple(dict.fromkeys(finding.reduced_by + tools))
         finding.folder = findings.folder_name(finding)
         findings.write(
             self.settings.out, finding, original, toolchain, toolchains.identify(toolchain, sandbox)
@@ -304,7 +309,7 @@ class Loop:
     def _agents_stop_at_deadline(self) -> Iterator[None]:
         timer = None
         if self.agents and self.settings.limit_s is not None:
-            timer = threading.Timer(self._left_s(), self.agents.bridge.close)
+            timer = threading.Timer(min(self._left_s(), threading.TIMEOUT_MAX), self.agents.bridge.close)
             timer.start()
         try:
             yield

@@ -114,11 +114,13 @@ def test_check_shows_the_matrix_and_the_evidence(tmp_path, capsys):
 
 
 def test_check_finds_headers_in_named_folders(tmp_path, capsys):
-    (tmp_path / "f.h").write_text("int f(void) { return 1; }")
-    (tmp_path / "a.c").write_text('#include "f.h"\n')
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/f.h").write_text("int f(void) { return ONE; }")
+    (tmp_path / "near.h").write_text("#define ONE 1")
+    (tmp_path / "a.c").write_text('#include "near.h"\n#include "f.h"\n')
     code, out, _ = hardening(capsys, "check", tmp_path / "a.c", *STATIC)
-    assert (code, "a.c:1:10" in out) == (1, True)
-    _, out, _ = hardening(capsys, "check", tmp_path / "a.c", *STATIC, "-I", tmp_path, "--json")
+    assert (code, "a.c:2:10" in out) == (1, True)
+    _, out, _ = hardening(capsys, "check", tmp_path / "a.c", *STATIC, "-I", tmp_path / "include", "--json")
     assert json.loads(out)["ibt.entries"]["gcc"]["outcome"] == "pass"
 
 
@@ -129,7 +131,7 @@ def test_check_finds_headers_in_named_folders(tmp_path, capsys):
         (["check", "absent.c"], b"", "absent.c: No such file"),
         (["check", "given"], b"\x7fELF\0", "not C source"),
         (["run", "-o", "given"], b"", "not a folder"),
-        (["run", "-o", "out", "-V", "0"], b"", "above 0"),
+        (["run", "-o", "out", "-V", "0"], b"", "over 0"),
         (["run", "-o", "out", "--cc", ""], b"", "command is empty"),
         (["run", "-o", "out", "--toolchains", "given"], b"[a]\ncompiler = 'gcc'", "a.cc: Field required"),
         (["run", "-o", "out", "--toolchains", "given"], b"[a", "not TOML"),

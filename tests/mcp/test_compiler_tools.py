@@ -48,6 +48,8 @@ def test_every_tool_and_its_refusals(tmp_path):
             assert [entry["id"] for entry in found["invariants"]] == ["shadow-stack.return-saved"]
             assert "try canary" in await refusal("query_invariants", mechanism="canry")
 
+            assert "fuzzer mcp OUT" in await refusal("campaign_status")
+
             adds, divides = (f"int f(int a, int b) {{ return a {operator} b; }}" for operator in "+/")
             difference = await call("coverage_diff", before=adds, after=divides)
             assert (difference["gained_in"], difference["lost_in"]) == (["shape sdiv ret"], ["shape add ret"])
