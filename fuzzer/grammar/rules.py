@@ -1,0 +1,173 @@
+"""A grammar as a table of rules, whatever file it came from, and what can be known of it in advance."""
+
+import enum
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fuzzer.grammar.characters import Characters
+from fuzzer.grammar.shapes import Shape
+from fuzzer.grammar.source import Place, suggestion
+
+Item = bytes | int  # a literal, or the number of a rule
+Alternative = tuple[Item, ...]
+
+
+class Kind(enum.Enum):
+    CHOICE = enum.auto()
+    REPEAT = enum.auto()  # its alternatives are () and (item, itself)
+    LEAF = enum.auto()  # it has no alternatives
+
+
+@dataclass
+class Rule:
+    name: str  # empty for a group, a repeat or a leaf
+    place: Place
+    kind: Kind = Kind.CHOICE
+    alternatives: list[Alternative] = field(default_factory=list)
+    leaf: Characters | Shape | None = None
+
+    @property
+    def item(self) -> int:
+        """What a repeat repeats."""
+        item = self.alternatives[1][0]
+        assert isinstance(item, int)
+        return item
+
+
+def references(items: Iterable[Item]) -> Iterator[int]:
+    return (item for item in items if isinstance(item, int))
+
+
+def length(items: Iterable[Item], lengths: Sequence[float]) -> float:
+    return sum(lengths[item] if isinstance(item, int) else len(item) for item in items)
+
+
+class Grammar:
+    """`text` is its files' content, for a model to read."""
+
+    def __init__(self, rules: list[Rule], start: int, text: str) -> None:
+        self.rules, self.start, self.text = rules, start, text
+        self.children = [
+            sorted({child for items in rule.alternatives for child in references(items)}) for rule in rules
+        ]
+        self.reachable = sorted(self._below(start) | {start})
+        self._shortest: list[list[float]] = [[rule.leaf.width if rule.leaf else math.inf for rule in rules]]
+        while (deeper := self._deepen(self._shortest[-1])) != self._shortest[-1]:
+            self._shortest.append(deeper)
+
+    def _deepen(self, lengths: list[float]) -> list[float]:
+        return [
+            min((length(items, lengths) for items in rule.alternatives), default=known)
+            for rule, known in zip(self.rules, lengths, strict=True)
+        ]
+
+    def _below(self, number: int) -> set[int]:
+        seen: set[int] = set()
+        pending = [number]
+        while pending:
+            fresh = [child for child in self.children[pending.pop()] if child not in seen]
+            seen.update(fresh)
+            pending += fresh
+        return seen
+
+    def shortest(self, depth: int | None = None) -> list[float]:
+        """For each rule, the fewest bytes that it derives within `depth` levels; infinite if it cannot."""
+        last = len(self._shortest) - 1
+        return self._shortest[last if depth is None else min(max(depth, 0), last)]
+
+    @property
+    def least_depth(self) -> int:
+        return next(depth for depth, lengths in enumerate(self._shortest) if lengths[self.start] < math.inf)
+
+    @functools.cached_property
+    def below(self) -> list[set[int]]:
+        return [self._below(number) for number in range(len(self.rules))]
+
+    def is_run(self, number: int) -> bool:
+        """Whether it repeats single characters."""
+        rule = self.rules[number]
+        return rule.kind is Kind.REPEAT and isinstance(self.rules[rule.item].leaf, Characters)
+
+    @property
+    def named(self) -> list[int]:
+        return [number for number in self.reachable if self.rules[number].name]
+
+    @property
+    def shapes(self) -> list[Shape]:
+        leaves = (self.rules[number].leaf for number in self.reachable)
+        return [leaf for leaf in leaves if isinstance(leaf, Shape)]
+
+    @property
+    def literals(self) -> set[bytes]:
+        alternatives = (items for number in self.reachable for items in self.rules[number].alternatives)
+        return {item for items in alternatives for item in items if isinstance(item, bytes)}
+
+
+class Builder:
+    """Collects rules from readers, in any order, and checks the whole."""
+
+    def __init__(self, shape: Callable[[str, Place], Shape]) -> None:
+        self.rules: list[Rule] = []
+        self._numbers: dict[str, int] = {}
+        self._defined: dict[str, int] = {}
+        self._placeholders: dict[str, int] = {}
+        self._shape = shape
+
+    def _add(self, rule: Rule) -> int:
+        self.rules.append(rule)
+        return len(self.rules) - 1
+
+    def refer(self, name: str, place: Place) -> int:
+        if name not in self._numbers:
+            self._numbers[name] = self._add(Rule(name, place))
+        return self._numbers[name]
+
+    def define(self, name: str, place: Place, alternatives: list[Alternative]) -> None:
+        rule = self.rules[self.refer(name, place)]
+        if name in self._defined:
+            raise place.error(f"rule {name} is defined twice; the first is at {rule.place}")
+        if not alternatives:
+            raise place.error(f"rule {name} has no alternative; give it one, which may be empty")
+        self._defined[name] = self._numbers[name]
+        rule.place, rule.alternatives = place, alternatives
+
+    def group(self, place: Place, alternatives: list[Alternative]) -> int:
+        if len(alternatives) == 1 and len(alternatives[0]) == 1 and isinstance(alternatives[0][0], int):
+            return alternatives[0][0]
+        return self._add(Rule("", place, alternatives=alternatives))
+
+    def repeat(self, place: Place, item: int) -> int:
+        return self._add(Rule("", place, Kind.REPEAT, [(), (item, len(self.rules))]))
+
+    def characters(self, place: Place, characters: Characters) -> int:
+        return self._add(Rule("", place, Kind.LEAF, leaf=characters))
+
+    def placeholder(self, name: str, place: Place) -> int:
+        if name not in self._placeholders:
+            self._placeholders[name] = self._add(Rule("", place, Kind.LEAF, leaf=self._shape(name, place)))
+        return self._placeholders[name]
+
+    def finish(self, start: str, first: Place, text: str) -> Grammar:
+        for name, number in self._numbers.items():
+            if name not in self._defined:
+                hint = suggestion(name, self._defined) or "; define it"
+                if name.startswith("<"):
+                    hint += "; for literal text, write the alternative as a list of pieces"
+                raise self.rules[number].place.error(f"rule {name} is not defined{hint}")
+        if start not in self._defined:
+            raise first.error(
+                f"there is no start rule {start}{suggestion(start, self._defined)}; see --start"
+            )
+        grammar = Grammar(self.rules, self._defined[start], text)
+        endless = {number for number in grammar.reachable if grammar.shortest()[number] == math.inf}
+        if endless:
+            # Blame a rule that is endless by its own fault, not one that only uses such a rule.
+            named = [number for number in sorted(endless) if self.rules[number].name]
+            looping = [number for number in named if number in grammar.below[number]]
+            rule = self.rules[min(looping or named, key=lambda number: len(grammar.below[number] & endless))]
+            raise rule.place.error(
+                f"rule {rule.name} has no finite derivation: each alternative recurses; add one that does not"
+            )
+        return grammar
