@@ -10,6 +10,7 @@
 
 #include "compat.h"
 #include "llvm/ADT/SmallString.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Demangle/Demangle.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/InstrTypes.h"
@@ -33,8 +34,10 @@ class NameList {
     if (!Path || !*Path) return;
     std::ifstream Stream(Path);
     if (!Stream) M.getContext().emitError(Twine(Variable) + ": cannot read " + Path);
-    for (std::string Raw; std::getline(Stream, Raw);) {
-      StringRef Line(Raw);
+    std::string Text(std::istreambuf_iterator<char>(Stream), {});
+    SmallVector<StringRef> Lines;
+    SplitString(Text, Lines, "\r\n");
+    for (StringRef Line : Lines) {
       Line.consume_front("\xef\xbb\xbf");
       Line = Line.split('#').first.trim();
       if (Line.empty()) continue;

@@ -14,4 +14,6 @@ def _clean_build_folder(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith(("FUZZER_", "AFL_", "MAKEFLAGS")) and name != "FUZZER_CACHE_DIR":
             monkeypatch.delenv(name)
+    # Or each of a thousand runs of the wrapper would compile it again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setenv("FUZZER_CLANG", "clang-19")

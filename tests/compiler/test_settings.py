@@ -52,7 +52,7 @@ ENTRY, SMALL, TWICE = "LLVMFuzzerTestOneInput", "_ZL5smalli", "_ZN12_GLOBAL__N_1
     [
         ("FUZZER_ALLOWLIST", "src:./parse.c", {"parse"}),
         ("AFL_LLVM_ALLOWLIST", "\ufeff# a comment\r\n\r\nparse.c\r\n", {"parse"}),
-        ("FUZZER_ALLOWLIST", "fun: sm*ll\nfun:space::twice", {SMALL, TWICE}),
+        ("FUZZER_ALLOWLIST", "fun: sm*ll\rfun:space::twice", {SMALL, TWICE}),
         ("AFL_LLVM_DENYLIST", "source:*.cpp", {"parse"}),
         ("FUZZER_DENYLIST", "fun:parse", {ENTRY}),
     ],
