@@ -15,6 +15,7 @@ from fuzzer.findings import sanitizer
 from fuzzer.findings.sanitizer import Frame, Report, Stack
 from fuzzer.findings.stacks import stack_printer, symbolise
 
+LEAK = "memory-leak"
 _KEY_FRAMES = 3
 _RECURS = 3
 # These override the user's, so that every report comes to us, in one form and with a stack.
@@ -51,7 +52,7 @@ _CORRUPTS = re.compile(
     "use-after|double-free|bad-free|stack-smashing|heap-corruption|^buffer-overflow|negative-size"
 )
 _ONLY_STOPS = re.compile(
-    "null-|abort|assertion|exception|stack-overflow|arithmetic|divide|trap|illegal|leak|out-of-memory|hang"
+    "null|abort|assertion|exception|stack-overflow|arithmetic|divide|trap|illegal|leak|out-of-memory|hang"
     "|timeout|integer-overflow|shift|misaligned|exited"
 )
 
@@ -146,11 +147,11 @@ def _named(report: Report, cwd: str) -> Report:
     return dataclasses.replace(report, frames=symbolise(report.frames, cwd), related=related)
 
 
-def _run(target: Target, data: bytes, timeout_s: float, options: str = "") -> FreshRun:
+def run_for_report(target: Target, data: bytes, timeout_s: float, leaks: bool = False) -> FreshRun:
     # We name frames ourselves, with a cache; but the user's suppressions match on names.
     suppresses = any("suppressions=" in text for name, text in os.environ.items() if "SAN_OPTIONS" in name)
     preload = ":".join(filter(None, (target.preload or os.environ.get("LD_PRELOAD"), stack_printer())))
-    all_options = f"{_OPTIONS}:symbolize={int(suppresses)}:{options}"
+    all_options = f"{_OPTIONS}:symbolize={int(suppresses)}" + (f":{_LEAK_OPTIONS}" if leaks else "")
     return target.run_fresh(data, timeout_s, all_options, {"LD_PRELOAD": preload})
 
 
@@ -166,20 +167,19 @@ def _failure(run: FreshRun, cwd: str) -> Failure | None:
     return Failure(run.ending, _named(report, cwd) if report else _unreported(run))
 
 
+def failures_in(run: FreshRun, cwd: str) -> list[Failure]:
+    """What ended a run from `run_for_report`, if anything did; or each place where it leaked."""
+    failure = _failure(run, cwd)
+    if not failure or failure.report.kind != LEAK:
+        return [failure] if failure else []
+    leaks = (report for report in sanitizer.read_reports(run.stderr) if report.kind == LEAK)
+    failures = (Failure(Ending.CRASHED, _named(report, cwd)) for report in leaks)
+    return list({failure.key: failure for failure in failures}.values())
+
+
 def replay(target: Target, data: bytes, timeout_s: float = 10) -> Failure | None:
     """How a fresh process fails on `data`; None if it does not. Any build will do."""
-    return _failure(_run(target, data, timeout_s), target.cwd)
-
-
-def replay_for_leaks(target: Target, data: bytes, timeout_s: float = 10) -> list[Failure]:
-    """Each place that leaks on `data`, or else how it fails. Leaks show only in a build with ASan or LSan."""
-    run = _run(target, data, timeout_s, _LEAK_OPTIONS)
-    failure = _failure(run, target.cwd)
-    if not failure or failure.report.kind != "memory-leak":
-        return [failure] if failure else []
-    leaks = (report for report in sanitizer.read_reports(run.stderr) if report.kind == "memory-leak")
-    failures = (Failure(Ending.CRASHED, _named(report, target.cwd)) for report in leaks)
-    return list({failure.key: failure for failure in failures}.values())
+    return _failure(run_for_report(target, data, timeout_s), target.cwd)
 
 
 def bug_key(target: Target, data: bytes, timeout_s: float = 10) -> str | None:

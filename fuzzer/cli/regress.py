@@ -1,0 +1,33 @@
+"""Replay inputs on any build, and exit 1 if one crashes, hangs or runs out of memory."""
+
+import argparse
+
+from fuzzer.cli import _findings
+from fuzzer.cli._target import add_target_arguments, target_from, whole_number
+from mutators.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "fuzzer regress -i DIR|FILE [options] -- TARGET [ARG | @@]..."
+    _findings.add_inputs_argument(parser)
+    add = parser.add_argument
+    add("-j", dest="workers", type=whole_number(1, 1024), default=1, metavar="N", help="at once (default: 1)")
+    add("--leaks", action="store_true", help="a leak is a finding too; needs a build with ASan")
+    _findings.add_format_arguments(parser)
+    add_target_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from fuzzer.engine.sources import Sources
+    from fuzzer.findings.build import open_build
+    from fuzzer.findings.inputs import list_inputs
+    from fuzzer.findings.triage import regress
+
+    if args.input_file and args.workers > 1:
+        raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
+    _findings.check_writable(args.sarif)
+    files = list_inputs(args.inputs, _findings.notify, with_findings=True)
+    build = open_build(target_from(args), args.timeout[0])
+    result = regress(build.with_leaks() if args.leaks else build, files, args.workers, _findings.notify)
+    _findings.print_triage(result, Sources(()), args)
+    return int(result.has_findings)

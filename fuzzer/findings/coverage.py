@@ -1,0 +1,99 @@
+"""What inputs cover: counters with their hit counts, edges, and source lines."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzer.engine.graph import Graph
+from fuzzer.engine.native import Bytes, lib
+from fuzzer.engine.search import Search, grown
+from fuzzer.engine.seeds import SeedFile
+from fuzzer.findings.inputs import read_input
+
+_FAULTS = {lib.FF_CRASHED: "crashes", lib.FF_HUNG: "hangs", lib.FF_OUT_OF_MEMORY: "runs out of memory"}
+
+
+@dataclass(frozen=True, slots=True)
+class LineCount:
+    """The edges that begin on one line."""
+
+    covered: int
+    total: int
+
+
+@dataclass(frozen=True)
+class CoverageMap:
+    edges: int
+    total_edges: int
+    counters: dict[int, int]  # the highest bucket of each that was hit, from 1 to 8
+    lines: dict[str, list[int]]
+
+
+def run_fast(search: Search, data: bytes) -> int:
+    """Run one input, outside a campaign, and return its `ff_outcome`."""
+    outcome = search.run(data)
+    lib.ff_clear_events(search.c)
+    return outcome
+
+
+def run_full(search: Search, data: bytes) -> Bytes:
+    """As `Search.edges`, including any library that this input is the first to load."""
+    edges = search.edges(data)
+    return search.edges(data) if search.refresh() else edges
+
+
+def fault_of(search: Search) -> str:
+    """Why the last run's input does not belong in a corpus; empty if it does."""
+    if search.last_outcome != lib.FF_LOOK:
+        return _FAULTS.get(search.last_outcome, "ends the fork server")
+    return "is rejected by the harness" if search.fast.c.rejected else ""
+
+
+def covered_edges(search: Search, inputs: Iterable[bytes]) -> Bytes:
+    covered = np.zeros(len(search.graph.edges), np.uint8)
+    for data in inputs:
+        edges = run_full(search, data)
+        covered = (covered if len(covered) == len(edges) else grown(covered, len(edges))) | edges
+    return covered
+
+
+def count_lines(graph: Graph, covered: Bytes) -> dict[str, dict[int, LineCount]]:
+    """By file and line, both in order."""
+    places, first, which = np.unique(
+        graph.edges["file"].astype(np.uint64) << np.uint64(32) | graph.edges["line"],
+        return_index=True,
+        return_inverse=True,
+    )
+    hits, totals = np.bincount(which, covered != 0).astype(int), np.bincount(which)
+    names: dict[int, str] = {}
+    files: dict[str, dict[int, LineCount]] = {}
+    for place, edge, hit, total in zip(*(a.tolist() for a in (places, first, hits, totals)), strict=True):
+        name, line = divmod(place, 1 << 32)
+        if name not in names:
+            names[name] = graph.edge_place(edge).file
+        if line:
+            # A header's lines come once from each unit that includes it.
+            lines = files.setdefault(names[name], {})
+            known = lines.get(line, LineCount(0, 0))
+            lines[line] = LineCount(known.covered + hit, known.total + total)
+    return {name: dict(sorted(files[name].items())) for name in sorted(files)}
+
+
+def map_inputs(search: Search, files: Sequence[SeedFile], notify: Callable[[str], None]) -> CoverageMap:
+    """What `files` cover between them. One that fails counts as far as it got."""
+    highest = np.zeros(lib.FF_MAX_EDGES, np.uint8)
+    for file in files:
+        run_fast(search, read_input(file))
+        if fault := fault_of(search):
+            notify(f"{file.path} {fault}")
+        counters, buckets = np.divmod(search.features(), 8)
+        highest[counters] = np.maximum(highest[counters], buckets + 1)
+    covered = covered_edges(search, map(read_input, files))
+    lines = {
+        name: reached
+        for name, counts in count_lines(search.graph, covered).items()
+        if (reached := [line for line, count in counts.items() if count.covered])
+    }
+    hit = {counter: int(highest[counter]) for counter in np.flatnonzero(highest).tolist()}
+    return CoverageMap(int(np.count_nonzero(covered)), len(covered), hit, lines)

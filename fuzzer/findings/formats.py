@@ -1,0 +1,180 @@
+"""A triage as text, JSON and SARIF."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from fuzzer import __version__
+from fuzzer.engine.sources import Sources
+from fuzzer.findings.bugs import Severity, own_frames
+from fuzzer.findings.build import short_path
+from fuzzer.findings.sanitizer import Frame
+from fuzzer.findings.triage import REPLAYS, Bug, Listed, Triage
+
+_SHOWN_FRAMES, _SHOWN_RELATED_FRAMES, _SHOWN_FILES, _SHOWN_BYTES = 8, 3, 10, 60
+_LEVELS = {Severity.HIGH: "error", Severity.MEDIUM: "error", Severity.LOW: "warning"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def preview(data: bytes, limit: int = _SHOWN_BYTES) -> str:
+    return repr(data[:limit])[1:] + "..." * (len(data) > limit)
+
+
+def short_place(frame: Frame) -> str:
+    return dataclasses.replace(frame, file=short_path(Path(frame.file))).place if frame.file else frame.place
+
+
+def stack_lines(frames: tuple[Frame, ...], limit: int) -> list[str]:
+    lines = [f"{frame.function}  {short_place(frame)}".strip() for frame in frames[:limit]]
+    return lines + [f"and {len(frames) - limit} more"] * (len(frames) > limit)
+
+
+def quote_source(bug: Bug, sources: Sources, context: int) -> str | None:
+    frames = bug.failure.frames
+    return sources.quote(frames[0].file, frames[0].line, context, context) if frames else None
+
+
+def listings(result: Triage) -> dict[str, list[Listed]]:
+    """What is in no group, under a heading for each kind that there is."""
+    kinds = {
+        "Hangs": result.hangs,
+        "Out of memory": result.ooms,
+        f"Saved as crashes, but passed {REPLAYS} fresh runs": result.not_reproduced,
+    }
+    return {heading: entries for heading, entries in kinds.items() if entries}
+
+
+def _bug_lines(bug: Bug, sources: Sources) -> Iterator[str]:
+    failure, report = bug.failure, bug.failure.report
+    flaky = f", flaky: {bug.repeats} of {REPLAYS} runs" if bug.flaky else ""
+    inputs = counted(len(bug.inputs), "input")
+    yield f"[{failure.severity.value}] {failure.title}  (bug {failure.key}, {inputs}{flaky})"
+    yield f"  {report.message[:300]}"
+    yield from (f"  {line.expandtabs(4)}" for line in (quote_source(bug, sources, 1) or "").splitlines())
+    yield from (f"    {line}" for line in stack_lines(failure.frames, _SHOWN_FRAMES))
+    for stack in report.related:
+        if frames := own_frames(stack.frames):
+            yield f"  {stack.title[:200]}:"
+            yield from (f"    {line}" for line in stack_lines(frames, _SHOWN_RELATED_FRAMES))
+    yield f"  input, {counted(len(bug.data), 'byte')}: {preview(bug.data)}"
+    yield f"  reproduce: {bug.reproduce}"
+
+
+def as_lines(result: Triage, sources: Sources) -> Iterator[str]:
+    """The caller makes them printable."""
+    for bug in result.bugs:
+        yield from _bug_lines(bug, sources)
+        yield ""
+    for heading, entries in listings(result).items():
+        yield f"{heading}: {len(entries):,}"
+        yield from (f"  {entry.reproduce}" for entry in entries[:_SHOWN_FILES])
+        if len(entries) > _SHOWN_FILES:
+            yield f"  and {len(entries) - _SHOWN_FILES:,} more, which --json lists"
+        yield ""
+    yield (
+        f"{counted(len(result.bugs), 'bug')}, {counted(len(result.hangs), 'hang')}, "
+        f"{len(result.ooms):,} out of memory; {counted(result.replayed, 'input')} replayed; "
+        f"leaks {'checked' if result.leaks_checked else 'not checked'}."
+    )
+
+
+def _bug_record(bug: Bug) -> dict[str, Any]:
+    failure, report = bug.failure, bug.failure.report
+    return {
+        "id": failure.key,
+        "title": failure.title,
+        "kind": report.kind,
+        "access": report.access or None,
+        "severity": failure.severity.value,
+        "flaky": bug.flaky,
+        "tool": report.tool or None,
+        "message": report.message,
+        "location": dataclasses.asdict(failure.frames[0]) if failure.frames else None,
+        "stack": [dataclasses.asdict(frame) for frame in report.frames],
+        "related": [dataclasses.asdict(stack) for stack in report.related],
+        "build": bug.program,
+        "smallest": bug.smallest,
+        "size": len(bug.data),
+        "inputs": bug.inputs,
+        "reproduce": bug.reproduce,
+    }
+
+
+def as_json(result: Triage) -> dict[str, Any]:
+    listed = {"hangs": result.hangs, "ooms": result.ooms, "not_reproduced": result.not_reproduced}
+    return {
+        "format": 1,
+        "replayed": result.replayed,
+        "leaks_checked": result.leaks_checked,
+        "bugs": [_bug_record(bug) for bug in result.bugs],
+        **{name: [dataclasses.asdict(entry) for entry in entries] for name, entries in listed.items()},
+    }
+
+
+def _artifact(file: str) -> dict[str, Any]:
+    """Code scanning matches paths that are relative to the repository, where CI runs us."""
+    path = short_path(Path(file))
+    return {"artifactLocation": {"uri": "file://" * os.path.isabs(path) + quote(os.fsencode(path))}}
+
+
+def _location(frame: Frame) -> dict[str, Any]:
+    location: dict[str, Any] = {"logicalLocations": [{"name": frame.function or frame.place}]}
+    if frame.file:
+        region = {"startLine": frame.line} | ({"startColumn": frame.column} if frame.column else {})
+        location["physicalLocation"] = _artifact(frame.file) | ({"region": region} if frame.line else {})
+    return location
+
+
+def _message(text: str) -> dict[str, str]:
+    # In SARIF's plain text, square brackets make links and braces make placeholders.
+    escapes = {"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
+    return {"text": text.encode(errors="backslashreplace").decode().translate(str.maketrans(escapes))}
+
+
+def _sarif_result(bug: Bug) -> dict[str, Any]:
+    failure, report = bug.failure, bug.failure.report
+    stacks = [(failure.title, failure.frames), *((s.title, own_frames(s.frames)) for s in report.related)]
+    located = [_location(frame) for frame in failure.frames if frame.file]
+    return {
+        "ruleId": report.kind,
+        "level": _LEVELS[failure.severity],
+        "message": _message(f"{failure.title}: {report.message}\nTo reproduce: {bug.reproduce}"),
+        "locations": located[:1] or [{"physicalLocation": _artifact(bug.smallest)}],
+        "stacks": [
+            {"message": _message(title), "frames": [{"location": _location(frame)} for frame in frames]}
+            for title, frames in stacks
+            if frames
+        ],
+        "partialFingerprints": {"frontierFuzzerBug/v1": failure.key},
+        "properties": {"severity": failure.severity.value, "flaky": bug.flaky, "reproduce": bug.reproduce},
+    }
+
+
+def as_sarif(result: Triage) -> dict[str, Any]:
+    results = [_sarif_result(bug) for bug in result.bugs]
+    for kind, entries in (("hang", result.hangs), ("out-of-memory", result.ooms)):
+        results += [
+            {
+                "ruleId": kind,
+                "level": _LEVELS[Severity.LOW],
+                "message": _message(f"{kind}\nTo reproduce: {entry.reproduce}"),
+                "locations": [{"physicalLocation": _artifact(entry.file)}],
+            }
+            for entry in entries
+        ]
+    rules = [
+        {"id": kind, "shortDescription": {"text": kind.replace("-", " ")}}
+        for kind in sorted({entry["ruleId"] for entry in results})
+    ]
+    driver = {"name": "frontier-fuzzer", "version": __version__, "rules": rules}
+    return {
+        "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
+        "version": "2.1.0",
+        "runs": [{"tool": {"driver": driver}, "results": results}],
+    }

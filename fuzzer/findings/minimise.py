@@ -1,0 +1,84 @@
+"""The least input that keeps the same bug or, if there is none, the same coverage."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from fuzzer.engine.measure import open_search
+from fuzzer.engine.native import lib
+from fuzzer.engine.search import Search
+from fuzzer.engine.target import Ending
+from fuzzer.findings.bugs import Failure
+from fuzzer.findings.build import Build
+from fuzzer.findings.coverage import run_fast
+from fuzzer.findings.shrink import shrink
+from mutators.errors import UsageError
+
+_SLOWER, _LEAST_TIMEOUT_MS = 10, 100
+_STACK_OVERFLOW_REPEATS = 5
+
+
+def _hurry(search: Search, timeout_ms: int) -> None:
+    """A candidate that runs far longer than the input just did is not worth waiting for."""
+    search.set_timeout(min(timeout_ms, _LEAST_TIMEOUT_MS + _SLOWER * search.fast.c.run_ns // 1_000_000))
+
+
+def _in_server(search: Search, build: Build, data: bytes, by_place: bool) -> Callable[[bytes], bool] | None:
+    """A quick test that a candidate ends as `data` does; None if the fork server does not see it fail."""
+
+    def ending(candidate: bytes) -> tuple[int, ...]:
+        outcome, fast = run_fast(search, candidate), search.fast.c
+        return (
+            (outcome, fast.status, fast.crash_place * by_place) if outcome == lib.FF_CRASHED else (outcome,)
+        )
+
+    search.set_timeout(build.timeout_ms)
+    wanted = ending(data)
+    if wanted[0] not in (lib.FF_CRASHED, lib.FF_HUNG, lib.FF_OUT_OF_MEMORY):
+        return None
+    _hurry(search, build.timeout_ms)
+    return lambda candidate: ending(candidate) == wanted
+
+
+def keep_bug(build: Build, data: bytes, failure: Failure, seconds: float) -> bytes:
+    """Whatever is returned, other than `data`, has failed with the same key in a fresh process."""
+    deadline = time.monotonic() + seconds
+    # The least input that overflows the stack does so only on some runs, so keep clear of that edge.
+    overflows = failure.report.kind == "stack-overflow"
+
+    def same_bug(candidate: bytes) -> bool:
+        repeats = _STACK_OVERFLOW_REPEATS if overflows else 1
+        return all(build.shows(failure.key, candidate) for _ in range(repeats))
+
+    with contextlib.ExitStack() as stack:
+        quick = None
+        with contextlib.suppress(UsageError):  # not instrumented: fresh processes do it all
+            quick = _in_server(stack.enter_context(open_search(build.target)), build, data, not overflows)
+        if not quick:
+            return shrink(data, same_bug, deadline, overflows)
+        # The signal and the faulting address nearly always tell bugs apart, and cost no stack.
+        least = shrink(data, quick, deadline, overflows)
+        if least == data or same_bug(least):
+            return least
+        if failure.ending is Ending.HUNG:  # slow enough for the server's limit, but it ends
+            return shrink(data, same_bug, deadline)
+        return shrink(data, lambda candidate: quick(candidate) and same_bug(candidate), deadline, overflows)
+
+
+def keep_coverage(build: Build, data: bytes, seconds: float) -> bytes:
+    """Keeps every edge, and the bucket of its hit count."""
+    with open_search(build.target) as search:
+
+        def features(candidate: bytes) -> bytes | None:
+            return search.features().tobytes() if run_fast(search, candidate) == lib.FF_LOOK else None
+
+        search.set_timeout(build.timeout_ms)
+        features(data)  # the first run may also set up what later ones reuse
+        wanted = features(data)
+        if wanted is None or features(data) != wanted:
+            raise UsageError(
+                "the input does not crash, and its coverage differs from run to run or it overruns -t; "
+                "there is nothing steady to keep"
+            )
+        _hurry(search, build.timeout_ms)
+        return shrink(data, lambda candidate: features(candidate) == wanted, time.monotonic() + seconds)
