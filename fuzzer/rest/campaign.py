@@ -33,7 +33,7 @@ from mutators.errors import UsageError
 from mutators.files import write_atomic
 
 _STEADY_SHARE = 0.1  # Of the budget used so far, for minimising as findings come.
-_FINAL_SHARE = 0.25  # The most that is kept for minimising at the end.
+_FINAL_SHARE = 0.2  # The most that is kept for minimising at the end.
 _PROGRESS_S = 5.0
 _ORDINARY_REQUEST_S = 0.02
 

@@ -16,6 +16,8 @@ from fuzzer.rest.spec import Operation
 
 _METHOD_ORDER = ("POST", "PUT", "GET", "HEAD", "OPTIONS", "PATCH")
 _REFRESH_MOVES = 25
+_EVEN_TURN = 4  # One move in so many gives the next operation in line its next fault.
+_FAULT_SHARE = 0.15
 
 
 def by_depth(session: Session) -> list[Operation]:
@@ -91,7 +93,7 @@ class _Arms:
 
 
 class Thompson:
-    """A valid pass and a faulty one; then Thompson sampling over three aims and their operations."""
+    """One pass over everything; then Thompson sampling over three aims and their operations."""
 
     def __init__(self, session: Session, clock: Callable[[], float]) -> None:
         """`clock` counts what moves are charged, in units of about one ordinary request."""
@@ -104,52 +106,70 @@ class Thompson:
             _Arms(rng, 0.9999),
         )
         self._faults = _FaultSupply(session)
+        self._tried: collections.Counter[str] = collections.Counter()  # By family, in the opening.
         self._choices: dict[str, list[Operation]] = {}
 
     def run(self) -> NoReturn:
-        for move in itertools.chain(self._valid_pass(), self._fault_pass()):
-            self._session.play(move)
+        self._opening()
+        in_turn = itertools.cycle(self._session.graph.operations)
         moves = 0
         while True:
             if moves % _REFRESH_MOVES == 0:
                 self._refresh()
-            self._step()
+            # Winners alone would find one shared flaw again at every operation, and nothing else.
+            if moves % _EVEN_TURN == 0:
+                self._session.play(self._faults.move(next(in_turn)))
+            else:
+                self._step()
             moves += 1
 
-    def _valid_pass(self) -> Iterator[Move]:
-        session = self._session
-        kinds = session.graph.kinds.values()
-        creators = {op for kind in kinds for op in kind.creators if op.bodies}
-        for operation in by_depth(session):
-            is_first = operation in creators and any(
-                operation in kind.creators and session.working.isdisjoint(kind.creators) for kind in kinds
-            )
-            yield Move(operation, Style.MINIMAL)
-            # Everything below a creator depends on it, and on what it switches on.
-            if is_first and session.is_ready(operation):
-                yield Move(operation, Style.FLAGS)
-            for _ in range(4 if operation in creators else 2 if operation.bodies else 0):
-                if operation not in session.working and session.is_ready(operation):
-                    yield Move(operation)
-
-    def _fault_pass(self) -> Iterator[Move]:
-        """For each operation, values that name something which we never saw; then its least-tried fault."""
+    def _opening(self) -> None:
+        """Valid requests by depth. Faults follow behind on a small share, in case the budget ends early."""
+        waiting: collections.deque[Operation] = collections.deque()
+        start, on_faults = self._clock(), 0.0
         operations = by_depth(self._session)
         for operation in operations:
-            if operation.safe and any(not parameter.required for parameter in operation.parameters):
-                yield Move(operation, Style.FULL)
-            elif not operation.safe and self._session.graph.is_on_item(operation):
-                last = ("path", self._session.graph.levels[operation][-1].parameters[-1])
-                for index, fault in enumerate(self._faults.left(operation)):
-                    if fault.pointer == last and fault.value == 1:
-                        yield self._faults.move(operation, index)
-                        break
-        tried: collections.Counter[str] = collections.Counter()
-        for operation in operations:
-            if left := self._faults.left(operation):
-                index = min(range(len(left)), key=lambda index: tried[left[index].family])
-                tried[left[index].family] += 1
-                yield self._faults.move(operation, index)
+            for move in self._first_requests(operation):
+                self._session.play(move)
+            waiting.append(operation)
+            while waiting and (
+                operation is operations[-1] or on_faults < _FAULT_SHARE * (self._clock() - start)
+            ):
+                before = self._clock()
+                for move in self._first_faults(waiting.popleft()):
+                    self._session.play(move)
+                on_faults += self._clock() - before
+
+    def _first_requests(self, operation: Operation) -> Iterator[Move]:
+        session = self._session
+        made = [
+            kind for kind in session.graph.kinds.values() if operation.bodies and operation in kind.creators
+        ]
+        is_first = any(session.working.isdisjoint(kind.creators) for kind in made)
+        yield Move(operation, Style.MINIMAL)
+        # Everything below a creator depends on it, and on what it switches on.
+        if is_first and session.is_ready(operation):
+            yield Move(operation, Style.FLAGS)
+        for _ in range(4 if made else 2 if operation.bodies else 0):
+            if operation not in session.working and session.is_ready(operation):
+                yield Move(operation)
+
+    def _first_faults(self, operation: Operation) -> Iterator[Move]:
+        """Values that name something which we never saw; then the fault that has been tried least."""
+        graph = self._session.graph
+        if operation.safe and any(not parameter.required for parameter in operation.parameters):
+            yield Move(operation, Style.FULL)
+        elif not operation.safe and graph.is_on_item(operation):
+            last = ("path", graph.levels[operation][-1].parameters[-1])
+            for index, fault in enumerate(self._faults.left(operation)):
+                if fault.pointer == last and fault.value == 1:
+                    yield self._faults.move(operation, index)
+                    break
+        if left := self._faults.left(operation):
+            # Among equals, a fault of the whole request comes first: it meets the code that all share.
+            index = min(range(len(left)), key=lambda i: (self._tried[left[i].family], len(left[i].pointer)))
+            self._tried[left[index].family] += 1
+            yield self._faults.move(operation, index)
 
     def _refresh(self) -> None:
         session = self._session

@@ -13,6 +13,7 @@ from fuzzer.rest.spec import FORM, MULTIPART, Operation
 from fuzzer.rest.values import coerce
 
 _DEEPEST = 4
+_IN_PLACE_OF = "in place of"
 _RAW_BODIES = {
     "no body": ("application/json", ""),
     "cut-off JSON": ("application/json", '{"a": [1, '),
@@ -37,6 +38,10 @@ class Fault:
     value: Any
     schema: Schema
     edit: Edit = Edit.REPLACE
+
+    @property
+    def changes_type(self) -> bool:
+        return _IN_PLACE_OF in self.name
 
     @property
     def family(self) -> str:
@@ -68,7 +73,7 @@ def _value_faults(
     for other, value in OTHER_TYPES.items():
         # Outside a body everything is text, so only text in place of something else is a fault.
         if other != kind and (in_body or (other == "string" and kind != "array")):
-            values[f"{other} in place of {kind}"] = value
+            values[f"{other} {_IN_PLACE_OF} {kind}"] = value
     values |= _bounds(schema)
     if required and pointer[0] != "path":
         values["missing"] = trees.MISSING

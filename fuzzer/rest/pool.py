@@ -100,7 +100,7 @@ class Pool:
         self._news: list[Origin] = []  # An origin is added each time that it shows a new field.
         self._routes: dict[Need, dict[tuple[Origin, tuple[str, ...]], Route]] = {}
         self._news_read: dict[Need, int] = {}
-        self._made: dict[tuple[str, str], Thing] = {}
+        self._made: dict[tuple[str, Any], Thing] = {}
         self._links: dict[Operation, set[trees.Pointer]] = collections.defaultdict(set)
         self._resources: dict[Kind, dict[Any, Resource]] = collections.defaultdict(dict)
         for operation in graph.operations:
@@ -230,12 +230,15 @@ class Pool:
         if (operation, place) not in self._origins and len(self._origins) > 50 * len(self._graph.operations):
             return
         origin = self._origins.setdefault((operation, place), Origin(operation, nouns, nested))
-        for name, (_, value) in thing.fields.items():
-            if "." not in name and isinstance(value, str) and UNIQUE.fullmatch(value):
-                if thing.made_by_us:
-                    self._made.setdefault((name, value), thing)
-                elif (twin := self._made.get((name, value))) and _same_id(twin, thing):
-                    thing.twin = twin
+        keys = [(name, value) for name, (_, value) in thing.fields.items() if "." not in name]
+        keys = [(name, value) for name, value in keys if UNIQUE.fullmatch(str(value))]
+        if "id" in thing.fields:
+            keys += [(f"id of {noun}", thing.fields["id"][1]) for noun in sorted(nouns)]
+        for key in keys:
+            if thing.made_by_us:
+                self._made[key] = thing
+            elif (twin := self._made.get(key)) and _same_id(twin, thing) and _same_place(twin, thing):
+                thing.twin = twin
         origin.things.append(thing)
         if thing.fields.keys() - origin.samples.keys() and len(origin.samples) < _FIELDS_KEPT:
             origin.samples.update({name: value for name, (_, value) in thing.fields.items()})
@@ -249,6 +252,12 @@ def _address(resource: Resource) -> Any:
 def _same_id(first: Thing, second: Thing) -> bool:
     ids = [thing.fields["id"][1] for thing in (first, second) if "id" in thing.fields]
     return len(set(ids)) <= 1
+
+
+def _same_place(first: Thing, second: Thing) -> bool:
+    """Order 1 of one shop is not order 1 of another."""
+    places = {resource.kind: resource for resource in first.scope.lineage()} if first.scope else {}
+    return all(places.get(r.kind, r) is r for r in (second.scope.lineage() if second.scope else ()))
 
 
 def _is_identifier(value: Any) -> bool:

@@ -17,6 +17,7 @@ from fuzzer.rest.findings import Findings
 from fuzzer.rest.generator import Draft, Generator, Style
 from fuzzer.rest.masking import Masker
 from fuzzer.rest.pool import Pool, Resource
+from fuzzer.rest.replay import stripped
 from fuzzer.rest.sender import Sender, release_reply
 from fuzzer.rest.settings import Settings
 from fuzzer.rest.spec import Operation
@@ -88,14 +89,15 @@ class Session:
         return kind is None or self._binder.available(kind)
 
     def faults(self, operation: Operation) -> list[Fault]:
-        """Every fault that may be put into the operation, in random order."""
+        """Every fault that may be put into the operation, to be taken from the end."""
         guarded = self._guarded(operation)
         # `1` or `*` in place of an account's name could mean ours.
         faults = [
             f for f in faults_of(operation, self._dictionary) if not (guarded and f.pointer[0] == "path")
         ]
         self.rng.shuffle(faults)
-        return faults
+        # A body of the wrong type meets the code that runs before validation, and there are few such faults.
+        return sorted(faults, key=lambda fault: fault.pointer == ("body",) and fault.changes_type)
 
     def play(self, move: Move) -> Draft | None:
         """The request as sent; None if it had to be held back."""
@@ -133,7 +135,8 @@ class Session:
         self._sender.send(step)
         self._judge(draft)
         self._learn(draft)
-        if operation.method == "DELETE" and step.reply.ok and not step.fault:
+        # An option, such as a dry run or another branch, can change what a DELETE means.
+        if operation.method == "DELETE" and step.reply.ok and not step.fault and not stripped([step]):
             self._check_gone(draft)
         if draft.resource and not step.fault:
             self._check_still_there(step, draft.resource)

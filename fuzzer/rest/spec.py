@@ -102,7 +102,7 @@ def read_spec(documents: Documents, name: str) -> Spec:
     if not reader.operations:
         reason = next((f"{key}: {why}" for key, why in reader.skipped.items()), "`paths` is empty")
         raise UsageError(f"{name}: no usable operation ({reason})")
-    title = str(_mapping(root.get("info")).get("title", "API"))
+    title = str(_mapping(root.get("info")).get("title") or "API")
     return Spec(title, _base_path(root), reader.operations, reader.skipped, reader.warnings)
 
 

@@ -166,8 +166,9 @@ def test_links_join_what_no_name_or_path_would(tmp_path):
         "/lookup/{q}": {"get": {"operationId": "look"}},
     }
     with plain_server(answer) as target:
-        result = run(tmp_path, write_spec(tmp_path, paths), target.url, requests=2)
-    assert (result.requests[1]["sequence"], result.requests[1]["status"]) == (
+        result = run(tmp_path, write_spec(tmp_path, paths), target.url, requests=6)
+    first = next(request for request in result.requests if request["operation"].startswith("GET"))
+    assert (first["sequence"], first["status"]) == (
         ["POST /begin", "GET /lookup/{q}"],
         200,
     )
