@@ -37,6 +37,8 @@ _RUNTIME_FUNCTION = re.compile(
     r"|__cxa_|__cxxabiv1::|__clang_call_terminate"
 )
 _ENTRIES = ("LLVMFuzzerTestOneInput", "main")
+# What hands a harness its input, in our runtime and in libFuzzer. It allocates the input too.
+_DRIVER = re.compile(r"(?:run_one|replay_stream|replay_file)$|fuzzer::Fuzzer::ExecuteCallback")
 _LIBC = ctypes.CDLL("libc.so.6")
 
 
@@ -73,6 +75,8 @@ def own_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     for frame in frames:
         if frame.function in _ENTRIES:
             return (*kept, frame)
+        if not frame.file and _DRIVER.match(frame.function):
+            break
         if not _is_runtime(frame):
             kept += [frame] if frame.module or frame.file or frame.function else []
         elif not frame.file and not _SYSTEM_MODULE.match(os.path.basename(frame.module)):

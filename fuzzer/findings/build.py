@@ -10,11 +10,15 @@ from pathlib import Path
 
 from fuzzer.engine.target import Ending, FreshRun, Target
 from fuzzer.findings.bugs import Failure, failures_in, run_for_report
-from mutators.errors import UsageError
+from mutators.errors import RunError, UsageError
 
 # A fresh process must also load, initialise, and write a report.
 _START_UP_S = 2.0
 _LEAK_CHECK_S = 10.0
+
+
+class LeakCheckError(RunError):
+    """LeakSanitizer itself failed, which is no bug of the target's."""
 
 
 def _holds(target: Target, *marks: bytes) -> bool:
@@ -46,7 +50,13 @@ class Build:
 
     def run(self, data: bytes) -> FreshRun:
         limit_s = self.timeout_ms / 1000 + _START_UP_S + _LEAK_CHECK_S * self.leaks
-        return run_for_report(self.target, data, limit_s, self.leaks)
+        run = run_for_report(self.target, data, limit_s, self.leaks)
+        if self.leaks and b"LeakSanitizer has encountered a fatal error" in run.stderr:
+            raise LeakCheckError(
+                f"{self.target.argv[0]}: LeakSanitizer cannot work here; it needs ptrace, so leave any "
+                "debugger or tracer, and give a container --cap-add SYS_PTRACE"
+            )
+        return run
 
     def failures(self, data: bytes) -> list[Failure]:
         return failures_in(self.run(data), self.target.cwd)

@@ -69,6 +69,15 @@ class _Shrinker:
                 if self._attempt(data[:first] + data[first + 1 : second] + data[second + 1 :]):
                     return
 
+    def collapse(self) -> None:
+        """Where a part cannot go, one byte may stand in for it."""
+        data = self.data
+        if len(data) <= _EXHAUSTIVE_BYTES:
+            for width in range(len(data), 1, -1):
+                for start in range(len(data) - width + 1):
+                    if self._attempt(data[:start] + _FILLER + data[start + width :]):
+                        return
+
     def run(self) -> None:
         before = None
         while self.data != before:
@@ -76,6 +85,7 @@ class _Shrinker:
             self.delete_blocks()
             self.delete_unaligned()
             self.delete_pair()
+            self.collapse()
             self.fill(0, len(self.data))
             self.fill_by_value()
 

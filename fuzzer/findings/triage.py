@@ -12,7 +12,7 @@ from fuzzer.engine.messages import Fault
 from fuzzer.engine.seeds import SeedFile
 from fuzzer.engine.target import Ending
 from fuzzer.findings.bugs import LEAK, Failure, Severity, failures_in
-from fuzzer.findings.build import Build, open_build, short_path
+from fuzzer.findings.build import Build, LeakCheckError, open_build, short_path
 from fuzzer.findings.inputs import read_input
 from fuzzer.findings.minimise import keep_bug
 from fuzzer.findings.stacks import missing_tools
@@ -229,7 +229,7 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
     groups, not_reproduced = _Groups(), []
     crashes = saved(Fault.CRASH.value, Fault.UNCONFIRMED.value)
     if crashes:
-        notify(f"replaying {len(crashes):,} saved crashes")
+        notify(f"replaying the saved crashes: {len(crashes):,}")
     for path in crashes:
         if found := _first_crash(builds, path.read_bytes()):
             groups.add(path, *found)
@@ -242,8 +242,11 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
         if finds_leaks or program in added:
             queue = saved("queue")
             notify(f"checking {len(queue):,} queue inputs with {program}" + " for leaks" * finds_leaks)
-            _search_queue(dataclasses.replace(build, leaks=finds_leaks), queue, groups)
-            leaks_checked |= finds_leaks
+            try:
+                _search_queue(dataclasses.replace(build, leaks=finds_leaks), queue, groups)
+                leaks_checked |= finds_leaks
+            except LeakCheckError as error:
+                notify(str(error))
 
     def listed(fault: Fault, ending: Ending) -> list[Listed]:
         return [Listed(short_path(p), builds[-1].reproduce(p, ending=ending)) for p in saved(fault.value)]

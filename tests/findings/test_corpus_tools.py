@@ -119,4 +119,5 @@ def test_shrinking_removes_pairs_and_stops_on_time():
         return b"x" in data and data.count(b"(") == data.count(b")")
 
     assert shrink(b"((a(x)b))", balanced, math.inf) == b"x"
+    assert shrink(b'[""]', lambda data: data in (b'[""]', b"[0]"), math.inf) == b"[0]"
     assert shrink(b"((a(x)b))", balanced, 0) == b"((a(x)b))"

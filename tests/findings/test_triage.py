@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 
@@ -88,6 +89,12 @@ def test_regress_fails_on_leaks_hangs_and_ooms(cli, folder, build):
     assert "memory-leak in leak" in cli("regress", "-i", leaky, "--leaks", "--", build("asan"), code=1).out
     slow = folder("slow", b"!h", b"!m")
     assert "1 hang, 1 out of memory" in cli("regress", "-i", slow, "-t", 1, "--", build("plain"), code=1).out
+
+
+def test_a_leak_check_that_cannot_run_is_not_a_bug(cli, folder, build):
+    traced = ["strace", "-f", "-o", "trace", sys.executable, "-m", "fuzzer", "regress", "--leaks"]
+    done = subprocess.run([*traced, "-i", folder("good", b"fine"), "--", build("asan")], capture_output=True)
+    assert (done.returncode, done.stdout) == (1, b"") and b"needs ptrace" in done.stderr
 
 
 def test_regress_cannot_pass_by_checking_nothing(cli, folder, build):
