@@ -42,7 +42,7 @@ def saved(instance: Path) -> dict[Path, bytes]:
 
 
 def check_folder(instance: Path, earlier: dict[Path, bytes]) -> dict[Path, bytes]:
-    """Returns all that is saved now, having checked that it includes `earlier` and that nothing is half there."""
+    """Returns what is saved, having checked that it includes `earlier` and that nothing is half there."""
     now = saved(instance)
     for path, data in earlier.items():
         if now.get(path) != data:

@@ -33,14 +33,14 @@ def _module(command: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{command.replace('-', '_')}")
 
 
-def _summary(command: str) -> str:
+def _first_line(command: str) -> str:
     return (_module(command).__doc__ or "").partition("\n")[0]
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="fuzzer" if command == "fuzz" else f"fuzzer {command}",
-        description=_summary(command),
+        description=_first_line(command),
         allow_abbrev=False,
     )
     _module(command).add_arguments(parser)
@@ -55,7 +55,7 @@ def _dispatch(argv: list[str]) -> int:
         print(parser_for("fuzz").format_help() + "\nother commands:")
         for name in commands():
             if name != "fuzz":
-                print(f"  {name:<14}{_summary(name)}")
+                print(f"  {name:<14}{_first_line(name)}")
         return 0 if argv else 2
     command, rest = ("fuzz", argv) if argv[0].startswith("-") else (argv[0], argv[1:])
     if command not in commands():

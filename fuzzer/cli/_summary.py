@@ -5,7 +5,8 @@ import json
 import shlex
 from pathlib import Path
 
-from fuzzer.cli._view import agent_lines, counted, duration
+from fuzzer.cli._view import agent_lines
+from fuzzer.cli._words import counted, duration
 from fuzzer.engine.campaign import Campaign
 from fuzzer.engine.messages import Fault
 from fuzzer.text import printable
@@ -22,7 +23,11 @@ _HEADINGS = {
 def _reproduce(campaign: Campaign, path: Path) -> str:
     setup = campaign.setup
     target = setup.target.alone(setup.harness, campaign.shown_by.get(path))
-    if setup.harness and (before := campaign.output.history_of(path)).is_dir() and not target.input_file:
+    if (
+        setup.harness
+        and (before := campaign.output.history_of(path)).is_dir()
+        and not (target.input_file or target.extension)
+    ):
         return f"{target.reproduce(str(before))}/*"
     return target.reproduce(str(path))
 

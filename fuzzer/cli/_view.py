@@ -4,9 +4,9 @@ import contextlib
 import sys
 import time
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from fuzzer.cli._words import counted, duration
 from fuzzer.engine.campaign import Campaign, Observer
 from fuzzer.engine.messages import Fault
 from fuzzer.text import printable
@@ -17,14 +17,6 @@ if TYPE_CHECKING:
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _PLOT_ROWS, _LISTED = 6, 6
 _REDRAW_S = 0.5
-
-
-def duration(seconds: float) -> str:
-    return str(timedelta(seconds=int(seconds)))
-
-
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def _bugs(campaign: Campaign) -> str:
@@ -48,7 +40,8 @@ class PlainView:
         self._next_s = stats.seconds + min(max(stats.seconds / 2, 4), 60)
         self.notice(
             f"[{duration(stats.seconds)}] {stats.executions:,} runs, {stats.speed(5):,.0f}/s, "
-            f"edges {stats.lead.edges:,}, frontier {stats.lead.frontier:,}, corpus {len(campaign.output.queue.paths):,}, "
+            f"edges {stats.lead.edges:,}, frontier {stats.lead.frontier:,}, "
+            f"corpus {len(campaign.output.queue.paths):,}, "
             f"bugs {_bugs(campaign)}, crashes {stats.saved(Fault.CRASH)}, hangs {stats.saved(Fault.HANG)}"
         )
 

@@ -70,7 +70,8 @@ def _script(shell: str) -> str:
     top = {name: parser_for(name) for name in commands()}
     for at, parser, branches in _walk("fuzzer", top["fuzz"], top):
         descents += [shlex.quote(f"{at} {name}") for name in branches]
-        flags, others = [], dict.fromkeys(branches)
+        flags: list[str] = []
+        others = dict.fromkeys(branches)
         for action in parser._actions:
             if action.help == argparse.SUPPRESS:
                 continue

@@ -132,6 +132,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .c, .rs or .so mutator, or pack:NAME; repeatable",
     )
     add(
+        "--grammar",
+        dest="grammars",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="also mutate by this ANTLR grammar, or a shipped one's name; repeat it for a lexer and a parser",
+    )
+    add(
         "--source",
         dest="sources",
         action="append",
@@ -154,6 +163,11 @@ def settings_from(args: argparse.Namespace) -> "Settings":
         raise UsageError("--seed-enrich: no agent is selected; add --agent NAME")
     if enrich and args.inputs == "-":
         raise UsageError("--seed-enrich: it needs a folder of seeds, not -i -")
+    extra_stages = []
+    if args.grammars:
+        from fuzzer.grammar.stage import grammar_stage
+
+        extra_stages.append(grammar_stage(args.grammars))
     return Settings(
         target=target_from(args),
         out=args.out,
@@ -175,6 +189,7 @@ def settings_from(args: argparse.Namespace) -> "Settings":
         max_input=args.max_input,
         always_fork=args.always_fork,
         dictionaries=tuple(args.dictionaries),
+        extra_stages=tuple(extra_stages),
         mutators=tuple(args.mutators),
         agent=agent,
         sources=tuple(args.sources),

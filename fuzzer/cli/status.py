@@ -2,10 +2,10 @@
 
 import argparse
 import json
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from fuzzer.cli._words import duration
 from fuzzer.text import printable
 
 
@@ -22,14 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _describe(instance: dict[str, Any]) -> list[str]:
     state = f"running at {instance['executions_per_s']:,.0f}/s" if instance["running"] else "stopped"
     since_s = instance["seconds_since_find"]
-    found = "no find yet" if since_s is None else f"last find {timedelta(seconds=since_s)} ago"
+    found = "no find yet" if since_s is None else f"last find {duration(since_s)} ago"
 
     def figures(*keys: str) -> str:
         return ", ".join(f"{key} {instance[key]:,}" for key in keys if instance[key] is not None)
 
     return [
         f"{instance['name']} ({instance['fuzzer']}, {instance['target']}): {state}",
-        f"  {instance['executions']:,} runs in {timedelta(seconds=instance['seconds'])}; {found}",
+        f"  {instance['executions']:,} runs in {duration(instance['seconds'])}; {found}",
         f"  {figures('edges', 'frontier', 'corpus')}",
         f"  {figures('bugs', 'crashes', 'hangs', 'ooms', 'unconfirmed')}",
     ]

@@ -7,10 +7,9 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from fuzzer.engine.bug_count import BugCount
-from fuzzer.engine.consultant import Consultant
 from fuzzer.engine.cores import check_cores
 from fuzzer.engine.dictionary import load_dictionary
 from fuzzer.engine.messages import (
@@ -38,8 +37,12 @@ from fuzzer.engine.stats import Stats
 from fuzzer.engine.worker import Assignment
 from mutators.errors import RunError, UsageError
 
+if TYPE_CHECKING:
+    from fuzzer.engine.consultant import Consultant
+
 _TICK_S, _STATS_S, _SYNC_S = 0.25, 5.0, 2.0
 _SYNC_SHARE = 0.01
+_RESUME = "all that was saved is intact, so resume with -i -"
 _GROUPING_S = 10.0  # how long the closing summary waits for crashes to be grouped
 
 
@@ -111,9 +114,7 @@ class Campaign:
             self._run()
         except OSError as error:
             where = error.filename or self.settings.out
-            raise RunError(
-                f"{where}: {error.strerror}; all that was saved is intact, so resume with -i -"
-            ) from None
+            raise RunError(f"{where}: {error.strerror}; {_RESUME}") from None
 
     def _run(self) -> None:
         settings = self.settings
@@ -121,6 +122,8 @@ class Campaign:
             self.output = stack.enter_context(contextlib.closing(Output(settings)))
             self._plugins = PluginShelf(settings, self.output.scratch, self._notice)
             if settings.agent:
+                from fuzzer.engine.consultant import Consultant  # slow to import
+
                 self.consultant = Consultant(settings, self.setup, self.output.folder, self._notice)
                 stack.callback(self.consultant.close)
                 self._enrich(self.consultant)
@@ -138,11 +141,13 @@ class Campaign:
             if not settings.target.input_file:
                 self.bugs.start()
             self._supervise()
-            if self._pool.error:
-                raise self._pool.error
+            if isinstance(error := self._pool.error, UsageError | OSError):
+                raise error
+            if error:
+                raise RunError(f"{error}; {_RESUME}")
             self._conclude()
 
-    def _enrich(self, consultant: Consultant) -> None:
+    def _enrich(self, consultant: "Consultant") -> None:
         if self.settings.enrich and (enriched := consultant.enrich()):
             self._listing, self._seed_folder = list_seeds(enriched.corpus), enriched.corpus
 

@@ -97,7 +97,7 @@ def _split_units(section: bytes) -> tuple[dict[str, Table], NDArray[np.uint32], 
 
 
 def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
-    return np.cumsum(counts, dtype=np.int64) - counts
+    return np.asarray(np.cumsum(counts, dtype=np.int64) - counts, np.int64)
 
 
 def parse_module(descriptor_section: bytes, graph_section: bytes) -> Module:

@@ -16,7 +16,7 @@ from fuzzer.engine.target import Ending, FreshRun
 _FAULT_OF = {Ending.CRASHED: Fault.CRASH, Ending.OUT_OF_MEMORY: Fault.OUT_OF_MEMORY, Ending.HUNG: Fault.HANG}
 _FRESH_TRIES = 2
 _START_UP_S = 5.0
-# A crash that did not repeat must not hide a later one on the same edges that does; nor may it recur for ever.
+# A crash that did not repeat must not hide a later one on the same edges, nor recur for ever.
 _SECOND_CHANCES = 3
 # Inputs over a measured timeout are waited out for at most this share of the campaign.
 _PATIENCE_SHARE, _PATIENCE_S = 0.04, 1.0
@@ -69,7 +69,7 @@ class Faults:
         return None
 
     def wait_out(self, event: Event, origin: Origin, mend: Callable[[bytes], bytes]) -> None:
-        """Give an input that timed out the whole limit, from the fork point. If it ends, its news is queued."""
+        """Give a late input the whole limit, from the fork point. If it ends, its news is queued."""
         fast = self._search.fast.c
         hurried = fast.timeout_ms < self._settings.timeout_ms
         if hurried and self._waited_s > _PATIENCE_S + _PATIENCE_SHARE * self._clock.now():

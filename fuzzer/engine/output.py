@@ -32,7 +32,7 @@ def _safe(text: str) -> str:
 
 
 class _Shelf:
-    """A folder of numbered inputs. Numbers are contiguous, because peers sync by the last one that they saw."""
+    """A folder of numbered inputs. Numbers are contiguous, because peers sync by the last that they saw."""
 
     def __init__(self, folder: Path, durable: bool = False) -> None:
         self.folder, self._durable = folder, durable

@@ -1,4 +1,4 @@
-"""Taking in what other fuzzers find: sibling instances in the output folder, and the folders that -F names."""
+"""Taking in what other fuzzers find: sibling instances in the output folder, and folders that -F names."""
 
 import contextlib
 import os

@@ -44,12 +44,12 @@ def _serve(
     if core is not None:
         os.sched_setaffinity(0, {core})
     try:
-        work(assignment, _PipeLink(connection, stop))  # type: ignore[arg-type]
+        work(assignment, _PipeLink(connection, stop))
         connection.send(None)
     except (RunError, OSError) as error:
         connection.send(error)
     except Exception:
-        connection.send(RunError(f"a worker failed; please report this:\n{traceback.format_exc()}"))
+        connection.send(RunError(f"a worker failed; please report this:\n{traceback.format_exc().rstrip()}"))
 
 
 class Pool:
@@ -98,7 +98,7 @@ class Pool:
             try:
                 report = connection.recv()
             except (EOFError, ConnectionError):
-                report = RunError("a worker was killed; all that was saved is intact, so resume with -i -")
+                report = RunError("a worker was killed")
             if report is None or isinstance(report, Exception):
                 del self._running[connection]
                 if report:

@@ -32,7 +32,7 @@ def _refuse_other_engines(program: str) -> None:
         for sign, engine in _OTHER_ENGINES.items():
             if content.find(sign) >= 0:
                 raise UsageError(
-                    f"{program}: built for {engine}; rebuild it with CC=fuzzer-cc CXX=fuzzer-c++ and the same flags"
+                    f"{program}: built for {engine}; rebuild it with CC=fuzzer-cc CXX=fuzzer-c++"
                 )
 
 

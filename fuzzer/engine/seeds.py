@@ -35,7 +35,7 @@ class Listing:
 
 
 def queues_in(folder: Path) -> list[Path]:
-    """The queues, if `folder` is a fuzzer's output folder or an instance in one. Its other files are not inputs."""
+    """The queues of a fuzzer's output folder, or of an instance in one. Its other files are not inputs."""
     return [
         path / "queue"
         for path in (folder, *sorted(folder.iterdir()))

@@ -1,7 +1,6 @@
 """How the instances in an output folder are doing, ours and AFL++'s, running or not."""
 
 import fcntl
-import math
 import os
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ from fuzzer.engine.layout import instances, saved_inputs
 # Counted in the folders, because fuzzer_stats may be seconds older than the last file.
 FINDING_FOLDERS = ("crashes", "hangs", "ooms", "unconfirmed")
 _MAX_STATS_BYTES = 1 << 16
+_LARGEST = 2**64  # a figure past this, like one that is no number, is damage
 
 
 def read_stats(instance: Path) -> dict[str, str]:
@@ -44,7 +44,7 @@ def _instance(folder: Path) -> dict[str, Any]:
             value = float(stats.get(key, "").removesuffix("%"))
         except ValueError:
             return 0.0
-        return value if math.isfinite(value) else 0.0
+        return value if 0 <= value < _LARGEST else 0.0
 
     def count(key: str) -> int | None:
         return int(number(key)) if key in stats else None

@@ -108,7 +108,7 @@ class Target:
         return any("@@" in word for word in self.argv[1:])
 
     def alone(self, harness: bool, program: str | None = None) -> "Target":
-        """As it is run with no fuzzer, perhaps as another build. Any engine's harness replays a named file."""
+        """As it runs with no fuzzer, perhaps as another build. Any engine's harness replays a named file."""
         path = ("@@",) if harness and not self.takes_path else ()
         return dataclasses.replace(self, argv=(program or self.argv[0], *self.argv[1:], *path))
 
@@ -126,8 +126,10 @@ class Target:
         """A shell command that runs it on the file `path`."""
         quoted = shlex.quote(path)
         prefix = f"LD_PRELOAD={shlex.quote(self.preload)} " if self.preload else ""
-        if self.input_file:
-            return f"cp {quoted} {shlex.quote(self.input_file)} && {prefix}{shlex.join(self.command(self.input_file))}"
+        suffix = f".{self.extension.lstrip('.')}" if self.extension and self.takes_path else ""
+        if self.input_file or not path.endswith(suffix):
+            copy = self.input_file or f"./reproduce{suffix}"
+            return f"cp {quoted} {shlex.quote(copy)} && {prefix}{shlex.join(self.command(copy))}"
         command = prefix + shlex.join(self.command(path))
         return command if self.takes_path else f"{command} {quoted}" if harness else f"{command} < {quoted}"
 
