@@ -26,12 +26,9 @@ def preview(data: bytes, limit: int = _SHOWN_BYTES) -> str:
     return repr(data[:limit])[1:] + "..." * (len(data) > limit)
 
 
-def short_place(frame: Frame) -> str:
-    return dataclasses.replace(frame, file=short_path(Path(frame.file))).place if frame.file else frame.place
-
-
-def stack_lines(frames: tuple[Frame, ...], limit: int) -> list[str]:
-    lines = [f"{frame.function}  {short_place(frame)}".strip() for frame in frames[:limit]]
+def stack_lines(frames: tuple[Frame, ...], limit: int, folders: bool = True) -> list[str]:
+    shorten = (lambda place: short_path(Path(place))) if folders else os.path.basename
+    lines = [f"{frame.function}  {shorten(frame.place)}".strip() for frame in frames[:limit]]
     return lines + [f"and {len(frames) - limit} more"] * (len(frames) > limit)
 
 

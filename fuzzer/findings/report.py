@@ -1,5 +1,6 @@
 """Gathering a campaign into one HTML page."""
 
+import functools
 import os
 import shlex
 from collections.abc import Callable, Sequence
@@ -10,7 +11,7 @@ from typing import TypeVar
 from fuzzer.engine.layout import Setup, find_instance, instances, read_setup, saved_inputs
 from fuzzer.engine.ledger import read_requests
 from fuzzer.engine.measure import open_search
-from fuzzer.engine.snapshot import read_branches
+from fuzzer.engine.snapshot import Blocker, read_branches
 from fuzzer.engine.sources import Sources
 from fuzzer.engine.status import read_stats
 from fuzzer.findings import charts, formats
@@ -42,6 +43,11 @@ def _figures(out: Path) -> dict[str, int]:
     wanted = dict.fromkeys(("run_time", "edges_found", "total_edges", "corpus_count"), 0)
     executions = sum(numbers(instance).get("execs_done", 0) for instance in instances(out))
     return wanted | numbers(find_instance(out)) | {"execs_done": executions}
+
+
+def _source_line(sources: Sources, blocker: Blocker) -> str:
+    quoted = sources.quote(blocker.file, blocker.line, 0, 0) or ""
+    return "".join(quoted.split(maxsplit=2)[2:])  # less its mark and its number
 
 
 def render_report(
@@ -84,6 +90,7 @@ def render_report(
         ],
         result=result,
         blockers=blockers[:_SHOWN_BLOCKERS],
+        source_line=functools.partial(_source_line, sources),
         blocker_count=len(blockers),
         requests=requests,
         listings=listings,

@@ -9,6 +9,7 @@ _FILLER = b"0"
 # Passes that try every offset, or every two, run only on inputs this short.
 _SLIDING_BYTES, _SLIDING_WIDTH, _EXHAUSTIVE_BYTES = 256, 8, 40
 _COARSE_PARTS = 16
+_MARK_BYTES, _MARKS = 3, 256
 
 
 class _OutOfTimeError(Exception):
@@ -43,6 +44,15 @@ class _Shrinker:
         while width and not (coarse and width * _COARSE_PARTS < len(self.data)):
             self._delete(width, width)
             width //= 2
+
+    def delete_repeats(self) -> None:
+        """Cutting from some bytes to where they recur tends to remove whole records, of any length."""
+        start = 0
+        while start < len(self.data):
+            data, mark = self.data, self.data[start : start + _MARK_BYTES]
+            ends = (data.rfind(mark), data.find(mark, start + 1))
+            if not any(end > start and self._attempt(data[:start] + data[end:]) for end in ends):
+                start += 1 + len(data) // _MARKS
 
     def fill(self, start: int, end: int) -> None:
         filled = self.data[:start] + _FILLER * (end - start) + self.data[end:]
@@ -82,6 +92,7 @@ class _Shrinker:
         before = None
         while self.data != before:
             before = self.data
+            self.delete_repeats()
             self.delete_blocks()
             self.delete_unaligned()
             self.delete_pair()
