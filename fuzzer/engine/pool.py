@@ -53,7 +53,7 @@ def _serve(
 
 
 class Pool:
-    """Make it in the main thread, before any other thread starts: it forks, and its workers end with that thread."""
+    """Make it in the main thread, before any other starts: it forks, and its workers end with that thread."""
 
     def __init__(self, assignments: Sequence[Assignment]) -> None:
         self._stop = memoryview(mmap.mmap(-1, 1))
@@ -90,7 +90,7 @@ class Pool:
                 outbox.put(order)
 
     def receive(self, timeout_s: float) -> Iterator[tuple[int, Report]]:
-        """Each report with its worker's index. A worker's failure stops the others, and is kept in `error`."""
+        """Each report with its worker's index. A worker's failure stops the rest, and is kept in `error`."""
         while self._notices:
             yield 0, self._notices.pop()
         for connection in wait(list(self._running), timeout_s):
