@@ -9,7 +9,7 @@ from typing import Any
 
 from antlr4 import CommonTokenStream, InputStream
 from antlr4.error.ErrorListener import ErrorListener
-from grammarinator.tool.g4 import ANTLRv4Lexer, ANTLRv4Parser
+from grammarinator.tool import g4
 
 from fuzzer.grammar.characters import Characters, Range
 from fuzzer.grammar.constraints import NAME
@@ -17,7 +17,8 @@ from fuzzer.grammar.rules import Alternative, Builder, Item
 from fuzzer.grammar.source import Place, read_text
 
 Node = Any  # of ANTLR's parse tree, which has no types
-_Tree = ANTLRv4Parser
+_Lexer: Any = g4.ANTLRv4Lexer  # type: ignore[attr-defined]
+_Tree: Any = g4.ANTLRv4Parser  # type: ignore[attr-defined]
 _DEFAULT_MODE = "DEFAULT_MODE"
 _CHARACTER = re.compile(r"\\u\{[0-9a-fA-F]+\}|\\u[0-9a-fA-F]{4}|\\[pP]\{[^}]*\}|\\.|.", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
@@ -64,15 +65,15 @@ def _descendants(node: Node, kind: type) -> Iterator[Node]:
 
 
 def _parse(path: Path, text: str) -> Node:
-    lexer = ANTLRv4Lexer(InputStream(text))
-    parser = ANTLRv4Parser(CommonTokenStream(lexer))
+    lexer = _Lexer(InputStream(text))
+    parser = _Tree(CommonTokenStream(lexer))
     for recogniser in (lexer, parser):
         recogniser.removeErrorListeners()
         recogniser.addErrorListener(_Errors(path))
     tree = parser.grammarSpec()
     # The lexer hides what it cannot read, where ANTLR itself would refuse it.
     for token in parser.getTokenStream().tokens:
-        if token.type == ANTLRv4Lexer.ERRCHAR:
+        if token.type == _Lexer.ERRCHAR:
             raise Place(path, token.line).error(f"not ANTLR 4 syntax: stray character {token.text!r}")
     return tree
 
@@ -95,7 +96,7 @@ def _literal(quoted: str, place: Place) -> str:
 
 @functools.cache
 def _property(word: str) -> list[Range]:
-    import regex
+    import regex  # type: ignore[import-untyped]
 
     everything = "".join(map(chr, range(0x110000)))
     try:

@@ -1,8 +1,10 @@
 """A batch of inputs from a grammar: random, uniform by length, or first covering every alternative."""
 
+import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from fuzzer.grammar.generator import Generator
 from fuzzer.grammar.rules import Grammar, Item, Kind
@@ -10,7 +12,7 @@ from mutators.errors import UsageError
 
 DEFAULT_DEPTH = 60
 DEFAULT_LENGTH, DEFAULT_UNIFORM_LENGTH = 4096, 256
-_BYTES_PER_FUEL = 32
+_BYTES_PER_FUEL, _LEAST_FUEL = 32, 24
 
 _Parts = list[tuple[Item, int]]
 _Choice = tuple[int, int]  # a rule, and one of its alternatives
@@ -48,7 +50,8 @@ def draw(grammar: Grammar, recipe: Recipe) -> Batch:
         raise UsageError(f"--max-length {max_length}: the shortest input has {least} bytes")
     rng = random.Random(recipe.seed)
     generator = Generator(grammar, rng)
-    generator.samples = samples = {}
+    samples: dict[str, list[float]] = {}
+    generator.samples = samples
     inputs: list[bytes] = []
     choices = [(n, index) for n in grammar.reachable for index in range(len(grammar.rules[n].alternatives))]
 
@@ -62,10 +65,9 @@ def draw(grammar: Grammar, recipe: Recipe) -> Batch:
 
         sampler = UniformSampler(grammar, generator, rng, max_length)
         inputs += [sampler.draw() for _ in range(recipe.count - len(inputs))]
+    most_fuel = max(max_length / _BYTES_PER_FUEL, _LEAST_FUEL)
     while len(inputs) < recipe.count:
-        data = generator.derive(
-            [(grammar.start, depth)], rng.random() * max_length / _BYTES_PER_FUEL, max_length
-        )
+        data = generator.derive([(grammar.start, depth)], rng.random() * most_fuel, max_length)
         assert data is not None
         inputs.append(data)
 
@@ -91,3 +93,14 @@ def _routes(grammar: Grammar, max_depth: int) -> Iterator[tuple[_Parts, list[_Ch
                     seen.add(item)
                     way = [*taken, (number, index)]
                     routes.append((item, depth - 1, before + parts[:at], parts[at + 1 :] + after, way))
+
+
+def save(inputs: Sequence[bytes], folder: Path, extension: str = "") -> None:
+    """Numbered files, after any that an earlier batch left."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stems = (name.partition(".")[0] for name in os.listdir(folder))
+    first = 1 + max((int(stem) for stem in stems if stem.isdecimal()), default=0)
+    suffix = f".{extension.lstrip('.')}" if extension else ""
+    for number, data in enumerate(inputs, first):
+        with open(f"{folder}/{number:06}{suffix}", "xb") as file:
+            file.write(data)

@@ -121,7 +121,8 @@ def _from_scipy(distribution: str, numbers: dict[str, float]) -> tuple[Law, bool
     _check_keys(distribution, numbers, [*map(str.lower, needed), "loc", *([] if discrete else ["scale"])])
     if missing := [key for key in needed if key.lower() not in numbers]:
         raise ValueError(f"{distribution} needs {' and '.join(f'{key}=' for key in missing)}")
-    law = family(*(numbers.pop(key.lower()) for key in needed), **numbers)
+    parameters = [numbers.pop(key.lower()) for key in needed]
+    law = family(*parameters, **numbers)
     if math.isnan(law.support()[0]):
         raise ValueError(f"these settings are outside what scipy.stats.{distribution} allows")
     return law, discrete

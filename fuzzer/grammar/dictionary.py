@@ -19,7 +19,7 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 def read_dictionary(path: Path, text: str, builder: Builder) -> None:
     table = _find_table(path, _parse(path, text))
-    names = {key.value for key in table.keys if isinstance(key, ast.Constant)}
+    names: set[object] = {key.value for key in table.keys if isinstance(key, ast.Constant)}
     for key, value in zip(table.keys, table.values, strict=True):
         place = Place(path, (key or value).lineno)
         if not (

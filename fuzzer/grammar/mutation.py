@@ -20,7 +20,8 @@ _MOST_FUEL = 12
 class Tree:
     data: bytes
     # Grouped by rule, so that a rule with one node is mutated as often as one with a hundred.
-    groups: list[tuple[int, list[tuple[int, int]]]]
+    # A group's key is the rule, and whether its nodes are items of a repeat.
+    groups: list[tuple[tuple[int, bool], list[tuple[int, int]]]]
 
 
 class TreeMutator:
@@ -31,18 +32,19 @@ class TreeMutator:
         self._generated: list[list[bytes]] = [[] for _ in grammar.rules]
         self._harvested: list[list[bytes]] = [[] for _ in grammar.rules]
         self._repeated = [rule.item if rule.kind is Kind.REPEAT else None for rule in grammar.rules]
-        self._listed = set(self._repeated)
 
     def read(self, data: bytes) -> Tree:
         """Find the subtrees of `data`, and keep some for splicing into other inputs."""
-        groups: dict[int, list[tuple[int, int]]] = {}
-        for number, start, end, _ in self._matcher.read(data[:_READ_BYTES]).spans:
-            groups.setdefault(number, []).append((start, end))
-        for number, spans in groups.items():
+        groups: dict[tuple[int, bool], list[tuple[int, int]]] = {}
+        is_repeat: dict[int, bool] = {}  # of the latest node at each depth
+        for number, start, end, depth in self._matcher.read(data[:_READ_BYTES]).spans:
+            is_repeat[depth] = self._repeated[number] is not None
+            groups.setdefault((number, is_repeat.get(depth - 1, False)), []).append((start, end))
+        for (number, _), spans in groups.items():
             start, end = self._rng.choice(spans)
             if end - start <= _LONGEST_FRAGMENT and data[start:end] not in self._harvested[number]:
                 self._keep(self._harvested[number], data[start:end])
-        return Tree(data, list(groups.items()) or [(self._grammar.start, [(0, len(data))])])
+        return Tree(data, list(groups.items()) or [((self._grammar.start, False), [(0, len(data))])])
 
     def _keep(self, pool: list[bytes], fragment: bytes) -> None:
         if len(pool) < _POOL:
@@ -66,13 +68,13 @@ class TreeMutator:
     def _edit(self, tree: Tree) -> tuple[int, int, bytes]:
         """A span, and what replaces it."""
         chance, data = self._rng.random, tree.data
-        number, spans = tree.groups[int(chance() * len(tree.groups))]
+        (number, listed), spans = tree.groups[int(chance() * len(tree.groups))]
         start, end = spans[int(chance() * len(spans))]
         draw, item = chance(), self._repeated[number]
         if item is not None and draw < 0.6:
             at = start if draw < 0.3 else end
             return at, at, self.fragment(item)
-        if number in self._listed and draw < 0.4:
+        if listed and draw < 0.4:
             if draw < 0.25:
                 return start, start, self.fragment(number)
             return start, end, data[start:end] * (0 if draw < 0.32 else 2 << int(6 * chance() ** 3))
@@ -90,8 +92,8 @@ class TreeMutator:
         if self._rng.random() < 0.6:
             start, end, text = self._edit(tree)
             return data[:start] + text + data[end:]
-        limit = len(data)
+        limit = len(data) + 1
         for start, end, text in sorted([self._edit(tree) for _ in range(3)], reverse=True):
-            if end <= limit:  # From the back, so that earlier spans stay where they are.
+            if end < limit:  # From the back, so that earlier spans stay where they are.
                 data, limit = data[:start] + text + data[end:], start
         return data

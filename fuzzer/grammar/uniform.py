@@ -32,7 +32,7 @@ class UniformSampler:
         if key not in self._rows:
             row = self._rows[key] = np.zeros(self._size, np.longdouble)
             leaf = self._grammar.rules[key].leaf if isinstance(key, int) else None
-            width = leaf.width if leaf else len(key) if isinstance(key, bytes) or key == () else self._size  # type: ignore[arg-type]
+            width = leaf.width if leaf else len(key) if isinstance(key, bytes) or key == () else self._size
             row[width : width + 1] = 1
         return self._rows[key]
 

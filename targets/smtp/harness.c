@@ -3,7 +3,6 @@
 #include <rec_type.h>
 #include <smtpd_token.h>
 #include <strings.h>
-#include <sys_defs.h>
 #include <tok822.h>
 #include <valid_hostname.h>
 #include <xtext.h>

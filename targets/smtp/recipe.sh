@@ -10,4 +10,5 @@ files=(
 flags=(-DLINUX5 -DNO_DB -DNO_NIS -DNO_EAI -DNO_PCRE -Isrc/{util,global,smtpd} -w -ffunction-sections -fdata-sections)
 $CC $CFLAGS "${flags[@]}" -c "${files[@]}"
 source "$targets/verdict/link.sh"
-link_with_verdict "${flags[@]}" ./*.o -Wl,--gc-sections
+# Every header of Postfix counts on sys_defs.h coming first.
+link_with_verdict "${flags[@]}" -include sys_defs.h ./*.o -Wl,--gc-sections

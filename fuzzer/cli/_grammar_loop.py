@@ -1,0 +1,189 @@
+"""Have a model write and improve Hypothesis strategies for a parser, with no instrumentation."""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._target import add_target_arguments, target_from, whole_number
+from fuzzer.text import printable
+from mutators.errors import UsageError
+
+if TYPE_CHECKING:
+    from fuzzer.grammar.loop.loop import Plan
+    from fuzzer.grammar.loop.store import Iteration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-o", dest="out", type=Path, required=True, metavar="OUT", help="the same folder again resumes")
+    add(
+        "--target",
+        dest="recipe",
+        metavar="NAME",
+        help="a shipped parser, in place of a command: mxml (default), libxml2, expat, tinyxml2, cjson, "
+        "http, dns, smtp",
+    )
+    add("--grammar", type=Path, action="append", metavar="FILE", help="repeatable (default: the parser's)")
+    add("--start", metavar="RULE", help="the grammar's start rule")
+    add("--iterations", type=whole_number(1, 999), default=5, metavar="N", help="in all (default: 5)")
+    add(
+        "-n",
+        dest="inputs",
+        type=whole_number(1, 10**5),
+        default=500,
+        metavar="N",
+        help="inputs (default: 500)",
+    )
+    add("--attempts", type=whole_number(1, 20), default=3, metavar="N", help="at the gates (default: 3)")
+    add("-s", dest="seed", type=whole_number(0), default=0, metavar="SEED", help="default: 0")
+    add("--from", dest="rewind", type=whole_number(1), metavar="N", help="run again from this iteration")
+
+    add = parser.add_argument_group("options, each off by default").add_argument
+    add(
+        "--ensemble",
+        action="append",
+        metavar="MODEL",
+        help="repeatable: each writes a strategy, the best runs",
+    )
+    add("--strategy-cache", type=Path, metavar="DIR", help="start from strategies for similar grammars")
+    add("--self-tune", action="store_true", help="fit -n and --attempts to the last iteration")
+    add(
+        "--examples",
+        type=whole_number(0, 10),
+        default=0,
+        metavar="N",
+        help="show the best earlier strategies",
+    )
+    add(
+        "--prompt-set",
+        action="append",
+        metavar="FILE|default",
+        help="advice to the model; twice for an A/B test",
+    )
+    add("--result-cache", type=Path, metavar="DIR", help="never run the same input on the same target twice")
+    add_agent_arguments(parser)
+    add_target_arguments(parser)
+
+
+def _say(line: str) -> None:
+    print(printable(line, keep="\n"), file=sys.stderr)
+
+
+def _prompt_sets(given: list[str]) -> dict[str, str | None]:
+    from fuzzer.grammar.loop.loop import DEFAULT_PROMPT_SET
+    from fuzzer.grammar.source import read_text
+
+    sets = {Path(name).stem: None if name == DEFAULT_PROMPT_SET else read_text(Path(name)) for name in given}
+    if len(sets) != len(given) or len(sets) > 2:
+        raise UsageError("--prompt-set: give one, or two with different names for an A/B test")
+    return sets or {DEFAULT_PROMPT_SET: None}
+
+
+def _plan(args: argparse.Namespace) -> "Plan":
+    from fuzzer.findings.build import Build
+    from fuzzer.grammar.load import load
+    from fuzzer.grammar.loop.loop import Plan
+    from fuzzer.grammar.loop.recipes import DEFAULT_RECIPE, GRAMMARS, build_recipe
+    from fuzzer.grammar.loop.result_cache import ResultCache
+    from fuzzer.grammar.loop.verdicts import run_inputs
+    from mutators.sandbox import Sandbox
+
+    target, recipe = target_from(args), args.recipe or DEFAULT_RECIPE
+    if recipe not in GRAMMARS:
+        raise UsageError(f"--target {recipe}: choose from {', '.join(GRAMMARS)}, or put a command after --")
+    if target.argv and args.recipe:
+        raise UsageError("--target names a shipped parser, and a command follows too; drop one of them")
+    if target.argv:
+        target.check()
+        if not args.grammar:
+            raise UsageError(f"{target.argv[0]}: its format is not known; add --grammar FILE")
+    for folder in (args.strategy_cache, args.result_cache):
+        if folder and folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder}: not a folder; choose another for the cache")
+    grammar = load(args.grammar or [Path(GRAMMARS[recipe])], start=args.start)
+    prompt_sets = _prompt_sets(args.prompt_set or [])
+    title = os.path.basename(target.argv[0]) if target.argv else recipe
+    if not target.argv:
+        target = dataclasses.replace(target, argv=(str(build_recipe(recipe, _say)), "@@"))
+    return Plan(
+        grammar,
+        Build(target, args.timeout[0]),
+        title,
+        iterations=args.iterations,
+        inputs=args.inputs,
+        attempts=args.attempts,
+        seed=args.seed,
+        sandbox=Sandbox(not args.no_sandbox),
+        prompt_sets=prompt_sets,
+        examples=args.examples,
+        self_tune=args.self_tune,
+        strategy_cache=args.strategy_cache,
+        runner=ResultCache(args.result_cache, run_inputs) if args.result_cache else run_inputs,
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from bridge.session import Bridge
+    from fuzzer.grammar.loop.loop import Loop
+    from fuzzer.grammar.loop.store import Store
+    from fuzzer.grammar.source import require
+
+    settings = agent_settings(args)
+    if settings is None:
+        raise UsageError("the loop needs an agent; add --agent mini, claude, codex, inbox or replay")
+    if args.rewind and args.rewind > args.iterations:
+        raise UsageError(f"--from {args.rewind}: there are {args.iterations} iterations; raise --iterations")
+    require("hypothesis", "the loop")
+    plan = _plan(args)
+    with Store(args.out) as store, contextlib.ExitStack() as closing:
+        if args.rewind:
+            store.rewind(args.rewind)
+        members = {model: dataclasses.replace(settings, model=model) for model in args.ensemble or ()}
+        members = members or {"": settings}
+        bridges = {name: closing.enter_context(Bridge(chosen, args.out)) for name, chosen in members.items()}
+        loop = Loop(plan, store, bridges, _say)
+        try:
+            loop.run()
+        finally:
+            if loop.history:
+                _show(loop.history, plan, str(next(iter(bridges.values())).spent), args)
+    return 0
+
+
+def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.Namespace) -> None:
+    from fuzzer.grammar.loop.result_cache import ResultCache
+    from fuzzer.grammar.loop.tuning import compare_prompt_sets
+
+    test = compare_prompt_sets(history, list(plan.prompt_sets)) if len(plan.prompt_sets) == 2 else None
+    failures = {key: tally.message for one in history for key, tally in one.summary.failures.items()}
+    hits = plan.runner.hits if isinstance(plan.runner, ResultCache) else None
+    if args.json:
+        result = {"iterations": [one.model_dump(mode="json") for one in history], "failures": failures}
+        extras = {"ab_test": test and dataclasses.asdict(test), "result_cache_hits": hits, "spent": spent}
+        print(json.dumps(result | extras, indent=2))
+        return
+    lines = ["iteration  inputs  accepted  diagnostics  failures   score  written by"]
+    for one in history:
+        s = one.summary
+        counts = f"{s.inputs:6}  {s.acceptance:8.0%}  {len(s.diagnostics):11}  {len(s.failures):8}"
+        lines.append(f"{one.number:9}  {counts}  {s.score:6.1f}  {one.origin}")
+    if test:
+        means = " against ".join(f"{name} {mean:.1f}" for name, mean in test.means.items())
+        verdict = f"{test.better} is better" if test.better else "not significant"
+        lines.append(f"prompt sets: {means}; {test.pairs} pairs, p = {test.p_value:.3f}: {verdict}")
+    for key, title in failures.items():
+        saved = min(
+            (args.out / "crashes" / key).glob("*"), key=lambda path: path.stat().st_size, default=None
+        )
+        lines.append(
+            f"{title}: " + (plan.build.target.reproduce(str(saved)) if saved else f"{args.out}/hangs")
+        )
+    lines += [] if hits is None else [f"{hits} verdicts came from the result cache"]
+    lines.append(f"spent {spent}; to seed a campaign: fuzzer -i {args.out / 'inputs'} ...")
+    print("\n".join(map(printable, lines)))

@@ -1,0 +1,1 @@
+"""Harness writing: an agent reads a library, and its harness is kept only if it passes a trial."""
