@@ -98,12 +98,20 @@ class Failure:
     def frames(self) -> tuple[Frame, ...]:
         """The program's own frames. For endless recursion: one for each function in the cycle."""
         frames = own_frames(self.report.frames)
+        if self.report.kind == "data-race" and self.report.related:
+            # Which of the two accesses comes second, and is reported first, is chance.
+            both = (frames, own_frames(self.report.related[0].frames))
+            return min(filter(None, both), key=lambda stack: stack[0].place, default=())
         if self.report.kind != "stack-overflow":
             return frames
         # Where the stack runs out is chance, so only what recurs tells one such bug from another.
         counts = Counter(map(_name, frames))
         cycle = {_name(frame): frame for frame in frames if counts[_name(frame)] >= _RECURS}
         return tuple(cycle[name] for name in sorted(cycle)) or frames
+
+    @property
+    def access(self) -> str:
+        return "" if self.report.kind == "data-race" else self.report.access
 
     @property
     def functions(self) -> tuple[str, ...]:
@@ -113,7 +121,7 @@ class Failure:
     def key(self) -> str:
         """The kind, the direction of the access, the failing line, and the innermost functions."""
         report = self.report
-        parts = [report.kind, report.access, *self.functions]
+        parts = [report.kind, self.access, *self.functions]
         if not self.frames:
             parts.append(report.message if report.kind == "assertion-failure" else "")
         elif report.kind != "stack-overflow":
@@ -122,15 +130,15 @@ class Failure:
 
     @property
     def title(self) -> str:
-        access = f" ({self.report.access})" if self.report.access else ""
+        access = f" ({self.access})" if self.access else ""
         return self.report.kind + access + (f" in {self.functions[0]}" if self.functions else "")
 
     @property
     def severity(self) -> Severity:
         if _ONLY_STOPS.search(self.report.kind):
             return Severity.LOW
-        if _CORRUPTS.search(self.report.kind) or self.report.access == "write":
-            return Severity.MEDIUM if self.report.kind == "data-race" else Severity.HIGH
+        if _CORRUPTS.search(self.report.kind) or self.access == "write":
+            return Severity.HIGH
         return Severity.MEDIUM
 
 

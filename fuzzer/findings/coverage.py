@@ -1,5 +1,7 @@
 """What inputs cover: counters with their hit counts, edges, and source lines."""
 
+import functools
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +18,7 @@ _FAULTS = {lib.FF_CRASHED: "crashes", lib.FF_HUNG: "hangs", lib.FF_OUT_OF_MEMORY
 
 @dataclass(frozen=True, slots=True)
 class LineCount:
-    """The edges that begin on one line."""
+    """The edges that begin, or end in a branch, on one line."""
 
     covered: int
     total: int
@@ -60,21 +62,18 @@ def covered_edges(search: Search, inputs: Iterable[bytes]) -> Bytes:
 
 def count_lines(graph: Graph, covered: Bytes) -> dict[str, dict[int, LineCount]]:
     """By file and line, both in order."""
-    places, first, which = np.unique(
-        graph.edges["file"].astype(np.uint64) << np.uint64(32) | graph.edges["line"],
-        return_index=True,
-        return_inverse=True,
-    )
-    hits, totals = np.bincount(which, covered != 0).astype(int), np.bincount(which)
-    names: dict[int, str] = {}
+    # A branch's line has run if its block has, whatever line the block begins on.
+    rows = np.concatenate([graph.edges[["file", "line"]], graph.branches[["file", "line"]]])
+    taken = np.concatenate([covered, covered[graph.branches["edge"]]]) != 0
+    places, which = np.unique(rows["file"].astype(np.int64) << 32 | rows["line"], return_inverse=True)
+    hits, totals = np.bincount(which, taken).astype(int), np.bincount(which)
+    name_at = functools.cache(lambda offset: os.path.normpath(graph.text(offset)))
     files: dict[str, dict[int, LineCount]] = {}
-    for place, edge, hit, total in zip(*(a.tolist() for a in (places, first, hits, totals)), strict=True):
-        name, line = divmod(place, 1 << 32)
-        if name not in names:
-            names[name] = graph.edge_place(edge).file
+    for place, hit, total in zip(places.tolist(), hits.tolist(), totals.tolist(), strict=True):
+        offset, line = divmod(place, 1 << 32)
         if line:
             # A header's lines come once from each unit that includes it.
-            lines = files.setdefault(names[name], {})
+            lines = files.setdefault(name_at(offset), {})
             known = lines.get(line, LineCount(0, 0))
             lines[line] = LineCount(known.covered + hit, known.total + total)
     return {name: dict(sorted(files[name].items())) for name in sorted(files)}

@@ -87,7 +87,7 @@ def _bug_record(bug: Bug) -> dict[str, Any]:
         "id": failure.key,
         "title": failure.title,
         "kind": report.kind,
-        "access": report.access or None,
+        "access": failure.access or None,
         "severity": failure.severity.value,
         "flaky": bug.flaky,
         "tool": report.tool or None,

@@ -12,7 +12,7 @@
 #include <unistd.h>
 #include <unwind.h>
 
-enum { MAX_FRAMES = 256, STACK_SLACK = 512 };
+enum { MAX_FRAMES = 256, STACK_SLACK = 512, X86_RETURN = 0xc3 };
 
 __attribute__((weak)) void __sanitizer_print_stack_trace(void);
 
@@ -71,25 +71,28 @@ static _Unwind_Reason_Code print_frame(struct _Unwind_Context *frame, void *stat
 struct fault {
   uintptr_t stack_pointer;
   const char *access;
+  bool returning;
 };
 
 /* After a call through a wild pointer, also moves the context back to the caller, for the unwinder. */
 static struct fault examine(mcontext_t *registers) {
 #if defined(__x86_64__)
   greg_t *values = registers->gregs;
-  struct fault fault = {values[REG_RSP], values[REG_ERR] & 2 ? "WRITE" : "READ"};
+  struct fault fault = {values[REG_RSP], values[REG_ERR] & 2 ? "WRITE" : "READ", false};
   if (!locate(values[REG_RIP]).module) {
     values[REG_RIP] = *(greg_t *)values[REG_RSP] - 1;
     values[REG_RSP] += sizeof(greg_t);
     fault.access = NULL;
+  } else {
+    fault.returning = *(const uint8_t *)values[REG_RIP] == X86_RETURN;
   }
   return fault;
 #elif defined(__aarch64__)
   if (!locate(registers->pc).module) registers->pc = registers->regs[30] - 1;
-  return (struct fault){registers->sp, NULL};
+  return (struct fault){.stack_pointer = registers->sp};
 #else
   (void)registers;
-  return (struct fault){0, NULL};
+  return (struct fault){0};
 #endif
 }
 
@@ -106,7 +109,9 @@ static void on_signal(int number, siginfo_t *details, void *context) {
   bool stack_is_full = address + STACK_SLACK - fault.stack_pointer < 2 * STACK_SLACK ||
                        (address > fault.stack_pointer && !is_mapped(fault.stack_pointer));
   SAY("\n==%d==ERROR: frontier-fuzzer: ", getpid());
-  if (!has_address) {
+  if (number == SIGSEGV && details->si_code == SI_KERNEL && fault.returning) {
+    SAY("stack-smashing: the return address was overwritten\n");
+  } else if (!has_address) {
     SAY("%s\n", names[number]);
   } else if (stack_is_full) {
     SAY("stack-overflow on address 0x%zx\n", address);

@@ -1,13 +1,15 @@
 """One cause is one key, and the stack names the line, in every kind of build."""
 
+import platform
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fuzzer.engine.target import Target
+from fuzzer.engine.target import Ending, Target
 from fuzzer.findings import stacks
-from fuzzer.findings.bugs import bug_key, replay
+from fuzzer.findings.bugs import Failure, bug_key, replay
+from fuzzer.findings.sanitizer import read_report
 
 
 @pytest.mark.parametrize(
@@ -47,6 +49,23 @@ def test_recursion_is_one_bug_wherever_the_stack_ends(target):
     failures = [replay(target(name), b"!r") for name in ("plain", "asan", "gcc") for _ in range(2)]
     assert {(f.report.kind, f.functions) for f in failures} == {("stack-overflow", ("ping", "pong"))}
     assert len({failure.key for failure in failures}) == 1
+
+
+def test_a_race_is_one_bug_whichever_thread_comes_second():
+    def key(first, second):
+        text = f"WARNING: ThreadSanitizer: data race\n  {first}\n\n  Previous {second}\n"
+        return Failure(Ending.CRASHED, read_report(text)).key
+
+    reader, writer = "read of size 4:\n #0 get /a.c:3", "write of size 4:\n #0 set /a.c:9"
+    assert key(reader, writer) == key(writer, reader) != key(writer, writer)
+
+
+def test_an_overwritten_return_address_is_severe(tmp_path):
+    source = "void f(int n) { char b[8]; __builtin_memset(b, 'A', n); }\nint main(void) { f(64); }"
+    command = ["gcc", "-g", "-fstack-protector" if platform.machine() != "x86_64" else "-fno-stack-protector"]
+    subprocess.run([*command, "-xc", "-", "-o", tmp_path / "t"], input=source, text=True, check=True)
+    failure = replay(Target((str(tmp_path / "t"),)), b"")
+    assert (failure.title, failure.severity.value) == ("stack-smashing in f", "high")
 
 
 def test_hangs_and_ooms_are_not_crashes(target):

@@ -19,6 +19,7 @@ HARNESS = """
 static volatile int sink;
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   if (size > 9 && *data == '<') abort();
+  sink = 1;
   if (sink == 12345)
     sink = 2; /* never </pre><img src=x> */
   return 0;
@@ -61,6 +62,7 @@ def test_the_page(cli, campaign, folder):
     for words in ("abort in LLVMFuzzerTestOneInput", "0x3039", "at least $0.25", "4,321", f"'{MARKUP}'"):
         assert words in page.text
     assert "never </pre>" in page.marked["miss"] and "return 0" in page.marked["hit"]
+    assert "12345" in page.marked["hit"] + page.marked.get("part", "")
     links = {attributes["href"] for _, attributes in page.elements if "href" in attributes}
     assert len(links) > 4 and links <= {f"#{attributes.get('id')}" for _, attributes in page.elements}
 
