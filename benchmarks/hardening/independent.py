@@ -1,9 +1,10 @@
 """Confirming a defect with none of the checkers' code: no runtime, no unwinder, no reading of frames."""
 
+import functools
 import itertools
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fuzzer.hardening import toolchains
@@ -25,7 +26,11 @@ static void on_fault(int number, siginfo_t *fault, void *context) {
 }
 void sink(void *buffer, unsigned long size) {
   memset(buffer, 1, size);
-  if (in_child || calls++ > 64) return;
+  static void *seen[64];
+  if (in_child || calls == 64) return;
+  for (int i = 0; i < calls; i++)
+    if (seen[i] == __builtin_return_address(0)) return;
+  seen[calls++] = __builtin_return_address(0);
   void **end = (void *)(((unsigned long)buffer + size + 7) & ~7ul);
   long harmless = 0, harmful = 1 << 14;
   for (long beyond = 0; beyond < 1 << 19;) {
@@ -42,6 +47,7 @@ void sink(void *buffer, unsigned long size) {
       dprintf(1, "%p\n", (char *)__builtin_return_address(0) - 1);
       return;
     }
+    if (beyond > 4 && !PAST_CANARY) return;
     if (!beyond) *(status ? &harmful : &harmless) = words;
   }
 }
@@ -59,7 +65,9 @@ int __wrap_main(int argc, char **argv) {
 """
 
 
-def _overflow_beats_canary(source: str, toolchain: Toolchain, flags: Sequence[str], sandbox: Sandbox) -> bool:
+def _overflow_beats_canary(
+    source: str, toolchain: Toolchain, flags: Sequence[str], sandbox: Sandbox, past_canary: bool = False
+) -> bool:
     """Whether a blind overflow takes control from a function in which GNU objdump shows a canary check."""
     isa = toolchains.identify(toolchain, sandbox).isa
     cc = toolchains.command_line(toolchain)
@@ -72,7 +80,8 @@ def _overflow_beats_canary(source: str, toolchain: Toolchain, flags: Sequence[st
                 argv, read=toolchain.readable(), write=[scratch], timeout_s=120
             ).stdout.decode()
 
-        run(*cc, "-O1", "-fno-stack-protector", "-c", "overflow.c")
+        # Only a spilled guard lets an overflow win after it has passed the canary.
+        run(*cc, f"-DPAST_CANARY={int(past_canary)}", "-O1", "-fno-stack-protector", "-c", "overflow.c")
         run(*cc, *flags, "-c", "program.c")
         run(*cc, "-static", "-Wl,--wrap=main", "program.o", "overflow.o")
         for address in dict.fromkeys(run(*toolchains.runner(toolchain, isa), "./a.out").split()):
@@ -92,8 +101,8 @@ def _setjmp_lacks_endbr(source: str, toolchain: Toolchain, flags: Sequence[str],
     return any(re.match(r"call.*setjmp", a) and b.strip() != "endbr64" for a, b in itertools.pairwise(code))
 
 
-_METHODS = {
-    "canary.guard-not-spilled": _overflow_beats_canary,
+_METHODS: dict[str, Callable[..., bool]] = {
+    "canary.guard-not-spilled": functools.partial(_overflow_beats_canary, past_canary=True),
     "canary.before-return": _overflow_beats_canary,
     "ibt.after-setjmp": _setjmp_lacks_endbr,
 }
