@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _PLOT_ROWS, _LISTED = 6, 6
+_FIXED_ROWS = _PLOT_ROWS + 10  # the frame, the figures, the agent's headline and the cursor's line
 _REDRAW_S = 0.5
 
 
@@ -134,12 +135,12 @@ class LiveView:
             "bugs",
             bugs,
             "other",
-            ", ".join(f"{stats.saved(f)} {name}" for name, f in others if stats.saved(f)) or "none",
+            ", ".join(f"{name} {stats.saved(f)}" for name, f in others if stats.saved(f)) or "none",
         )
         lines = [Text(line, "green") for line in plot(stats.curve, self._console.width - 4)]
+        listed = min(max((self._console.height - _FIXED_ROWS) // 2, 1), _LISTED)
         lines += [
-            Text(printable(line), no_wrap=True, overflow="ellipsis")
-            for line in agent_lines(campaign, _LISTED)
+            Text(printable(line), no_wrap=True, overflow="ellipsis") for line in agent_lines(campaign, listed)
         ]
         title = Text(printable(f"frontier-fuzzer: {campaign.settings.target.argv[0]}"))
         return Panel(Group(grid, Text(), *lines), title=title, subtitle=Text("Ctrl-C stops"))

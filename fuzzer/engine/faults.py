@@ -52,8 +52,12 @@ class Faults:
         """Settle a crash, or running out of memory. Returns the input if a fresh process failed on it too."""
         self._report(Suspect(event.data))
         data = mend(event.data)
+        signal = os.WTERMSIG(event.status) if os.WIFSIGNALED(event.status) else 0
         for _ in range(_FRESH_TRIES):
             run = self._fresh(data)
+            # A script between us and the target passes a signal on as an exit code.
+            if signal and (run.ending, run.code) == (Ending.EXITED, 128 + signal):
+                run = dataclasses.replace(run, ending=Ending.CRASHED, code=-signal)
             if run.ending is not Ending.EXITED:
                 self._report(_finding(run, data, origin, digest(event.data)))
                 return data
@@ -64,7 +68,6 @@ class Faults:
             self._forget(event)
         # Memory that ran out only after other inputs is a leak, and not this input's doing.
         fault = Fault.UNCONFIRMED if event.kind == lib.FF_EVENT_CRASH and first_time else None
-        signal = os.WTERMSIG(event.status) if os.WIFSIGNALED(event.status) else 0
         self._report(Finding(fault, data, origin, digest(event.data), signal, history=event.history))
         return None
 

@@ -158,6 +158,8 @@ class Desk:
 
 def assert_refused(done, *words):
     assert done.returncode == 2, done.stderr
-    assert done.stderr.startswith("fuzzer: ") and done.stderr.count("\n") == 1, done.stderr
+    # On a busy machine, a progress line or a note about cores may come first.
+    last = done.stderr.splitlines()[-1]
+    assert last.startswith("fuzzer: ") and "Traceback" not in done.stderr, done.stderr
     for word in words:
-        assert word in done.stderr
+        assert word in last

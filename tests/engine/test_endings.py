@@ -38,6 +38,15 @@ def test_kill_9_leaves_no_process_even_of_a_target_that_forks_and_hangs(desk, st
     assert not os.listdir(desk.folder / "tmp")
 
 
+def test_a_target_behind_a_script_is_fuzzed_and_ends_with_the_fuzzer(desk):
+    script = desk.folder / "wrapper"
+    script.write_text(f'#!/bin/sh\n{desk.builds.habits("plain")} "$@"\nexit $?\n')
+    script.chmod(0o755)
+    with desk.running(desk.command(style="file", program=str(script))):
+        wait_for(lambda: desk.saved("crashes") or desk.saved("unconfirmed"), "the crash")
+    assert desk.saved("crashes") and desk.survivors() == []
+
+
 def test_kills_at_several_moments_lose_nothing(desk, monkeypatch):
     monkeypatch.setenv("HABITS", "null unstable")
     target = ["--", desk.builds.habits("harness")]
