@@ -5,8 +5,8 @@
  * descriptor. A target can scribble on whatever it can write, so the fuzzer bounds each value that it reads.
  *
  * Three processes take part. The *server* is the target stopped at its fork point. It forks a *runner*, which
- * works through batches and tests each input for novelty. A plain program's runner forks again for each
- * input. */
+ * works through batches and tests each input for novelty. A plain program's runner re-enters main, or forks
+ * again, for each input. */
 #ifndef FF_PROTOCOL_H
 #define FF_PROTOCOL_H
 
@@ -40,8 +40,12 @@ enum ff_style {
   FF_STYLE_DEFERRED = 4, /* __AFL_INIT */
   FF_STYLE_BUFFER = 8,   /* __AFL_FUZZ_TESTCASE_BUF */
   FF_STYLE_MAIN = 16,    /* main is instrumented, and is the fork point */
-  FF_STYLE_MUTATOR = 32  /* LLVMFuzzerCustomMutator or LLVMFuzzerCustomCrossOver */
+
+  FF_STYLE_MUTATOR = 32 /* LLVMFuzzerCustomMutator or LLVMFuzzerCustomCrossOver */
 };
+
+/* Why main cannot be re-entered; a positive reason is the number of a system call. */
+enum ff_refusal { FF_REFUSED_SANITIZER = -1, FF_REFUSED_MEMORY = -2, FF_REFUSED_GUARD = -3 };
 
 /* Why a runner handed a batch back. */
 enum ff_stop { FF_STOP_END, FF_STOP_LOOK, FF_STOP_HALTED };
@@ -89,6 +93,8 @@ struct ff_orders {
   uint32_t mutate_seed;   /* not 0: pass each input through the harness's own mutator first */
   uint32_t mutate_limit;
   struct ff_slot slots[FF_MAX_BATCH];
+  char input_folder[256]; /* not empty: a folder in memory that the server removes if the fuzzer is killed */
+  uint32_t reenter;       /* a plain program may run main again in place of forking */
 
   _Alignas(4096) uint8_t known[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
   uint8_t arena[2 * FF_MAX_INPUT];
@@ -112,6 +118,7 @@ struct ff_reports {
   uint32_t record_count, byte_record_count, mutated_size;
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
+  int32_t reentry_refusal;
 
   _Alignas(4096) uint8_t counters[FF_MAX_EDGES];
   uint8_t edges[FF_MAX_EDGES];
@@ -123,8 +130,11 @@ struct ff_reports {
 };
 
 struct ff_shared {
-  struct ff_reports reports;
-  _Alignas(65536) struct ff_orders orders;
+  union { /* padded, so that `orders` starts a page whatever the page size */
+    struct ff_reports reports;
+    char whole_pages[(sizeof(struct ff_reports) + 65535) / 65536 * 65536];
+  };
+  struct ff_orders orders;
 };
 
 static inline uint32_t ff_load(const uint32_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }

@@ -1,6 +1,7 @@
 /* Filling batches, running them, and turning what comes back into events. */
 #include "search.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,6 +41,17 @@ void ff_clear_events(struct ff_search *search) {
   search->events = NULL;
   search->event_count = search->event_capacity = search->urgent = 0;
 }
+
+void ff_name_input_folder(struct ff_target *target, const char *folder) {
+  snprintf(target->shared->orders.input_folder, sizeof target->shared->orders.input_folder, "%s", folder);
+}
+
+void ff_allow_reentry(struct ff_target *target, bool allowed) {
+  if (target->shared->orders.reenter != allowed) ff_target_end_runner(target);
+  target->shared->orders.reenter = allowed;
+}
+
+int ff_reentry_refusal(const struct ff_target *target) { return target->shared->reports.reentry_refusal; }
 
 void ff_set_gate(struct ff_search *search, uint32_t site, uint64_t value) {
   struct ff_shared *shared = search->targets[FF_FAST]->shared;

@@ -64,6 +64,9 @@ struct ff_search {
 /* search.c */
 bool ff_must_stop(const struct ff_search *search);
 void ff_clear_events(struct ff_search *search);
+void ff_name_input_folder(struct ff_target *target, const char *folder);
+void ff_allow_reentry(struct ff_target *target, bool allowed);
+int ff_reentry_refusal(const struct ff_target *target);
 void ff_set_gate(struct ff_search *search, uint32_t site, uint64_t value);
 /* Runs one input and leaves its maps to be read. Anything new in them is queued too. */
 enum ff_outcome ff_probe(struct ff_search *search, const uint8_t *data, uint32_t size,

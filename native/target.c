@@ -152,7 +152,8 @@ static bool has_many_children(int process) {
 /* What inputs leak is met between inputs, and memory at half the limit, so that no input is blamed for it.
  * Ending a runner also ends the processes that its inputs left, which a plain program's cannot count. */
 static bool worn_out(struct ff_target *target, uint64_t now_ns) {
-  if (!(target->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP)))
+  bool reenters = target->shared->orders.reenter && !target->shared->reports.reentry_refusal;
+  if (!reenters && !(target->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP)))
     return target->runner_inputs >= PROGRAMS_PER_RUNNER;
   if (now_ns - target->wear_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
   target->wear_checked_ns = now_ns;

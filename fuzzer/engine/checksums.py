@@ -1,4 +1,4 @@
-"""Learning which comparisons are checksum tests, fuzzing with them switched off, and mending what that finds."""
+"""Learning which comparisons test checksums, fuzzing with those switched off, and mending the finds."""
 
 import random
 from collections import Counter

@@ -31,7 +31,7 @@ def _follows_call(lab: Lab, aim: Aim) -> bool:
 
 
 def _influence(lab: Lab, aim: Aim, varying: set[int]) -> float:
-    """How likely input is to decide the branch. 0 for a test of a pointer, or of a setting that never changes."""
+    """How likely input is to decide the branch: 0 for a pointer, or a setting that never changes."""
     if varying.intersection(aim.sites):
         return 1.0
     if any(lab.search.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS) for site in aim.sites):

@@ -17,7 +17,7 @@ from bridge.session import Bridge
 from bridge.task import Candidate, Outcome, Result, Verdict
 from fuzzer.engine import choosing
 from fuzzer.engine.enrich import Enriched, enrich
-from fuzzer.engine.lab import Case, Lab
+from fuzzer.engine.lab import Case, Lab, own_copy
 from fuzzer.engine.layout import Setup
 from fuzzer.engine.ledger import Ledger
 from fuzzer.engine.messages import Notice, Offer, Origin, PluginTally, Survey
@@ -45,6 +45,7 @@ class Consultant:
         self, settings: Settings, setup: Setup, instance: Path, notice: Callable[[str], None]
     ) -> None:
         assert settings.agent
+        own_copy(settings.target)  # refuses now what would fail at the first stall
         self._settings, self._setup, self._notice = settings, setup, notice
         self._scratch = instance / ".scratch" / "lab"
         self._sandbox, self._sources = Sandbox(settings.sandbox), Sources(settings.sources)

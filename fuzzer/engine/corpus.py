@@ -82,7 +82,7 @@ class Corpus:
         self._weights = None
 
     def weights(self) -> NDArray[np.float64]:
-        """1 or more for a *favoured* seed, the cheapest way to some counter; more if few seeds share those."""
+        """1 or more for a *favoured* seed, the cheapest way to some counter; more if those are rare."""
         if self._weights is None:
             owned = np.flatnonzero(self._owner >= 0)
             rarity = np.bincount(self._owner[owned], 1 / np.maximum(self._crowd[owned], 1), len(self.seeds))

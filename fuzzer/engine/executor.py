@@ -1,9 +1,10 @@
 """One running copy of the target: starting its fork server, explaining a failed start, and stopping it."""
 
-import contextlib
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,14 @@ _START_LIMIT_S = 20
 _WHILE_FUZZING = "symbolize=0:malloc_context_size=0:print_stacktrace=0"
 
 
+def _folder_in_memory() -> Path | None:
+    """Rewriting a file on a disk costs several times what a small program's run does."""
+    try:
+        return Path(tempfile.mkdtemp(prefix="frontier-fuzzer-", dir="/dev/shm"))
+    except OSError:
+        return None
+
+
 class Executor:
     """Use it from one lifelong thread: the target dies with the thread that started it."""
 
@@ -24,13 +33,15 @@ class Executor:
         self.target = target
         self.c: Any = ffi.new("struct ff_target *")
         self._notify = notify
-        self._path = target.input_path(scratch, "input")
+        self._in_memory = _folder_in_memory() if target.takes_path and not target.input_file else None
+        self._path = target.input_path(self._in_memory or scratch, "input")
         self._process: subprocess.Popen[bytes] | None = None
         self._fork_early = False
         if len(os.fsencode(self._path)) > 4000:
             raise UsageError(f"{self._path}: the path is too long")
         if not lib.ff_target_open(self.c, os.fsencode(self._path), max_input):
             raise RunError(f"cannot make shared memory: {os.strerror(ffi.errno)}")
+        lib.ff_name_input_folder(self.c, os.fsencode(self._in_memory or ""))
         self.c.timeout_ms = 1000
         self.c.limit_mb = target.limit_mb
         try:
@@ -105,9 +116,8 @@ class Executor:
         if not self.c.lost:
             return
         if self.c.delivery_errno:
-            raise RunError(
-                f"{self._path or 'standard input'}: cannot write the input: {os.strerror(self.c.delivery_errno)}"
-            )
+            cause = os.strerror(self.c.delivery_errno)
+            raise RunError(f"{self._path or 'standard input'}: cannot write the input: {cause}")
         if self.c.idle_deaths > 1:
             raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
         self._notify("the fork server died, and was started again")
@@ -122,6 +132,5 @@ class Executor:
     def close(self) -> None:
         self._stop()
         lib.ff_target_close(self.c)
-        if self._path and not self.target.input_file:
-            with contextlib.suppress(OSError):
-                os.unlink(self._path)
+        if self._in_memory:
+            shutil.rmtree(self._in_memory, ignore_errors=True)

@@ -151,7 +151,7 @@ class Graph:
         return total, share
 
     def compared_constants(self) -> list[bytes]:
-        """Strings, and numbers too wide to guess, that the program compares with; numbers in both byte orders."""
+        """The strings that the program compares with, and its wider numbers in both byte orders."""
         tokens: dict[bytes, None] = {}
         numbers = {value.to_bytes(8, "little") for value in np.unique(self.case_values).tolist()}
         for kind, offset in sorted(

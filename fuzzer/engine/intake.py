@@ -1,7 +1,7 @@
 """What comes back from C: calibrating finds into the corpus, moving the frontier, and passing faults on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,11 +23,11 @@ class Gain:
     edges: int = 0
     finds: int = 0
     edge_finds: int = 0
-    closer: int = 0
+    closest: list[Seed] = field(default_factory=list)  # seeds that came closer to a branch
 
     @property
     def wins(self) -> float:
-        """What a bandit is paid. Coming closer pays nothing: a stage could do that for ever and find nothing."""
+        """What a bandit is paid. Coming closer pays nothing: a stage could do that for ever in vain."""
         return min(self.edge_finds + _COUNT_ONLY_WIN * (self.finds - self.edge_finds), 4.0)
 
 
@@ -166,6 +166,6 @@ class Intake:
             seed = Seed(data, parent.digest if parent else digest(data), parent.cost_s if parent else 1e-5)
             seed.depth = parent.depth if parent else 0
         if self.frontier.measure(seed, list(dict.fromkeys(sites))):
-            gain.closer += 1
+            gain.closest.append(seed)
             if self.shares_closest and origin and seed.number < 0:
                 self.report(Offer(data))

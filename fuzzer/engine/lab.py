@@ -1,6 +1,7 @@
 """A copy of the target apart from the workers, for studying hard branches and trying mutators on them."""
 
 import contextlib
+import dataclasses
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,10 @@ from fuzzer.engine.layout import Setup
 from fuzzer.engine.native import lib
 from fuzzer.engine.search import Search
 from fuzzer.engine.snapshot import Blocker
+from fuzzer.engine.target import Target
 from fuzzer.engine.trial import Aim, Trial, run_trial
 from fuzzer.resources import cache_dir
+from mutators.errors import UsageError
 from mutators.host import PluginError, PluginHost
 from mutators.sandbox import Sandbox
 
@@ -30,12 +33,23 @@ class Case:
     inputs: list[bytes]
 
 
+def own_copy(target: Target) -> Target:
+    """The target with an input file of its own, since a worker is rewriting the one that -f names."""
+    if not target.input_file:
+        return target
+    if not target.takes_path:
+        raise UsageError(
+            "-f: trials need a second copy of the target, which cannot share that file; pass it @@"
+        )
+    return dataclasses.replace(target, input_file=None, extension=Path(target.input_file).suffix)
+
+
 class Lab:
     """Use it from one lifelong thread."""
 
     def __init__(self, setup: Setup, scratch: Path, sandbox: Sandbox) -> None:
         self._setup, self._sandbox = setup, sandbox
-        self.search = Search(setup.target, scratch, setup.max_input, setup.other_builds)
+        self.search = Search(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
         self.search.set_timeout(setup.timeout_ms)
 
     def close(self) -> None:

@@ -99,7 +99,7 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """An input for a worker to try. With no origin, a sibling has dealt with it and it is not reported again."""
+    """An input for a worker to try. With no origin, a sibling has reported it already."""
 
     data: bytes
     origin: Origin | None = None

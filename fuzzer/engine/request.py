@@ -46,7 +46,7 @@ def _ranges(offsets: Sequence[int]) -> str:
 
 
 def call_path(graph: Graph, edges: Bytes, start: int) -> list[Place]:
-    """Calls that an input made on its way to the edge `start`, innermost first, as far up as they are direct."""
+    """The direct calls that an input made on its way to the edge `start`, innermost first."""
     callers, callees = graph.calls()
     made = edges[callers] > 0
     callers, callees = callers[made], callees[made]
@@ -88,7 +88,7 @@ def build_task(
     edges = search.edges(blocker.input).copy()
     reached = next((edge for edge in aim.branch_edges if edges[edge]), aim.branch_edges[0])
     path = call_path(graph, edges, reached)
-    # Inlining leaves no call behind, so the function that the branch was inlined into is quoted from its start.
+    # Inlining leaves no call behind, so the function that took the branch in is quoted from its start.
     host = graph.edge_place(int(graph.entries[graph.function_of(reached)]))
     inlined = blocker.function not in host.function
 

@@ -14,7 +14,7 @@ _PRIOR_LOSSES = 3.0
 class Queue:
     """`weights` gives each member's prior worth, in the order of adding; 0 leaves one out.
 
-    One draw for all members yields the next several picks, so that a pick's cost does not grow with the queue.
+    One draw for all members yields the next several picks, so a pick's cost does not grow with the queue.
     """
 
     def __init__(self, rng: np.random.Generator, weights: Callable[[], NDArray[np.float64]]) -> None:

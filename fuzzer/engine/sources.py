@@ -1,5 +1,6 @@
 """Finding the target's source from the paths in its ELF file, and quoting a function from it."""
 
+import itertools
 import os
 import re
 import tempfile
@@ -17,6 +18,11 @@ def _too_wide(folder: Path) -> bool:
     """Whether a folder is likely to hold much besides one project."""
     broad = (Path.home(), Path(tempfile.gettempdir()), Path("/usr/src"))
     return len(folder.parts) <= 1 or any(path.is_relative_to(folder) for path in broad)
+
+
+def _shared_ending(one: Path, other: Path) -> int:
+    pairs = zip(reversed(one.parts), reversed(other.parts), strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
 class Sources:
@@ -45,11 +51,7 @@ class Sources:
                 for folder, _, names in os.walk(root):
                     for name in names:
                         self._by_name.setdefault(name, []).append(Path(folder, name))
-        wanted = path.parts[::-1]
-        return sorted(
-            self._by_name.get(path.name, ()),
-            key=lambda p: -len(os.path.commonprefix([p.parts[::-1], wanted])),
-        )
+        return sorted(self._by_name.get(path.name, ()), key=lambda found: -_shared_ending(found, path))
 
     def folders(self, recorded: Iterable[str]) -> tuple[Path, ...]:
         """What an agent may read: the roots, or else the folders that the target was built from."""
@@ -73,7 +75,7 @@ class Sources:
     def quote(
         self, recorded: str, line: int, before: int, after: int, marked: Collection[int] = ()
     ) -> str | None:
-        """Numbered lines around `line`, within its function. `line` is marked `>>`, and those in `marked` `!`."""
+        """Numbered lines around `line`, within its function; `>>` marks it, and `!` those in `marked`."""
         path = self.find(recorded)
         if not path or not line or path.stat().st_size > _MAX_FILE_BYTES:
             return None
@@ -85,8 +87,9 @@ class Sources:
             first -= 1
         while last < min(line + after, len(lines)) and not _CLOSES_FUNCTION.fullmatch(lines[last - 1]):
             last += 1
+        marks = dict.fromkeys(marked, " !") | {line: ">>"}
         return "\n".join(
-            f"{'>>' if number == line else ' !' if number in marked else '  '}{number:6} {lines[number - 1][:_MAX_LINE]}"
+            f"{marks.get(number, '  ')}{number:6} {lines[number - 1][:_MAX_LINE]}"
             for number in range(first, last + 1)
             if lines[number - 1].strip()
         )

@@ -73,7 +73,7 @@ class Trial:
     taken: int = 0
     winners: list[bytes] = field(default_factory=list)
     crashes: list[bytes] = field(default_factory=list)
-    near_misses: list[tuple[Comparison, bytes]] = field(default_factory=list)
+    near_misses: dict[Comparison, bytes] = field(default_factory=dict)
     turned_away: Counter[str] = field(default_factory=Counter)  # where mutants left the seed's path
     failure: str = ""
 
@@ -86,7 +86,8 @@ class Trial:
         if self.failure:
             return self.failure
         lines = [
-            f"Of {self.mutants} inputs from the mutator, {self.reached} reached the branch and {self.taken} took the wanted side."
+            f"Of {self.mutants} inputs from the mutator, {self.reached} reached the branch "
+            f"and {self.taken} took the wanted side."
         ]
         if self.taken:
             return lines[0]
@@ -94,25 +95,21 @@ class Trial:
             lines.append("It returned 0 every time.")
         if self.unchanged:
             lines.append(f"{self.unchanged} were the same as the input that it was given.")
-        for comparison, data in sorted(self.near_misses, key=lambda miss: miss[0].distance)[:_SHOWN]:
+        for comparison, data in sorted(self.near_misses.items(), key=lambda miss: miss[0].distance)[:_SHOWN]:
             left, right = comparison.show(comparison.left), comparison.show(comparison.right)
             lines.append(
-                f"The branch compared {left} with {right} for the {len(data)} bytes that begin {data[:96].hex()}"
+                f"The branch compared {left} with {right} for {len(data)} bytes: {data[:96].hex()}..."
             )
         if self.turned_away:
             places = ", ".join(f"{place} ({count})" for place, count in self.turned_away.most_common(6))
-            lines.append(
-                f"Inputs that missed the branch took these sides, which the original input does not take: {places}"
-            )
+            lines.append(f"Inputs that missed the branch left the original input's path at: {places}")
         return "\n".join(lines)
 
 
 def _note_miss(search: Search, aim: Aim, trial: Trial, data: bytes, edges: Bytes, usual: Bytes) -> None:
     if aim.reached_by(edges):
-        if aim.sites and len(trial.near_misses) < 64:
-            trial.near_misses += [
-                (found, data) for found in search.closest_comparisons(data, aim.sites).values()
-            ]
+        if aim.sites and trial.reached <= _ENOUGH_MUTANTS:
+            trial.near_misses |= dict.fromkeys(search.closest_comparisons(data, aim.sites).values(), data)
     elif trial.mutants - trial.reached <= 50:
         graph = search.graph
         # Sides of branches that the original met too: where the two parted.

@@ -22,6 +22,7 @@ from fuzzer.engine.messages import (
     Survey,
 )
 from fuzzer.engine.native import ffi, lib
+from fuzzer.engine.reentry import Reentry
 from fuzzer.engine.search import Search
 from fuzzer.engine.seeds import SeedFile
 from fuzzer.engine.settings import Settings
@@ -40,6 +41,7 @@ _SURVEY_S, _SURVEY_SHARE = 2.0, 0.01
 _TIMEOUT_FACTOR, _LEAST_TIMEOUT_MS = 5, 20
 _UNFORCED_SHARE = 0.1  # of rounds, so that the paths for wrong checksums are fuzzed too
 _FORGET_ROUNDS = 2000
+_REENTRY_SAMPLE = 12
 _FALLBACK_SEED = b"hello"
 
 
@@ -90,6 +92,7 @@ class Worker:
         self._bandit = Bandit(bench.rng, 0.9995)
         for _ in self._stages:
             self._bandit.add()
+        self._reentry = Reentry(search, not self._settings.always_fork, lambda text: link.send(Notice(text)))
         self._started = False
         self._progress_at = self._survey_at = 0.0
 
@@ -108,6 +111,8 @@ class Worker:
                 arm = self._bandit.choose([arm for arm, stage in enumerate(self._stages) if stage.ready()])
                 start = bench.clock.now()
                 self._bandit.reward(arm, self._stages[arm].run(), bench.rounds_since(start))
+                if self._reentry.active and (rounds & (rounds - 1) == 0 or rounds % _FORGET_ROUNDS == 0):
+                    self._check_reentry()
                 rounds += 1
                 if rounds % _FORGET_ROUNDS == 0 and bench.checksums.sites:
                     bench.intake.forget_unmended()
@@ -115,6 +120,14 @@ class Worker:
             self._send_survey()
         finally:
             self._plugins.close()
+
+    def _check_reentry(self) -> None:
+        bench, seeds = self._bench, self._bench.corpus.seeds
+        bench.checksums.force(False)
+        self._reentry.check(
+            [seed.data for seed in bench.random.sample(seeds, min(len(seeds), _REENTRY_SAMPLE))]
+        )
+        bench.intake.absorb(Origin("recheck"))
 
     def _try(self, data: bytes, origin: Origin | None) -> int:
         self._bench.checksums.force(False)

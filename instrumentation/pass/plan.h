@@ -14,12 +14,14 @@
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
 #include "llvm/Transforms/Utils/Local.h"
+#include "unfold.h"
 
 namespace frontier {
 
 constexpr uint32_t None32 = ~0u;
 
-// A basic block, or one side of a select. Critical edges are split first, so a block stands for an edge.
+// A basic block, or one side of a select or of a condition used as a number. Critical edges are split first,
+// so a block stands for an edge.
 struct Edge {
   Instruction *At;   // the block's terminator, or the select
   uint32_t Counter;  // in the fast variant; None32 where the neighbours' counters imply this edge
@@ -68,6 +70,7 @@ class Plan {
 
   explicit Plan(Function &Subject) : F(Subject) {
     removeUnreachableBlocks(F);
+    unfold(F);
     SplitAllCriticalEdges(F, CriticalEdgeSplittingOptions().setIgnoreUnreachableDests());
     DominatorTree Dominators(F);
     PostDominatorTree PostDominators(F);
@@ -206,12 +209,14 @@ class Plan {
     if (auto *Jump = dyn_cast<BranchInst>(&I); Jump && Jump->isConditional()) {
       if (EdgeOf.count(Jump->getSuccessor(0)) && EdgeOf.count(Jump->getSuccessor(1)))
         addTwoWay(I, Jump->getCondition(), EdgeOf[Jump->getSuccessor(0)], EdgeOf[Jump->getSuccessor(1)]);
-    } else if (auto *Select = dyn_cast<SelectInst>(&I)) {
-      if (!Select->getCondition()->getType()->isIntegerTy(1)) return;
+    } else if (isa<SelectInst>(I) || isa<ZExtInst>(I) || isa<SExtInst>(I)) {
+      // `if (c) n++` arrives as `n += zext(c)`: a branch of the source's with no jump left.
+      Value *Condition = I.getOperand(0);
+      if (!Condition->getType()->isIntegerTy(1)) return;
       uint32_t First = Edges.size();
       Edges.push_back({&I, Counters++});
       Edges.push_back({&I, Counters++});
-      addTwoWay(I, Select->getCondition(), First + 1, First);
+      addTwoWay(I, Condition, First + 1, First);
     } else if (auto *Switch = dyn_cast<SwitchInst>(&I); Switch && SiteOf.count(Switch)) {
       Branch Found{&I, EdgeOf[I.getParent()], SiteOf[Switch], {}};
       for (auto &Case : Switch->cases())

@@ -120,9 +120,9 @@ class Probes {
       if (Slot == None32) continue;
       Instruction *At = Map(P.Edges[Index].At);
       Value *Offset = B.getInt64(Slot);
-      if (auto *Select = dyn_cast<SelectInst>(At)) {
-        B.moveTo(Select);
-        Offset = B.CreateAdd(Offset, B.CreateZExt(B.CreateFreeze(Select->getCondition()), B.getInt64Ty()));
+      if (!At->isTerminator()) {
+        B.moveTo(At);
+        Offset = B.CreateAdd(Offset, B.CreateZExt(B.CreateFreeze(At->getOperand(0)), B.getInt64Ty()));
         Index++;
       } else if (At->getParent() == &Body.getEntryBlock()) {
         B.moveTo(cast<Instruction>(Base)->getNextNode());
@@ -184,6 +184,12 @@ class Probes {
           S.Kind == FF_SITE_SWITCH ? Constant::getNullValue(Left->getType()) : At->getOperand(S.Right);
       if (S.Kind <= FF_SITE_SWITCH) {
         RT.call(B, "__ff_trace_numbers", {Self, Number, bits(B, Left), bits(B, Right)});
+        // A forced test passes here too, so that what lies behind it can be traced.
+        if (S.Flags & FF_SITE_FORCEABLE && !Gated) {
+          Value *Gate = B.CreateConstInBoundsGEP2_64(Gates->getValueType(), Gates, 0, Index);
+          Value *Forced = B.CreateICmpEQ(B.CreateLoad(B.getInt64Ty(), Gate), B.getInt64(~0ull));
+          At->setOperand(S.Right, B.CreateSelect(Forced, Left, Right));
+        }
         continue;
       }
       Value *Length = S.Bytes        ? B.getInt64(S.Bytes)

@@ -24,7 +24,7 @@ static void await_batch(struct ff_process *process) {
   process->in_batch = true;
   for (const struct ff_copy *copy = process->copies; copy; copy = copy->next)
     *copy->variant = orders->variant;
-  if (orders->variant == FF_FAST) ff_sync_gates(process);
+  ff_sync_gates(process);
   if (process->warm) return;
   /* What ran between the fork and the first input belongs to no input. */
   process->warm = true;
@@ -64,7 +64,11 @@ void ff_deliver_input(const struct ff_process *process) {
   if (process->style & FF_STYLE_BUFFER) return;
   const char *path = process->orders->input_path;
   long descriptor = *path ? syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT, 0600) : STDIN_FILENO;
-  long written = syscall(SYS_pwrite64, descriptor, process->input, process->input_size, 0L);
+  /* The target may have made it read-only. */
+  if (descriptor < 0 && errno == EACCES && !syscall(SYS_unlinkat, AT_FDCWD, path, 0))
+    descriptor = syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT, 0600);
+  long written =
+      descriptor < 0 ? -1 : syscall(SYS_pwrite64, descriptor, process->input, process->input_size, 0L);
   if (written != (long)process->input_size) {
     process->reports->delivery_errno = written < 0 ? errno : ENOSPC;
     _exit(1);

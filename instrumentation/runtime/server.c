@@ -8,11 +8,19 @@
 #include "runtime.h"
 
 static volatile pid_t runner;
+static ff_main *entered_main; /* not null if main is the fork point */
 
 /* Ends the runner and all that it forked. SIGTERM means that the fuzzer is gone, perhaps by kill -9. */
 static void end_runner(int signal_number) {
   if (runner > 0) kill(-runner, SIGKILL);
-  if (signal_number == SIGTERM) kill(0, SIGKILL);
+  if (signal_number != SIGTERM) return;
+  const struct ff_orders *orders = __ff_copy.process->orders;
+  if (*orders->input_folder) {
+    if (runner > 0) waitpid(runner, NULL, 0);
+    unlink(orders->input_path);
+    rmdir(orders->input_folder);
+  }
+  kill(0, SIGKILL);
 }
 
 static uint32_t count_threads(void) {
@@ -80,12 +88,15 @@ void ff_serve(uint32_t extra_style) {
   sigaction(SIGTERM, &their_end, NULL);
   sigaction(FF_END_RUNNER_SIGNAL, &their_kill, NULL);
   sigprocmask(SIG_SETMASK, &their_mask, NULL);
-  if (!(process->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP))) ff_fork_for_each_input(process);
+  if (!(process->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP))) {
+    if (entered_main && their_child.sa_handler == SIG_DFL) ff_reenter_for_each_input(process, entered_main);
+    ff_fork_for_each_input(process);
+  }
   if (their_child.sa_handler != SIG_DFL) sigaction(SIGCHLD, &their_child, NULL);
 }
 
 /* Called first thing by an instrumented `main`. */
-void __ff_enter_main(void *main_function) {
-  (void)main_function;
+void __ff_enter_main(ff_main *main_function) {
+  entered_main = main_function;
   if (!__ff_copy.process->serving && !(ff_style() & FF_STYLE_DEFERRED)) ff_serve(0);
 }

@@ -1,12 +1,14 @@
 """Random mutation of one seed for one round, with a bandit over mixes of operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.corpus import Seed, TokenList
 from fuzzer.engine.intake import Gain
 from fuzzer.engine.native import ffi, lib
 from fuzzer.engine.workbench import Workbench
+from mutators.batch import unpack
 
 _VALUES = [
     lib.FF_FLIP_BIT,
@@ -35,24 +37,35 @@ _SPLICES = [
 ]
 _ALL = 2 * (_VALUES + _BLOCKS + _TOKENS) + _RARE + _SPLICES
 
-# A name for the queue's file names, the operators, and the base-2 logarithm of the most that are stacked.
-_MIXES = (
-    ("havoc", _ALL, 1),
-    ("havoc", _ALL, 3),
-    ("values", [*_VALUES, lib.FF_OPERAND], 2),
-    ("blocks", _BLOCKS + _RARE, 1),
-    ("tokens", _TOKENS, 1),
-    ("splice", _SPLICES, 1),
+
+@dataclass(frozen=True)
+class Mix:
+    name: str  # for the queue's file names
+    operators: Sequence[int]
+    stack_bits: int  # the base-2 logarithm of the most that are stacked
+    # Mutate a mutant of the seed. One that shows nothing new may still reach comparisons that the seed does
+    # not, and only its own trace has their operands.
+    steps_aside: bool = False
+
+
+MIXES = (
+    Mix("havoc", _ALL, 1),
+    Mix("havoc", _ALL, 3),
+    Mix("values", [*_VALUES, lib.FF_OPERAND], 2),
+    Mix("blocks", _BLOCKS + _RARE, 1),
+    Mix("tokens", _TOKENS, 1),
+    Mix("splice", _SPLICES, 1),
+    Mix("aside", _VALUES + 2 * _TOKENS, 0, steps_aside=True),
 )
-_SWAPS, _RECORDS_A_SITE = 128, 6
+_STEP = Mix("", [*[lib.FF_OPERAND] * 4, lib.FF_REPEAT, lib.FF_SPLICE_PHRASE], 0)
+_SWAPS, _RECORDS_A_SITE = 128, (4, 4, 16, 64)
 
 
 class Havoc:
     def __init__(self, bench: Workbench, dictionary: Sequence[bytes]) -> None:
         self._bench, self._c = bench, bench.search.c
         self._bandit = Bandit(bench.rng, 0.9995)
-        self._operators = [ffi.new("uint8_t[]", operators) for _, operators, _ in _MIXES]
-        for _ in _MIXES:
+        for _ in MIXES:
             self._bandit.add()
         self._c.havoc.swaps = self._swaps = ffi.new("struct ff_swap[]", _SWAPS)
         self._dictionary = dictionary
@@ -68,32 +81,39 @@ class Havoc:
             for token in tokens:
                 listed.append(token)
 
-    def prepare(self, seed: Seed, mix: int) -> None:
-        """Set C up to mutate `seed`."""
-        havoc, (_, operators, stack_bits) = self._c.havoc, _MIXES[mix]
-        havoc.operators, havoc.operator_count, havoc.stack_bits = (
-            self._operators[mix],
-            len(operators),
-            stack_bits,
-        )
-        havoc.swap_count = 0
-        if lib.FF_OPERAND in operators:
-            lib.ff_trace(self._c, seed.data, len(seed.data), _RECORDS_A_SITE, ffi.NULL, 0)
-            havoc.swap_count = lib.ff_collect_swaps(self._c, seed.data, len(seed.data), self._swaps, _SWAPS)
+    def _aim(self, data: bytes, mix: Mix) -> None:
+        havoc = self._c.havoc
+        havoc.operators = self._operators = ffi.new("uint8_t[]", mix.operators)
+        havoc.operator_count, havoc.stack_bits, havoc.swap_count = len(mix.operators), mix.stack_bits, 0
+        if lib.FF_OPERAND in mix.operators:
+            lib.ff_trace(self._c, data, len(data), self._bench.random.choice(_RECORDS_A_SITE), ffi.NULL, 0)
+            havoc.swap_count = lib.ff_collect_swaps(self._c, data, len(data), self._swaps, _SWAPS)
+
+    def prepare(self, seed: Seed, mix: Mix, repair: Callable[[bytes], bytes] = bytes) -> bytes:
+        """Set C up for `mix`, and return the input to mutate. `repair` works on a packed batch."""
+        data = seed.data
+        if mix.steps_aside:
+            self._aim(data, _STEP)
+            stepped = unpack(repair(self._bench.search.havoc_batch(data, self._bench.capacity(seed), 1)))
+            # Were it to crash, so would nearly every mutant of it.
+            if stepped and self._bench.search.run(stepped[0]) == lib.FF_LOOK:
+                data = stepped[0]
+        self._aim(data, mix)
+        return data
 
     def run(self, seed: Seed, focus: Sequence[int] = ()) -> Gain:
         bench, c = self._bench, self._c
         mix, start = self._bandit.choose(), bench.clock.now()
         runs = bench.begin_round(seed)
-        self.prepare(seed, mix)
+        data = self.prepare(seed, MIXES[mix])
         c.havoc.focus = offsets = ffi.new("uint32_t[]", focus)
         c.havoc.focus_count = len(offsets)
         before, began = c.executions, bench.clock.now()
-        lib.ff_run_havoc(c, seed.data, len(seed.data), bench.capacity(seed), runs)
+        lib.ff_run_havoc(c, data, len(data), bench.capacity(seed), runs)
         c.havoc.focus_count = 0
         if c.executions > before and not bench.clock.counted:
             # What its mutants cost says more than its own run does.
             seed.cost_s = (seed.cost_s + (bench.clock.now() - began) / (c.executions - before)) / 2
-        gain = bench.absorb(_MIXES[mix][0], seed)
+        gain = bench.absorb(MIXES[mix].name, seed)
         self._bandit.reward(mix, gain.wins, bench.rounds_since(start))
         return gain

@@ -1,9 +1,7 @@
-"""Mutator plugins as arms of a bandit: each one's `mutate`, and ordinary mutation followed by its `repair`."""
+"""Mutator plugins as arms of a bandit: each one's `mutate`, and havoc followed by its `repair`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
 
 from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.corpus import Seed
@@ -11,7 +9,7 @@ from fuzzer.engine.elf import NONE
 from fuzzer.engine.intake import Gain
 from fuzzer.engine.messages import Notice, Plugin, PluginTally
 from fuzzer.engine.native import Bytes, ffi, lib
-from fuzzer.engine.stages.havoc import Havoc
+from fuzzer.engine.stages.havoc import MIXES, Havoc
 from fuzzer.engine.trial import live_operands
 from fuzzer.engine.workbench import Workbench
 from fuzzer.resources import cache_dir
@@ -22,6 +20,8 @@ from mutators.sandbox import Sandbox
 STAGE_PREFIX = "mutator-"
 _SEEDS_SCANNED = 1500
 _BATCH_BYTES = 1 << 20
+# The frontier queue cannot work on a seed that only the plugin keeps valid, so the plugin does.
+_CLOSEST_SHARE = 0.3
 
 
 @dataclass(eq=False)
@@ -34,6 +34,7 @@ class _Loaded:
     side_edges: list[int]
     reaching: list[Seed] = field(default_factory=list)  # seeds that reach its branch
     behind: list[Seed] = field(default_factory=list)  # seeds that take the side, and its own finds
+    closest: list[Seed] = field(default_factory=list)  # frontier seeds that it made
 
     def note(self, seed: Seed, edges: Bytes) -> None:
         if any(edges[edge] for edge in self.branch_edges):
@@ -98,22 +99,26 @@ class Plugins:
     def _pick(self, seeds: list[Seed]) -> Seed:
         """Recent seeds are likelier, and of two the more favoured wins."""
         drawn = [seeds[int(len(seeds) * self._bench.random.random() ** 0.5)] for _ in range(2)]
-        weights: np.ndarray = self._bench.corpus.weights()
+        weights = self._bench.corpus.weights()
         return max(drawn, key=lambda seed: weights[seed.number])
 
     def _mutants(self, loaded: _Loaded, repairs: bool) -> tuple[Seed, bytes]:
         bench, rng = self._bench, self._bench.random
         preferred = loaded.behind if repairs else loaded.reaching
         seed = self._pick(preferred if preferred and rng.random() < 0.9 else bench.corpus.seeds)
+        if loaded.closest and rng.random() < _CLOSEST_SHARE:
+            seed = rng.choice(loaded.closest)
         runs = min(bench.begin_round(seed), _BATCH_BYTES // (len(seed.data) + 64) + 1)
         if not repairs:
             operands = live_operands(bench.search, seed.data, loaded.sites)
             other = self._pick(bench.corpus.seeds).data
             return seed, loaded.host.mutate(seed.data, runs, rng.getrandbits(64), operands, other)
-        self._havoc.prepare(seed, rng.randrange(2))
-        return seed, loaded.host.repair(
-            bench.search.havoc_batch(seed.data, bench.capacity(seed), runs), rng.getrandbits(64)
-        )
+
+        def repair(packed: bytes) -> bytes:
+            return loaded.host.repair(packed, rng.getrandbits(64))
+
+        data = self._havoc.prepare(seed, rng.choice(MIXES), repair)
+        return seed, repair(bench.search.havoc_batch(data, bench.capacity(seed), runs))
 
     def run(self) -> float:
         bench, start = self._bench, self._bench.clock.now()
@@ -130,6 +135,9 @@ class Plugins:
         lib.ff_run_packed(bench.search.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
         gain = bench.absorb(stage, seed)
         self.credit(stage, gain)
+        if gain.closest:
+            current = {goal.seed for goal in bench.frontier.open.values()}
+            loaded.closest = [seed for seed in (*loaded.closest, *gain.closest) if seed in current]
         loaded.behind += [
             find for find in bench.corpus.seeds[known:] if find not in loaded.behind[-gain.finds :]
         ]

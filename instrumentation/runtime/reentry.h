@@ -1,0 +1,39 @@
+/* Running a plain program's `main` again and again in one process, in place of a fork for each input.
+ *
+ * Memory is put back from a snapshot. What lives in the kernel is guarded by a seccomp filter: a system call
+ * is either harmless, or undone after the run, or it ends re-entry for good. All of this state is in one
+ * shared mapping, which the snapshot leaves alone and which lasts as long as the runner. */
+#ifndef FF_REENTRY_H
+#define FF_REENTRY_H
+
+#include "runtime.h"
+
+enum { FF_MAX_REGIONS = 256, FF_MAX_MAPPINGS = 64 };
+
+struct ff_region {
+  uint8_t *live, *saved;
+  size_t size;
+  bool sparse;
+};
+
+struct ff_snapshot {
+  struct ff_region regions[FF_MAX_REGIONS];
+  size_t count, mapped;
+  void *heap_end;
+  char scratch[1 << 18]; /* a byte for each page of the largest region */
+};
+
+/* Finds the regions and saves them. False if there is too much for restoring to beat a fork. */
+bool ff_snapshot_plan(struct ff_snapshot *snapshot);
+/* Saves, or restores. Returns the bytes copied. */
+size_t ff_snapshot_copy(struct ff_snapshot *snapshot, bool save);
+
+/* guard.c. `on_exit` is called, and must not return, when the program would end. */
+bool ff_guard_start(void (*on_exit)(void));
+void ff_guard_undo(void);
+_Noreturn void ff_really_exit(int code);
+
+/* Ends this runner without blaming the input; the next one forks. */
+_Noreturn void ff_refuse_reentry(int reason);
+
+#endif
