@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks._command import positive, run_and_exit
 from fuzzer.engine.layout import read_json, saved_inputs
-from fuzzer.engine.status import FINDING_FOLDERS
+from fuzzer.engine.status import FINDING_FOLDERS, is_running
 from mutators.errors import RunError
 
 _MARK = "FUZZER_KILLS_MARK"
@@ -65,7 +65,7 @@ def check_folder(instance: Path, earlier: dict[Path, bytes]) -> dict[Path, bytes
 def kill_and_resume(
     seeds: str, out: Path, flags_and_target: Sequence[str], delays_s: Sequence[float]
 ) -> dict[Path, bytes]:
-    """Returns what was saved in the end. A delay counts from the start of the process."""
+    """Returns what was saved in the end. A delay counts from when the campaign first writes."""
     instance, kept = out / "default", dict[Path, bytes]()
 
     def start(*flags: str) -> "subprocess.Popen[bytes]":
@@ -78,6 +78,8 @@ def kill_and_resume(
 
     for delay_s in delays_s:
         with start() as campaign:
+            while campaign.poll() is None and not (instance.is_dir() and is_running(instance)):
+                time.sleep(0.005)
             time.sleep(delay_s)
             # Read while it writes: a file that could be seen half written would differ afterwards.
             kept = saved(instance) | kept
@@ -99,7 +101,7 @@ def main() -> None:
     parser.add_argument("-i", dest="seeds", required=True, metavar="SEEDS")
     parser.add_argument("-j", dest="workers", type=positive, default=1)
     parser.add_argument("--kills", type=positive, default=50)
-    parser.add_argument("--within-s", type=positive, default=4, help="the latest moment for a kill")
+    parser.add_argument("--within-s", type=positive, default=2, help="the latest moment for a kill")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("command", nargs="+", metavar="TARGET")
     args = parser.parse_args()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -70,10 +71,13 @@ def main() -> None:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     campaign.terminate()
     # The first third is left out: the corpus, which is held in memory, grows fastest then.
+    # Medians, because one input may hold much memory for a moment.
     middle, last = samples[_SAMPLES // 3 : 2 * _SAMPLES // 3], samples[2 * _SAMPLES // 3 :]
     for figure in ("resident_mb", "descriptors"):
-        before, after = (max(getattr(usage, figure) for usage in part) for part in (middle, last))
-        print(f"{figure}: at most {before:.0f} in the middle third, {after:.0f} in the last")
+        before, after = (
+            statistics.median(getattr(usage, figure) for usage in part) for part in (middle, last)
+        )
+        print(f"{figure}: a median of {before:.0f} in the middle third, {after:.0f} in the last")
         if after > before * _GROWTH_ALLOWED:
             raise RunError(f"{figure} grew by over {_GROWTH_ALLOWED - 1:.0%}")
 

@@ -23,7 +23,7 @@ def _pinned_elsewhere() -> set[int]:
 
 
 def _claim(core: int, claims: contextlib.ExitStack) -> bool:
-    """Two campaigns that start at once see the same free core. An abstract name settles it, and leaves no file."""
+    """Two campaigns that start at once see the same free core. An abstract name settles it, with no file."""
     holder = socket.socket(socket.AF_UNIX)
     try:
         holder.bind(f"\0frontier-fuzzer-core-{core}")
@@ -42,7 +42,7 @@ def check_cores(count: int, first: int | None) -> None:
 
 
 def claim_cores(count: int, first: int | None, claims: contextlib.ExitStack) -> list[int | None]:
-    """A core for each worker, or None once none is free. With `first`, the whole campaign keeps to those from it on."""
+    """A core for each worker, or None once none is free. With `first`, the campaign keeps to those from it."""
     if first is not None:
         os.sched_setaffinity(0, range(first, first + count))
         return list(range(first, first + count))

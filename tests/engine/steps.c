@@ -28,7 +28,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   uint64_t hash = 0;
   for (size_t index = 0; index < size && index < 8; index++)
     hash = (hash ^ data[index]) * 0x9e3779b97f4a7c15 >> 1;
-  if (hash == 0x2e1467e3caec3700) note_word(); /* of sesame!? */
+  if (hash == 0x2e1467e3caec3700) note_word();   /* of sesame!? */
   if (hash == 0x30a21d3d29e8be2b) sink = rand(); /* of peerword */
   return 0;
 }

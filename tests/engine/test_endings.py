@@ -50,7 +50,7 @@ def test_a_target_behind_a_script_is_fuzzed_and_ends_with_the_fuzzer(desk):
 def test_kills_at_several_moments_lose_nothing(desk, monkeypatch):
     monkeypatch.setenv("HABITS", "null unstable")
     target = ["--", desk.builds.habits("harness")]
-    kept = kill_and_resume(str(desk.seeds), desk.folder / "out", target, [0.3, 0.5, 0.65, 0.8, 1.5])
+    kept = kill_and_resume(str(desk.seeds), desk.folder / "out", target, [0, 0.05, 0.15, 0.3, 0.6])
     assert b"hello" in kept.values()
 
 

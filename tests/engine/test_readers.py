@@ -173,4 +173,4 @@ def test_fuzzed_sanitizer_reports(desk):
         for text in mutants(sample, 1000):
             if report := read_report(text):
                 assert re.fullmatch(r"[\w-]+", report.kind)
-                assert all(str(frame) for frame in report.frames)
+                assert all("\n" not in str(frame) for frame in report.frames)
