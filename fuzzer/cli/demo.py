@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     out = next(path for n in itertools.count(1) if not (path := args.folder / f"out-{n}").exists())
     introductions = (
         f"1. Fuzzing {demo.LIBRARY}, checksums on, with no agent.",
-        "2. Going on with an agent. Its answer is a recording, written earlier by a model: none is called now.\n"
+        "2. Going on with an agent. Its answer is a recording, model-written earlier: no model is called.\n"
         "   The stall, the compiling and the trial are live.",
     )
     edges = []
@@ -55,9 +55,7 @@ def run(args: argparse.Namespace) -> int:
     print_summary(campaign, as_json=False)
     if campaign.consultant and any(request.mutator for request in campaign.consultant.ledger.all()):
         print(f"Edges: {edges[0]:,} after the first half, {edges[1]:,} after the second.")
-        print(
-            f"`fuzzer transcript {shlex.quote(str(out))}` shows the request, the recorded answer and its trial."
-        )
+        print(f"`fuzzer transcript {shlex.quote(str(out))}` shows the request, the answer and its trial.")
     elif campaign.consultant:
         print("No recorded answer was used: its branch did not stall in this run. Try a longer -V.")
     return 0

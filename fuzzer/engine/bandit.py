@@ -36,7 +36,7 @@ class Bandit:
         wins, losses = (
             self._evidence[:, : self._count] if among is None else self._evidence[:, among]
         ) / self._scale
-        return self._rng.beta(1.0 + wins, self._prior_losses + losses)
+        return np.asarray(self._rng.beta(1.0 + wins, self._prior_losses + losses))
 
     def choose(self, among: Sequence[int] | None = None) -> int:
         # For a handful of arms, numpy's array calls cost more than they save.

@@ -64,7 +64,7 @@ class Checksums:
             width = 2 if max(operands) < 1 << 16 else 4 if max(operands) < 1 << 32 else 8
             forms = (
                 value.to_bytes(width, order) for value in operands if value for order in ("little", "big")
-            )  # type: ignore[arg-type]
+            )
             if (stored_at := max(map(data.find, forms))) < 0:
                 continue
             self._examined[site] += 1
@@ -86,7 +86,7 @@ class Checksums:
             rewritten = np.count_nonzero(
                 np.frombuffer(mended, np.uint8) != np.frombuffer(others_mended, np.uint8)
             )
-            proofs += failed == NONE and rewritten >= 2 and mended[at] == changed[at]
+            proofs += bool(failed == NONE and rewritten >= 2 and mended[at] == changed[at])
             if proofs == _PROOFS:
                 return True
         return False

@@ -11,7 +11,10 @@ from fuzzer.engine.snapshot import Blocker
 from fuzzer.engine.trial import Aim
 
 _CONSIDERED = 120
-_HOT_BYTE_RUNS = 100
+# Branches that are not hard yet are ranked too, so that the budget waits for them and does not go to
+# whatever stalled first.
+_WORTH_ASKING, _LEAST_SHARE = 12, 0.15
+_HOT_BYTE_RUNS, _HOT_BYTE_S = 100, 0.05
 # A test of what a call returned is always the same until that call succeeds, which input may well decide.
 _CALL_RESULT_WORTH = 0.3
 
@@ -34,16 +37,17 @@ def _influence(lab: Lab, aim: Aim, varying: set[int]) -> float:
     """How likely input is to decide the branch: 0 for a pointer, or a setting that never changes."""
     if varying.intersection(aim.sites):
         return 1.0
-    if any(lab.search.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS) for site in aim.sites):
+    if any(lab.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS, _HOT_BYTE_S) for site in aim.sites):
         return 1.0
-    # Without a traced comparison it is a pointer, and wanting it null is wanting something to fail.
-    wants_failure = not aim.sites and aim.blocker.wanted == "=="
-    return _CALL_RESULT_WORTH if _follows_call(lab, aim) and not wants_failure else 0.0
+    # Without a traced comparison it tests pointers, and only "not null" is something to work for.
+    if not aim.sites and aim.blocker.wanted not in ("!=", "true", "false"):
+        return 0.0
+    return _CALL_RESULT_WORTH if _follows_call(lab, aim) else 0.0
 
 
 def rank(lab: Lab, blockers: Sequence[Blocker], queue: Sequence[Path]) -> list[tuple[float, Blocker]]:
     """Hard branches that input can influence, each with its worth: the uncovered code behind it."""
-    groups = _group([blocker for blocker in blockers if blocker.hard])[:_CONSIDERED]
+    groups = _group(blockers)[:_CONSIDERED]
     aims = [Aim.locate(lab.search, blocker) for _, blocker in groups]
     varying = (
         lab.varying_sites(sorted({site for aim in aims for site in aim.sites}), queue) if aims else set()
@@ -53,4 +57,7 @@ def rank(lab: Lab, blockers: Sequence[Blocker], queue: Sequence[Path]) -> list[t
         for (share, _), aim in zip(groups, aims, strict=True)
     ]
     lab.search.take_events()
-    return sorted((entry for entry in scored if entry[0]), key=lambda entry: -entry[0])
+    best = sorted((entry for entry in scored if entry[0]), key=lambda entry: -entry[0])[:_WORTH_ASKING]
+    return [
+        (worth, blocker) for worth, blocker in best if blocker.hard and worth >= _LEAST_SHARE * best[0][0]
+    ]

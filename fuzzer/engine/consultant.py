@@ -33,7 +33,7 @@ from mutators.errors import RunError
 from mutators.sandbox import Sandbox
 
 T = TypeVar("T")
-_RANKING_SHARE = 0.03  # of the time, at most
+_RANKING_SHARE, _LONGEST_REST_S = 0.03, 45.0  # ranking takes that share of the time, or rests that long
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 15.0, 900.0
 _UNRECORDED_SHOWN = 3
 # A function's other branches are likely to go the way that the first did.
@@ -110,7 +110,7 @@ class Consultant:
         for thread in (self._chooser, *self._open.values()):
             if thread.is_alive():
                 thread.join()
-        self._lab_thread.submit(lambda: self._lab and self._lab.close())
+        self._lab_thread.submit(lambda: self._lab.close() if self._lab else None)
         self._lab_thread.shutdown()
 
     def consider(self, survey: Survey, saved: Sequence[Path]) -> None:
@@ -118,9 +118,9 @@ class Consultant:
         if self._chooser.is_alive() or time.monotonic() < self._choose_at:
             return
         self._open = {blocker: thread for blocker, thread in self._open.items() if thread.is_alive()}
-        hard = [blocker for blocker in survey.blockers if blocker.hard and blocker.id not in self._asked]
-        if hard and len(self._open) < self._bridge.parallel:
-            self._chooser = self._background(lambda: self._choose(hard, survey, saved))
+        unasked = [blocker for blocker in survey.blockers if blocker.id not in self._asked]
+        if any(blocker.hard for blocker in unasked) and len(self._open) < self._bridge.parallel:
+            self._chooser = self._background(lambda: self._choose(unasked, survey, saved))
 
     def _background(self, job: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -150,18 +150,21 @@ class Consultant:
 
         return self._lab_thread.submit(run).result()
 
-    def _leave_out_unrecorded(self, hard: list[Blocker]) -> list[Blocker]:
-        recorded = {blocker.id for blocker in hard if self._bridge.has_answer(KIND, blocker.id)}
+    def _leave_out_unrecorded(self, unasked: list[Blocker]) -> list[Blocker]:
+        recorded = {blocker.id for blocker in unasked if self._bridge.has_answer(KIND, blocker.id)}
         shown = sum(request.state == Outcome.NO_RECORDING.value for request in self.ledger.all())
-        for blocker in [b for b in hard if b.id not in recorded][: max(_UNRECORDED_SHOWN - shown, 0)]:
+        for blocker in [b for b in unasked if b.hard and b.id not in recorded][
+            : max(_UNRECORDED_SHOWN - shown, 0)
+        ]:
             self._asked.add(blocker.id)
             self.ledger.update(blocker.id, place=place_of(blocker), state=Outcome.NO_RECORDING.value)
-        return [blocker for blocker in hard if blocker.id in recorded]
+        return [blocker for blocker in unasked if blocker.id in recorded]
 
-    def _choose(self, hard: list[Blocker], survey: Survey, saved: Sequence[Path]) -> None:
-        start, answerable = time.monotonic(), self._leave_out_unrecorded(hard)
+    def _choose(self, unasked: list[Blocker], survey: Survey, saved: Sequence[Path]) -> None:
+        start, answerable = time.monotonic(), self._leave_out_unrecorded(unasked)
         ranked = self._in_lab(lambda lab: choosing.rank(lab, answerable, saved)) if answerable else []
-        self._choose_at = max(self._choose_at, start + (time.monotonic() - start) / _RANKING_SHARE)
+        rest_s = min((time.monotonic() - start) / _RANKING_SHARE, _LONGEST_REST_S)
+        self._choose_at = max(self._choose_at, time.monotonic() + rest_s)
         while len(self._open) < self._bridge.parallel and not self._closing:
             busy = {(blocker.file, blocker.function) for blocker in self._open}
             ranked = [(worth, b) for worth, b in ranked if (b.file, b.function) not in busy]

@@ -75,7 +75,7 @@ class Corpus:
         counters = features >> 3
         self._claim(seed, counters[counters < len(self._owner)])
 
-    def _claim(self, seed: Seed, counters: Words) -> None:
+    def _claim(self, seed: Seed, counters: NDArray[Any]) -> None:
         price = seed.cost_s * (len(seed.data) + 8)
         cheaper = counters[price < self._price[counters]]
         self._price[cheaper], self._owner[cheaper] = price, seed.number

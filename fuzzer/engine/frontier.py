@@ -18,6 +18,7 @@ FAR = 2**64 - 2
 _MOST_IMPROVEMENTS = 256
 # A branch is hard after this long without coming closer, or this share of the campaign if that is longer.
 _STALL_S, _STALL_SHARE = 5.0, 0.2
+_LEADING = 60
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +47,9 @@ class Frontier:
         self._unwatched: set[int] = set()
         self._worth = np.zeros(16)
         self._weighed_at = 0.0
+        self.untried: list[
+            Seed
+        ] = []  # closest seeds of leading, stalled branches, awaiting operand replacement
         self.grow()
 
     def grow(self) -> None:
@@ -156,6 +160,14 @@ class Frontier:
             numbers = [goal.number for goal, _ in pairs]
             behind = np.bincount(np.array(numbers, np.intp), shares, len(self._worth))
             self._worth = np.where(self._worth > 0, 0.2 + 0.12 * np.log1p(behind), 0)
+            leading = (
+                self.goals[number] for number in np.argsort(behind[: len(self.goals)])[-_LEADING:].tolist()
+            )
+            self.untried = [
+                goal.seed
+                for goal in leading
+                if goal.untaken and not goal.seed.operands_tried and now - goal.improved_at > _STALL_S / 2
+            ]
         return self._worth[: len(self.goals)]
 
     def blockers(self) -> list[Blocker]:

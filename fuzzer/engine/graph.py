@@ -66,6 +66,7 @@ class Graph:
         self.side_of_edge[self.sides["edge"]] = np.arange(len(self.sides))
         self._calls: tuple[Words, Words] | None = None
         self._next: tuple[Words, Words] | None = None
+        self._lines: NDArray[np.intp] | None = None
         self._sides_by_id: dict[str, list[int]] | None = None
 
     def raw(self, offset: int) -> bytes:
@@ -129,6 +130,16 @@ class Graph:
             self._calls = rows["edge"][callees != NONE], callees[callees != NONE]
         return self._calls
 
+    def _unseen_weights(self, covered: Bytes) -> Words:
+        """Inlining, unrolling and vectorising copy code. A copy of a line that has run counts for little."""
+        if self._lines is None:
+            keys = self.edges["file"].astype(np.uint64) << np.uint64(32) | self.edges["line"]
+            self._lines = np.unique(keys, return_inverse=True)[1]
+        has_run = np.zeros(len(self.edges), bool)
+        has_run[self._lines[(covered > 0) & (self.edges["weight"] > 0) & (self.edges["line"] > 0)]] = True
+        weights: Words = np.where(has_run[self._lines], self.edges["weight"] // 16, self.edges["weight"])
+        return weights
+
     def weigh_behind(self, covered: Bytes, starts: Words) -> tuple[Words, NDArray[np.float32]]:
         """Uncovered instructions behind each of the edges `starts`: all, and each one's own share."""
         if self._next is None:
@@ -137,7 +148,7 @@ class Graph:
             order = np.argsort(sources, kind="stable")
             following = np.concatenate([self._tables["flows"]["next"], self.entries[callees]])[order]
             self._next = _offsets(sources[order], len(self.edges)), following
-        weights, starts = np.ascontiguousarray(self.edges["weight"]), np.ascontiguousarray(starts)
+        weights, starts = self._unseen_weights(covered), np.ascontiguousarray(starts)
         arrays = [pointer("uint32_t", array) for array in (*self._next, weights)]
         flow = ffi.new("struct ff_flow_graph *", (len(self.edges), *arrays, pointer("uint8_t", covered)))
         total, share = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.float32)

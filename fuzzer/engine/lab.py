@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fuzzer.engine.clock import Clock
 from fuzzer.engine.layout import Setup
 from fuzzer.engine.native import lib
 from fuzzer.engine.search import Search
@@ -50,7 +51,8 @@ class Lab:
     def __init__(self, setup: Setup, scratch: Path, sandbox: Sandbox) -> None:
         self._setup, self._sandbox = setup, sandbox
         self.search = Search(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
-        self.search.set_timeout(setup.timeout_ms)
+        # Slow inputs tell it little, and the variants that it runs get four times this.
+        self.search.set_timeout(max(setup.timeout_ms // 4, 1))
 
     def close(self) -> None:
         self.search.close()
@@ -74,6 +76,13 @@ class Lab:
     def _only_reaches(self, aim: Aim, data: bytes) -> bool:
         edges = self.search.edges(data)
         return aim.reached_by(edges) and not aim.taken_by(edges)
+
+    def hot_bytes(self, data: bytes, site: int, runs: int, seconds: float) -> list[int]:
+        clock = Clock(self.search.c, counted=False)
+        clock.allow(seconds)
+        offsets = self.search.hot_bytes(data, site, runs)
+        clock.allow(None)
+        return offsets
 
     def varying_sites(self, sites: Sequence[int], queue: Sequence[Path]) -> set[int]:
         """Those of `sites` whose operands are not the same in every input that reaches them."""

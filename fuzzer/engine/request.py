@@ -20,7 +20,7 @@ from mutators import abi
 from mutators.store import Stored
 
 KIND = "mutator"
-_HOT_BYTE_RUNS = 600
+_HOT_BYTE_RUNS, _HOT_BYTE_S = 600, 1.0
 _INPUTS_SHOWN, _DUMPED_BYTES = 3, 320
 _CALLERS_QUOTED, _NEARBY, _MUTATORS_ATTACHED = 5, 12, 4
 
@@ -96,7 +96,9 @@ def build_task(
     for number, data in enumerate(case.inputs[:_INPUTS_SHOWN]):
         comparisons = search.closest_comparisons(data, aim.sites).values() if aim.sites else ()
         operands = [(found.show(found.left), found.show(found.right)) for found in comparisons]
-        hot = sorted({at for site in aim.sites for at in search.hot_bytes(data, site, _HOT_BYTE_RUNS)})
+        hot = sorted(
+            {at for site in aim.sites for at in lab.hot_bytes(data, site, _HOT_BYTE_RUNS, _HOT_BYTE_S)}
+        )
         inputs.append(
             {
                 "name": f"inputs/{number}",

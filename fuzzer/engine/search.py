@@ -186,7 +186,7 @@ class Search:
     def run(self, data: bytes, variant: int = lib.FF_FAST) -> int:
         """Run one input, and return its `ff_outcome`."""
         self.executors[variant].revive()
-        self.last_outcome = lib.ff_probe(self.c, data, len(data), variant)
+        self.last_outcome = int(lib.ff_probe(self.c, data, len(data), variant))
         return self.last_outcome
 
     def features(self) -> Words:

@@ -1,4 +1,4 @@
-"""Operand replacement, once for each seed: those that found the most edges first."""
+"""Operand replacement, once a seed: first those at stalled branches, then those that found most edges."""
 
 import heapq
 
@@ -22,10 +22,13 @@ class Operands:
         heapq.heappush(self._waiting, (-new_edges.bit_length(), -seed.number))
 
     def ready(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting or self._bench.frontier.untried)
 
     def run(self) -> float:
-        seed = self._bench.corpus.seeds[-heapq.heappop(self._waiting)[1]]
+        if self._bench.frontier.untried:
+            seed = self._bench.frontier.untried.pop()
+        else:
+            seed = self._bench.corpus.seeds[-heapq.heappop(self._waiting)[1]]
         return 0 if seed.operands_tried else self.replace(seed)
 
     def replace(self, seed: Seed) -> float:

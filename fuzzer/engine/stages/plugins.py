@@ -56,10 +56,9 @@ class Plugins:
         bench, graph, settings = self._bench, self._bench.search.graph, self._bench.settings
         tally = self.tallies.setdefault(plugin.name, PluginTally())
         try:
-            timing = {"slice_s": None} if bench.clock.counted else {}
-            host = PluginHost(
-                plugin.library, Sandbox(settings.sandbox), Path(cache_dir()), settings.max_input, **timing
-            )  # type: ignore[arg-type]
+            slice_s = None if bench.clock.counted else 4 * bench.round_s
+            sandbox, cache = Sandbox(settings.sandbox), Path(cache_dir())
+            host = PluginHost(plugin.library, sandbox, cache, settings.max_input, slice_s=slice_s)
         except RunError as error:
             self._set_aside(plugin.name, error)
             return
