@@ -47,12 +47,14 @@ class _Shrinker:
 
     def delete_repeats(self) -> None:
         """Cutting from some bytes to where they recur tends to remove whole records, of any length."""
-        start = 0
+        start = reach = 0
         while start < len(self.data):
             data, mark = self.data, self.data[start : start + _MARK_BYTES]
-            ends = (data.rfind(mark), data.find(mark, start + 1))
+            ends = (data.rfind(mark), data.find(mark, start + reach), data.find(mark, start + 1))
             if not any(end > start and self._attempt(data[:start] + data[end:]) for end in ends):
                 start += 1 + len(data) // _MARKS
+            # Every success costs a crash, so the next cut tries for twice as much.
+            reach = 2 * (len(data) - len(self.data))
 
     def fill(self, start: int, end: int) -> None:
         filled = self.data[:start] + _FILLER * (end - start) + self.data[end:]
@@ -94,11 +96,12 @@ class _Shrinker:
             before = self.data
             self.delete_repeats()
             self.delete_blocks()
-            self.delete_unaligned()
-            self.delete_pair()
-            self.collapse()
             self.fill(0, len(self.data))
             self.fill_by_value()
+            # The dear passes wait until the cheap ones have done all that they can.
+            for dear_pass in (self.delete_unaligned, self.delete_pair, self.collapse):
+                if self.data == before:
+                    dear_pass()
 
 
 def shrink(data: bytes, holds: Callable[[bytes], bool], deadline: float, coarse: bool = False) -> bytes:
