@@ -43,7 +43,8 @@ def _parse(path: Path, text: str) -> ast.Module:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
     except (json.JSONDecodeError, SyntaxError) as error:
-        raise Place(path, error.lineno or 1).error(error.msg) from None
+        language = "JSON" if path.suffix.lower() == ".json" else "Python"
+        raise Place(path, error.lineno or 1).error(f"not valid {language}: {error.msg}") from None
     except (RecursionError, MemoryError, ValueError):
         raise Place(path, 1).error("nested too deeply, or holds a huge number") from None
 

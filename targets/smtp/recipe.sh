@@ -8,6 +8,8 @@ files=(
   src/util/{mvect,non_blocking,poll_fd,timed_read,timed_write,trimblanks}.c src/global/quote_822_local.c
 )
 flags=(-DLINUX5 -DNO_DB -DNO_NIS -DNO_EAI -DNO_PCRE -Isrc/{util,global,smtpd} -w -ffunction-sections -fdata-sections)
+# Postfix shifts into the sign bit in every string, and casts the functions behind its streams.
+flags+=(-fno-sanitize=shift-base,function)
 $CC $CFLAGS "${flags[@]}" -c "${files[@]}"
 source "$targets/verdict/link.sh"
 # Every header of Postfix counts on sys_defs.h coming first.

@@ -1,16 +1,21 @@
 """The strategy loop on real, uninstrumented programs, with a mock model."""
 
+import hashlib
 import json
 import pickle
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.grammar.mxml import RECORDINGS
+from benchmarks.judge import corpus_files
 from fuzzer.cli import main
 from fuzzer.engine.target import Target
 from fuzzer.findings.build import Build
 from fuzzer.grammar import generate
+from fuzzer.grammar.load import load
 from fuzzer.grammar.loop.gates import Gate, Refused, draw_inputs
 from fuzzer.grammar.loop.recipes import GRAMMARS, build_recipe
 from fuzzer.grammar.loop.result_cache import ResultCache
@@ -204,3 +209,9 @@ def test_a_shipped_parser_accepts_its_grammar_and_rejects_noise(name):
     assert sum(run.accepted for run in runs) >= 5
     noise = subprocess.run([program], input=b"\x01 noise", capture_output=True)
     assert noise.returncode == 1 and noise.stderr
+
+
+def test_the_benchmarks_recordings_still_fit_the_xml_grammar():
+    digest = hashlib.sha256(load([Path("xml")]).text.encode()).hexdigest()[:8]
+    keys = [json.loads(path.read_text().partition("\n")[0])["key"] for path in corpus_files(RECORDINGS)]
+    assert keys == [f"{number}-{digest}" for number in (1, 2, 3)]

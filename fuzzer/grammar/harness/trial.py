@@ -10,6 +10,7 @@ import pydantic
 
 import fuzzer
 from fuzzer.grammar.harness.library import Library, compiler_command
+from mutators.errors import RunError
 from mutators.sandbox import Sandbox, toolchain_paths
 
 PLAIN_INPUTS = (b"", b"a", b"0", b"hello, world\n", b"\0" * 16, bytes(range(256)))
@@ -67,6 +68,8 @@ class Trial:
         read = [self.folder, *toolchain_paths(clang)]
         result = self.sandbox.run([self.program, *files], read, env=environment, timeout_s=_TIMEOUT_S)
         errors = result.stderr.decode(errors="replace")
+        if "LeakSanitizer has encountered a fatal error" in errors:
+            raise RunError("LeakSanitizer cannot work here; it needs ptrace, so leave any debugger or tracer")
         started = [file for file in files if f"Running: {file}\n" in errors]
         report = self._tidy(errors.rpartition(f"Running: {started[-1]}\n")[2] if started else errors)
         if "LeakSanitizer: detected memory leaks" in errors:
