@@ -2,11 +2,11 @@
 
 import random
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
 from fuzzer.engine.elf import NONE
-from fuzzer.engine.frontier import Frontier
 from fuzzer.engine.native import ffi, lib
 from fuzzer.engine.search import Search
 
@@ -18,8 +18,10 @@ _TOLERATED_FAILURES = 40
 
 
 class Checksums:
-    def __init__(self, search: Search, frontier: Frontier, rng: random.Random) -> None:
-        self._search, self._frontier, self._rng = search, frontier, rng
+    def __init__(
+        self, search: Search, rng: random.Random, on_learned: Callable[[int], None] = lambda site: None
+    ) -> None:
+        self._search, self._rng, self._on_learned = search, rng, on_learned
         self.sites: list[int] = []
         self.forcing = False
         self._examined: Counter[int] = Counter()
@@ -70,7 +72,7 @@ class Checksums:
             self._examined[site] += 1
             if self._is_checksum(data, site, stored_at):
                 self._examined[site] = _EXAMINATIONS_A_SITE
-                self._frontier.unwatch(site)
+                self._on_learned(site)
                 self.force(False)
                 self.sites.append(site)
 

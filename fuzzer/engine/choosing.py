@@ -23,7 +23,7 @@ def _group(blockers: Sequence[Blocker]) -> list[tuple[float, Blocker]]:
     """One entry a branch: a switch's cases are won together, so the best stands for all."""
     by_branch = defaultdict(list)
     for blocker in blockers:
-        by_branch[blocker.file, blocker.line, blocker.column].append(blocker)
+        by_branch[blocker.branch].append(blocker)
     groups = [(sum(side.share for side in sides), sides[0]) for sides in by_branch.values()]
     return sorted(groups, key=lambda group: -group[0])
 

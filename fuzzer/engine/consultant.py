@@ -118,7 +118,9 @@ class Consultant:
         if self._chooser.is_alive() or time.monotonic() < self._choose_at:
             return
         self._open = {blocker: thread for blocker, thread in self._open.items() if thread.is_alive()}
-        unasked = [blocker for blocker in survey.blockers if blocker.id not in self._asked]
+        # A request about a switch lists all of its untaken cases, so it stands for them all.
+        done = {blocker.branch for blocker in survey.blockers if blocker.id in self._asked}
+        unasked = [blocker for blocker in survey.blockers if blocker.branch not in done]
         if any(blocker.hard for blocker in unasked) and len(self._open) < self._bridge.parallel:
             self._chooser = self._background(lambda: self._choose(unasked, survey, saved))
 

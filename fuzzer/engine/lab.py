@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fuzzer.engine.checksums import Checksums
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.layout import Setup
 from fuzzer.engine.native import lib
@@ -51,6 +52,7 @@ class Lab:
     def __init__(self, setup: Setup, scratch: Path, sandbox: Sandbox) -> None:
         self._setup, self._sandbox = setup, sandbox
         self.search = Search(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
+        self._checksums = Checksums(self.search, random.Random(0))
         # Slow inputs tell it little, and the variants that it runs get four times this.
         self.search.set_timeout(max(setup.timeout_ms // 4, 1))
 
@@ -78,10 +80,14 @@ class Lab:
         return aim.reached_by(edges) and not aim.taken_by(edges)
 
     def hot_bytes(self, data: bytes, site: int, runs: int, seconds: float) -> list[int]:
+        """With checksums switched off, since any change would otherwise end at one of those."""
+        self._checksums.learn(data)
+        self._checksums.force(True)
         clock = Clock(self.search.c, counted=False)
         clock.allow(seconds)
         offsets = self.search.hot_bytes(data, site, runs)
         clock.allow(None)
+        self._checksums.force(False)
         return offsets
 
     def varying_sites(self, sites: Sequence[int], queue: Sequence[Path]) -> set[int]:

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +22,8 @@ from mutators.store import Stored
 
 KIND = "mutator"
 _HOT_BYTE_RUNS, _HOT_BYTE_S = 600, 1.0
-_INPUTS_SHOWN, _DUMPED_BYTES = 3, 320
+_INPUTS_SHOWN, _DUMPED_BYTES = 3, 192
+_BEFORE, _AFTER = 110, 70  # lines around the branch
 _CALLERS_QUOTED, _NEARBY, _MUTATORS_ATTACHED = 5, 12, 4
 
 
@@ -74,6 +76,26 @@ def _lines_never_run(graph: Graph, covered: Bytes, file: str) -> set[int]:
     return set(lines[here & (covered == 0)].tolist()) - set(lines[here & (covered > 0)].tolist())
 
 
+def _inlined_into(graph: Graph, edge: int, function: str) -> Place | None:
+    """Inlining leaves no call behind, so the nearest branch of the outer function's own stands for it."""
+    start = int(graph.entries[graph.function_of(edge)])
+    outer = graph.edge_place(start)
+    if function in outer.function:
+        return None
+    earlier = np.flatnonzero((graph.branches["edge"] >= start) & (graph.branches["edge"] <= edge))
+    places = map(graph.branch_place, earlier[::-1].tolist())
+    return next((place for place in places if place.function in outer.function), outer)
+
+
+def _harness_file(graph: Graph, sources: Sources) -> Path | None:
+    """The file that hands the input to the code under test, and so fixes much that input cannot change."""
+    names = [graph.raw(name) for name in graph.functions["name"].tolist()]
+    for entry in (b"LLVMFuzzerTestOneInput", b"main"):
+        if entry in names:
+            return sources.find(graph.edge_place(int(graph.entries[names.index(entry)])).file)
+    return None
+
+
 def source_files(graph: Graph) -> set[str]:
     return {os.path.normpath(graph.text(offset)) for offset in np.unique(graph.edges["file"]).tolist()}
 
@@ -88,9 +110,9 @@ def build_task(
     edges = search.edges(blocker.input).copy()
     reached = next((edge for edge in aim.branch_edges if edges[edge]), aim.branch_edges[0])
     path = call_path(graph, edges, reached)
-    # Inlining leaves no call behind, so the function that took the branch in is quoted from its start.
-    host = graph.edge_place(int(graph.entries[graph.function_of(reached)]))
-    inlined = blocker.function not in host.function
+    host = _inlined_into(graph, reached, blocker.function)
+    side = graph.edge_place(aim.side_edges[0])
+    far = side.file != blocker.file or not -_BEFORE < side.line - blocker.line < _AFTER // 2
 
     inputs = []
     for number, data in enumerate(case.inputs[:_INPUTS_SHOWN]):
@@ -114,8 +136,11 @@ def build_task(
     prompt = prompts.render(
         "mutator",
         blocker=blocker,
-        source=sources.quote(blocker.file, blocker.line, 110, 70, never_run),
-        host=_Quote(host, sources.quote(host.file, host.line, 10, 90)) if inlined else None,
+        source=sources.quote(blocker.file, blocker.line, _BEFORE, _AFTER, never_run),
+        behind=_Quote(side, sources.quote(side.file, side.line, 5, _AFTER)) if far else None,
+        harness=_harness_file(graph, sources),
+        capacity=search.c.max_input,
+        host=_Quote(host, sources.quote(host.file, host.line, 50, 50)) if host else None,
         callers=[
             _Quote(place, sources.quote(place.file, place.line, 30, 12)) for place in path[:_CALLERS_QUOTED]
         ],
@@ -124,7 +149,11 @@ def build_task(
         nearby=[
             b
             for b in survey.blockers
-            if b.id != blocker.id and b.file == blocker.file and abs(b.line - blocker.line) < 200
+            if b.id != blocker.id
+            and b.left is not None
+            and b.file == blocker.file
+            and abs(b.line - blocker.line) < 200
+            and (b.behind or b.branch == blocker.branch)
         ][:_NEARBY],
         earlier=earlier,
         proven={name: mutator.record.get("place", "") for name, mutator in attached.items()},

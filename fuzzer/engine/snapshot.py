@@ -34,6 +34,10 @@ class Blocker:
     copies: tuple[int, ...]  # which of the sides with this id are untaken
     input: bytes  # the closest
 
+    @property
+    def branch(self) -> tuple[str, int, int]:
+        return self.file, self.line, self.column
+
     def public(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in _FIELDS if name not in ("copies", "input")}
 

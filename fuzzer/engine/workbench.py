@@ -39,7 +39,7 @@ class Workbench:
         self.clock = Clock(search.c, settings.repeatable)
         self.corpus = Corpus(search.c.havoc.corpus)
         self.frontier = Frontier(search, self.clock)
-        self.checksums = Checksums(search, self.frontier, self.random)
+        self.checksums = Checksums(search, self.random, self.frontier.unwatch)
         faults = Faults(settings, search, self.clock, scratch, report)
         self.intake = Intake(
             search,
