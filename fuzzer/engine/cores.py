@@ -42,7 +42,7 @@ def check_cores(count: int, first: int | None) -> None:
 
 
 def claim_cores(count: int, first: int | None, claims: contextlib.ExitStack) -> list[int | None]:
-    """A core for each worker, or None once none is free. With `first`, the campaign keeps to those from it."""
+    """A core for each worker, or None once none is free. With `first`, that core and those after it."""
     if first is not None:
         os.sched_setaffinity(0, range(first, first + count))
         return list(range(first, first + count))
