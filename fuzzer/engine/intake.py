@@ -44,7 +44,7 @@ class Intake:
 
     def __post_init__(self) -> None:
         # What the corpus really covers. The map that the target tests against has more: whatever was seen
-        # with checksums switched off and could not be mended.
+        # with checksums switched off and could not be mended, or did not repeat.
         self._seen = np.zeros(lib.FF_MAX_EDGES, np.uint8)
         self._unstable: set[int] = set()
         self._hit_counters = 0
@@ -56,7 +56,8 @@ class Intake:
     def stability(self) -> float:
         return max(1 - len(self._unstable) / max(self._hit_counters, 1), 0.0)
 
-    def forget_unmended(self) -> None:
+    def forget_unkept(self) -> None:
+        """Let what was seen once and could not be kept count as news again."""
         size = self.search.fast.c.counter_count
         self.search.known[:size] = self._seen[:size]
 

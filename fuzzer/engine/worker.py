@@ -114,8 +114,8 @@ class Worker:
                 if self._reentry.active and (rounds & (rounds - 1) == 0 or rounds % _FORGET_ROUNDS == 0):
                     self._check_reentry()
                 rounds += 1
-                if rounds % _FORGET_ROUNDS == 0 and bench.checksums.sites:
-                    bench.intake.forget_unmended()
+                if rounds % _FORGET_ROUNDS == 0:
+                    bench.intake.forget_unkept()
             self._send_progress()
             self._send_survey()
         finally:
