@@ -138,7 +138,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=Path,
         metavar="FILE",
-        help="also mutate by this ANTLR grammar, or a shipped one's name; repeat it for a lexer and a parser",
+        help="also mutate by this grammar (.g4, .py, .json, or a shipped name); repeatable",
     )
     add(
         "--source",

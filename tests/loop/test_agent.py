@@ -195,10 +195,10 @@ def test_a_wrong_key_is_said_at_once_and_a_key_never_reaches_the_target(tmp_path
     assert (refused.returncode, "401" in refused.stderr) == (2, True)
 
 
-def test_a_campaign_starts_from_enriched_seeds_and_leaves_the_originals(tmp_path):
+def test_a_campaign_starts_from_enriched_seeds_and_leaves_the_originals(tmp_path, tmp_path_factory):
     build(tmp_path, harness('if (size == 9 && !memcmp(data, "enriched!", 9)) puts("reached");'))
     with MockModel({"seeds/one": "enriched!"}) as mock:
-        environment = mock.environ("mini", tmp_path / "home")
+        environment = mock.environ("mini", tmp_path_factory.mktemp("home"))
         summary = campaign(tmp_path, "-E", 1, "--agent", "--seed-enrich", env=environment)
     assert "1 new seed" in summary["stderr"]
     assert {file.read_bytes() for file in tmp_path.glob("out/default/queue/*")} == {b"hello", b"enriched!"}
