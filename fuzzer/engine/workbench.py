@@ -19,6 +19,8 @@ from fuzzer.engine.settings import Settings
 # A round is long enough that Python's part in it is small, and short enough to follow the finds.
 _ROUND_S = 0.005
 _LEAST_RUNS = 48
+# Once finds are rare there is nothing to follow, and a round lasts up to this many times as long.
+_MOST_STRETCH, _STRETCH_ROUNDS = 4, 50
 # Inputs may grow by this share whenever no edge has been found for this many rounds.
 _GROWTH, _GROWTH_ROUNDS = 1.125, 300
 
@@ -54,7 +56,7 @@ class Workbench:
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: Seed | None = None
         self._length_limit = 256.0
-        self._grew_at = 0.0
+        self._grew_at = self._found_at = 0.0
 
     def calibrate(self) -> None:
         """Fit the length of rounds and of inputs to the seeds."""
@@ -68,6 +70,9 @@ class Workbench:
     def begin_round(self, seed: Seed, rounds: float = 1) -> int:
         """Returns how many of the seed's mutants fit in the time."""
         self.current = seed
+        if rounds == 1:
+            idle_rounds = (self.clock.now() - self._found_at) / self.round_s
+            rounds = min(1 + idle_rounds // _STRETCH_ROUNDS, _MOST_STRETCH)
         runs = max(int(rounds * self.round_s / seed.cost_s), 4)
         self.search.c.batch_limit = runs
         self.clock.allow(3 * rounds * self.round_s)
@@ -76,6 +81,8 @@ class Workbench:
     def absorb(self, stage: str, parent: Seed) -> Gain:
         gain = self.intake.absorb(Origin(stage, parent.digest), parent)
         now = self.clock.now()
+        if gain.finds:
+            self._found_at = now
         if gain.edges:
             self._grew_at = now
         elif now - self._grew_at > _GROWTH_ROUNDS * self.round_s:

@@ -132,7 +132,10 @@ class Plan {
     if (!Compare.isEquality()) Found.Flags |= FF_SITE_ORDERED;
     if (Compare.isSigned()) Found.Flags |= FF_SITE_SIGNED;
     // Equality of two computed values is what a checksum test looks like.
-    if (Found.Kind == FF_SITE_INTEGER && !Found.Flags && Found.Bytes >= 2) Found.Flags |= FF_SITE_FORCEABLE;
+    // Forcing replaces an operand, and MemorySanitizer would lose sight of its being uninitialised.
+    bool Tracked = Compare.getFunction()->hasFnAttribute(Attribute::SanitizeMemory);
+    if (Found.Kind == FF_SITE_INTEGER && !Found.Flags && Found.Bytes >= 2 && !Tracked)
+      Found.Flags |= FF_SITE_FORCEABLE;
     return Found;
   }
 
