@@ -5,6 +5,7 @@ LOCK := requirements-dev.txt
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check install --quiet
 # The default editable mode adds an import hook, which every start of fuzzer-cc would pay for.
+# setuptools warns that it may drop this one, so the lock file pins the version that builds.
 EDITABLE := --config-settings editable_mode=compat --editable .
 PROJECT := pyproject.toml setup.py $(LOCK) $(wildcard native/*.[ch] native/*.py instrumentation/*.h)
 C_FILES := '*.c' '*.h' '*.cc' '*.cpp' '*.hpp'
@@ -70,7 +71,7 @@ $(BIN)/pip: | base-packages
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	@# The launchers that older versions write import `re`, which adds 10 ms to each run of fuzzer-cc.
-	@$(PIP) "pip>=25.2"
+	@$(PIP) "pip>=25.3"
 
 .venv/.dev: $(LOCK) | $(BIN)/pip
 	@echo "Installing the development packages into .venv"
@@ -79,5 +80,5 @@ $(BIN)/pip: | base-packages
 
 .venv/.installed: $(PROJECT) | $(BIN)/pip
 	@echo "Installing frontier-fuzzer into .venv"
-	@$(PIP) --constraint $(LOCK) $(EDITABLE)
+	@PYTHONWARNINGS=ignore $(PIP) --constraint $(LOCK) --build-constraint $(LOCK) $(EDITABLE)
 	@touch $@

@@ -99,7 +99,8 @@ class Stats:
             self._samples.popleft()
         if len(self.curve) >= _CURVE_POINTS:
             del self.curve[1::2]
-        if not self.curve or now - self.curve[-1][0] >= now / _CURVE_POINTS:
+        # While the seeds run, edges climb from 0, and that would flatten all that follows.
+        if self.lead.started and (not self.curve or now - self.curve[-1][0] >= now / _CURVE_POINTS):
             self.curve.append((now, self.lead.edges))
 
     def speed(self, window_s: float) -> float:
