@@ -50,7 +50,7 @@ def digest(paths: Iterable[Path], settings: object) -> str:
     total = hashlib.sha256(repr(settings).encode())
     for path in paths:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file.is_file() and file.suffix not in (".pyc", ".so", ".o"):
+            if file.is_file() and file.suffix not in (".pyc", ".so", ".o", ".jsonl"):
                 total.update(hashlib.sha256(file.read_bytes()).digest())
     return total.hexdigest()[:16]
 

@@ -17,11 +17,12 @@ from fuzzer.findings.build import Build
 from fuzzer.grammar import generate
 from fuzzer.grammar.load import load
 from fuzzer.grammar.loop.gates import Gate, Refused, draw_inputs
-from fuzzer.grammar.loop.recipes import GRAMMARS, build_recipe
+from fuzzer.grammar.loop.recipes import GRAMMARS, build_recipe, recipe_sources
 from fuzzer.grammar.loop.result_cache import ResultCache
 from fuzzer.grammar.loop.store import Entry
 from fuzzer.grammar.loop.tuning import compare_prompt_sets, tuned_budgets
 from fuzzer.grammar.loop.verdicts import Run, Status, run_inputs
+from fuzzer.resources import shipped
 from mutators.sandbox import Sandbox
 from tests.bridge.mock_model import MockModel
 from tests.grammar.support import compile_with, write
@@ -215,3 +216,8 @@ def test_the_benchmarks_recordings_still_fit_the_xml_grammar():
     digest = hashlib.sha256(load([Path("xml")]).text.encode()).hexdigest()[:8]
     keys = [json.loads(path.read_text().partition("\n")[0])["key"] for path in corpus_files(RECORDINGS)]
     assert keys == [f"{number}-{digest}" for number in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("name", GRAMMARS)
+def test_every_target_has_a_recipe_that_can_be_read(name):
+    assert Path(shipped("targets"), name, "recipe.sh").read_bytes() in recipe_sources(name)

@@ -24,6 +24,12 @@ _FLAGS = ("-O1", "-gline-tables-only", "-fsanitize=address,undefined", "-fno-omi
 _LIBRARIES = {"libxml2": ("-Iinclude", ".libs/libxml2.a"), "cjson": ("-I.", "build/libcjson.a")}
 
 
+def recipe_sources(name: str) -> list[bytes]:
+    """All that a build depends on. A recipe's subfolders, such as its recordings, are no part of it."""
+    folders = (Path(shipped("targets"), part) for part in (name, "common", "verdict"))
+    return [path.read_bytes() for folder in folders for path in sorted(folder.iterdir()) if path.is_file()]
+
+
 def build_recipe(name: str, say: Callable[[str], None]) -> Path:
     """The program that gives a verdict on the file that it is given."""
     try:
@@ -31,10 +37,7 @@ def build_recipe(name: str, say: Callable[[str], None]) -> Path:
     except ToolchainError as error:
         raise RunError(str(error)) from None
     targets, folder = Path(shipped("targets")), Path(cache_dir(), "parsers", name)
-    sources = [path for part in (name, "common", "verdict") for path in sorted((targets / part).iterdir())]
-    wanted = hashlib.sha256(
-        repr((clang, _FLAGS, [path.read_bytes() for path in sources])).encode()
-    ).hexdigest()
+    wanted = hashlib.sha256(repr((clang, _FLAGS, recipe_sources(name))).encode()).hexdigest()
     program, stamp = folder / "program", folder / "stamp"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("w") as lock:
