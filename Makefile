@@ -70,7 +70,7 @@ base-packages:
 $(BIN)/pip: | base-packages
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
-	@# The launchers that older versions write import `re`, which adds 10 ms to each run of fuzzer-cc.
+	@# The launchers that older versions write import `re`, which slows each run of fuzzer-cc.
 	@$(PIP) "pip>=25.3"
 
 .venv/.dev: $(LOCK) | $(BIN)/pip

@@ -21,6 +21,7 @@ _ROUND_S = 0.005
 _LEAST_RUNS = 48
 # Once finds are rare there is nothing to follow, and a round lasts up to this many times as long.
 _MOST_STRETCH, _STRETCH_ROUNDS = 4, 50
+_EDGE_PATIENCE = 8  # new hit counts alone keep rounds short for this many times as long
 # Inputs may grow by this share whenever no edge has been found for this many rounds.
 _GROWTH, _GROWTH_ROUNDS = 1.125, 300
 
@@ -56,7 +57,7 @@ class Workbench:
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: Seed | None = None
         self._length_limit = 256.0
-        self._grew_at = self._found_at = 0.0
+        self._grew_at = self._found_at = self._edge_at = 0.0
 
     def calibrate(self) -> None:
         """Fit the length of rounds and of inputs to the seeds."""
@@ -71,8 +72,9 @@ class Workbench:
         """Returns how many of the seed's mutants fit in the time."""
         self.current = seed
         if rounds == 1:
-            idle_rounds = (self.clock.now() - self._found_at) / self.round_s
-            rounds = min(1 + idle_rounds // _STRETCH_ROUNDS, _MOST_STRETCH)
+            now = self.clock.now()
+            idle_s = max(now - self._found_at, (now - self._edge_at) / _EDGE_PATIENCE)
+            rounds = min(1 + idle_s / self.round_s // _STRETCH_ROUNDS, _MOST_STRETCH)
         runs = max(int(rounds * self.round_s / seed.cost_s), 4)
         self.search.c.batch_limit = runs
         self.clock.allow(3 * rounds * self.round_s)
@@ -84,7 +86,7 @@ class Workbench:
         if gain.finds:
             self._found_at = now
         if gain.edges:
-            self._grew_at = now
+            self._grew_at = self._edge_at = now
         elif now - self._grew_at > _GROWTH_ROUNDS * self.round_s:
             self._grew_at = now
             self._length_limit = min(self._length_limit * _GROWTH, self.settings.max_input)

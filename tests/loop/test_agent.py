@@ -84,13 +84,14 @@ def test_inbox_request_evidence_rust_replay_and_resume(tmp_path):
         request = running.request()
         text, verdict = request.read_text(), request.with_name("verdict.md")
         assert any(line.startswith(">>") and "word[0]" in line for line in text.splitlines())
-        assert "right 0x6e776f6474756873" in text
+        # The engine may have passed the first of the lock's two words by itself.
+        [word] = [word for word in ("0x6e776f6474756873", "0x21776f6e2d6c6c61") if f"right {word}" in text]
         assert "offsets that move the operands: " in text
         assert len((request.parent / "inputs/0").read_bytes()) >= 32
 
-        request.with_name("mutator.c").write_text(mutator("data[0] = '0'; return size;"))
+        request.with_name("mutator.c").write_text(mutator("return size;"))
         wait_for(lambda: verdict.exists() and "0 took the wanted side" in verdict.read_text())
-        assert "with 0x6e776f6474756873" in verdict.read_text()
+        assert f"with {word}" in verdict.read_text()
         assert not list(running.out.glob("mutators/*"))
 
         request.with_name("mutator.c").unlink()
