@@ -13,7 +13,7 @@ from tests.bridge.mock_model import KEY, MockModel, own_network
 from tests.loop.support import LOCKS, build, campaign, fuzzer, harness, write_seed
 
 ANSWERS = Path(__file__).parent / "answers"
-SEALED, CIPHER = (ANSWERS / "sealed.c").read_text(), (ANSWERS / "cipher.rs").read_text()
+SEALED = (ANSWERS / "sealed.c").read_text()
 # With -s and -E, stalls are judged by counted work, and so come within a second or two.
 UNTIL_CRASH = ("-s", 1, "-E", 10**12, "-V", 120, "--stop-on-crash")
 
@@ -78,16 +78,38 @@ def test_each_back_end_gets_a_mutator_proven_and_loaded(tmp_path, agent):
     )
 
 
-def test_inbox_request_evidence_rust_replay_and_resume(tmp_path):
+# One comparison, which no search passes, so that every run stalls at the same branch.
+PASSWORD = harness("""
+uint64_t given;
+if (size < 8) return 0;
+memcpy(&given, data, 8);
+for (int round = 0; round < 3; round++) given = (given ^ given >> 29) * 0xbf58476d1ce4e5b9;
+if (given == WANTED) abort();""")
+PASSWORD_RS = """mod frontier;
+frontier::export!(mutate);
+fn mutate(data: &mut Vec<u8>, _: &frontier::Context) -> bool { *data = b"let me in".to_vec(); true }
+"""
+
+
+def test_the_cipher_lock_opens_with_a_rust_mutator(tmp_path):
     build(tmp_path, LOCKS / "agent_cipher.c")
+    assert campaign(tmp_path, *UNTIL_CRASH, "--mutator", ANSWERS / "cipher.rs")["crashes"]
+
+
+def test_inbox_request_evidence_rust_replay_and_resume(tmp_path):
+    wanted = int.from_bytes(b"let me i", "little")
+    for _ in range(3):
+        wanted = (wanted ^ wanted >> 29) * 0xBF58476D1CE4E5B9 % 2**64
+    word = hex(wanted)
+    source = PASSWORD.replace("WANTED", word)
+    build(tmp_path, source)
     with Running(tmp_path, *UNTIL_CRASH, "--agent", "inbox") as running:
         request = running.request()
         text, verdict = request.read_text(), request.with_name("verdict.md")
-        assert any(line.startswith(">>") and "word[0]" in line for line in text.splitlines())
-        # The engine may have passed the first of the lock's two words by itself.
-        [word] = [word for word in ("0x6e776f6474756873", "0x21776f6e2d6c6c61") if f"right {word}" in text]
-        assert "offsets that move the operands: " in text
-        assert len((request.parent / "inputs/0").read_bytes()) >= 32
+        assert any(line.startswith(">>") and "given ==" in line for line in text.splitlines())
+        assert f"right {word}" in text
+        assert "offsets that move the operands: 0-7" in text
+        assert len((request.parent / "inputs/0").read_bytes()) >= 8
 
         request.with_name("mutator.c").write_text(mutator("return size;"))
         wait_for(lambda: verdict.exists() and "0 took the wanted side" in verdict.read_text())
@@ -95,7 +117,7 @@ def test_inbox_request_evidence_rust_replay_and_resume(tmp_path):
         assert not list(running.out.glob("mutators/*"))
 
         request.with_name("mutator.c").unlink()
-        request.with_name("mutator.rs").write_text(CIPHER)
+        request.with_name("mutator.rs").write_text(PASSWORD_RS)
         assert running.summary()["crashes"]
 
     resumed = campaign(tmp_path, "-s", 1, "-E", 100_000)
@@ -104,7 +126,7 @@ def test_inbox_request_evidence_rust_replay_and_resume(tmp_path):
     # The recording serves a build in another folder.
     elsewhere = tmp_path / "elsewhere"
     elsewhere.mkdir()
-    build(elsewhere, Path(shutil.copy(LOCKS / "agent_cipher.c", elsewhere)))
+    build(elsewhere, source)
     replayed = campaign(
         elsewhere, *UNTIL_CRASH, "--agent", "replay", "--recordings", running.out / "conversation_logs"
     )
