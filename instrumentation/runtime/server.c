@@ -65,6 +65,7 @@ void ff_serve(uint32_t extra_style) {
   process->reports->style |= extra_style;
   if (process->serving) return;
   process->serving = true;
+  int their_errno = errno;
   process->style = ff_style();
   fflush(NULL);
   ff_watch_faults();
@@ -93,10 +94,12 @@ void ff_serve(uint32_t extra_style) {
     ff_fork_for_each_input(process);
   }
   if (their_child.sa_handler != SIG_DFL) sigaction(SIGCHLD, &their_child, NULL);
+  errno = their_errno;
 }
 
 /* Called first thing by an instrumented `main`. */
 void __ff_enter_main(ff_main *main_function) {
   entered_main = main_function;
   if (!__ff_copy.process->serving && !(ff_style() & FF_STYLE_DEFERRED)) ff_serve(0);
+  errno = 0; /* as C promises, whatever our own calls have left there */
 }

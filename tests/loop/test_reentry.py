@@ -7,6 +7,7 @@ import pytest
 from tests.loop.support import build, campaign
 
 PROGRAM = """
+#include <errno.h>
 #include <fcntl.h>
 #include <locale.h>
 #include <pthread.h>
@@ -19,6 +20,7 @@ static void at_end(void) { if (ended++) abort(); }
 static void handler(int number) {}
 static void *in_thread(void *unused) { return unused; }
 int main(int argc, char **argv) {
+  if (errno) abort();
   FILE *log = fopen("pids", "a");
   fprintf(log, "%d\\n", getpid());
   fclose(log);
