@@ -116,6 +116,7 @@ static void patch_binary(struct job *job, const struct aim *aim, unsigned width,
     if (((ff_get(job->tinted + at, width, big) - field) & mask) != change) continue;
     /* An operand may be a field plus a constant, but a byte moves by the right amount too often by chance. */
     if (offset ? !change || !aim->site->open || (width == 1 && job->size > 256) : !direct) continue;
+    if (job->search->plain_operands && (offset || aim->seen > mask)) continue;
     patch_field(job, aim, at, width, big, offset);
     found++;
   }
@@ -178,7 +179,7 @@ static void patch_number(struct job *job, const struct ff_site *site, uint64_t s
     patch_binary(job, &aim, width, false);
     if (width > 1) patch_binary(job, &aim, width, true);
   }
-  if (!site->open) return;
+  if (!site->open || search->plain_operands) return;
   for (int format = 0; format < (site->kind == FF_SITE_FLOAT ? 1 : 3); format++)
     patch_text(job, &aim, format);
   if (site->kind != FF_SITE_FLOAT) patch_length(job, &aim);

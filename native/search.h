@@ -40,6 +40,7 @@ struct ff_search {
   struct ff_target *targets[3]; /* by variant; one target usually serves all three */
   struct ff_havoc havoc;
   uint32_t max_input;
+  bool plain_operands; /* replace them only where the input holds their very bytes */
 
   uint32_t site_count;
   const struct ff_site *sites;
@@ -96,6 +97,10 @@ uint32_t ff_collect_swaps(struct ff_search *search, const uint8_t *data, uint32_
 /* operands.c. Patches that put a wanted operand where the input supplies the other, the best first. */
 uint32_t ff_operand_patches(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t effort,
                             struct ff_patch *patches, uint32_t room);
+
+/* lengths.c. Runs about `effort` inputs, and returns how many fields it found. */
+uint32_t ff_learn_lengths(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t effort,
+                          struct ff_length found[FF_MAX_LENGTHS]);
 
 /* trim.c. Shortens `data` while the first `exact` features keep their bucket and the rest are still hit. */
 uint32_t ff_trim(struct ff_search *search, uint8_t *data, uint32_t size, const uint32_t *features,

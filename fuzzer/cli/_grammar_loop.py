@@ -6,10 +6,12 @@ import dataclasses
 import json
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._cluster import add_cluster_arguments, shards_from
 from fuzzer.cli._target import add_target_arguments, target_from, whole_number
 from fuzzer.text import printable
 from mutators.errors import UsageError
@@ -67,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="advice to the model; twice for an A/B test",
     )
     add("--result-cache", type=Path, metavar="DIR", help="never run the same input on the same target twice")
+    add_cluster_arguments(parser, has_target=True, has_workers=False)
     add_agent_arguments(parser)
     add_target_arguments(parser)
 
@@ -90,8 +93,6 @@ def _plan(args: argparse.Namespace) -> "Plan":
     from fuzzer.grammar.load import load
     from fuzzer.grammar.loop.loop import Plan
     from fuzzer.grammar.loop.recipes import DEFAULT_RECIPE, GRAMMARS, build_recipe
-    from fuzzer.grammar.loop.result_cache import ResultCache
-    from fuzzer.grammar.loop.verdicts import run_inputs
     from mutators.sandbox import Sandbox
 
     target, recipe = target_from(args), args.recipe or DEFAULT_RECIPE
@@ -124,8 +125,22 @@ def _plan(args: argparse.Namespace) -> "Plan":
         examples=args.examples,
         self_tune=args.self_tune,
         strategy_cache=args.strategy_cache,
-        runner=ResultCache(args.result_cache, run_inputs) if args.result_cache else run_inputs,
     )
+
+
+@contextlib.contextmanager
+def _with_runner(plan: "Plan", args: argparse.Namespace) -> Iterator["Plan"]:
+    from fuzzer.grammar.loop.result_cache import ResultCache
+
+    runner = plan.runner
+    with shards_from(args) as shards:
+        if shards:
+            from fuzzer.cluster.shards import sharded
+
+            runner = sharded(runner, shards, args.shipped)
+        yield dataclasses.replace(
+            plan, runner=ResultCache(args.result_cache, runner) if args.result_cache else runner
+        )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -140,8 +155,7 @@ def run(args: argparse.Namespace) -> int:
     if args.rewind and args.rewind > args.iterations:
         raise UsageError(f"--from {args.rewind}: there are {args.iterations} iterations; raise --iterations")
     require("hypothesis", "the loop")
-    plan = _plan(args)
-    with Store(args.out) as store, contextlib.ExitStack() as closing:
+    with _with_runner(_plan(args), args) as plan, Store(args.out) as store, contextlib.ExitStack() as closing:
         if args.rewind:
             store.rewind(args.rewind)
         members = {model: dataclasses.replace(settings, model=model) for model in args.ensemble or ()}

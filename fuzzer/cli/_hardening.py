@@ -1,17 +1,10 @@
 """The flags and printing that `fuzzer hardening` and `fuzzer mcp` share."""
 
 import argparse
-import importlib.util
 import sys
 from pathlib import Path
 
 from fuzzer.text import printable
-from mutators.errors import RunError
-
-
-def require(extra: str, module: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise RunError(f'the {extra} extra is not installed; run pip install ".[{extra}]" in a checkout')
 
 
 def add_toolchain_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,18 +1,24 @@
 """Fuzz a program that fuzzer-cc built."""
 
 import argparse
+import dataclasses
+import functools
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._cluster import MOST_WORKERS, add_cluster_arguments, workers_from
 from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, seconds, target_from, whole_number
 from mutators.errors import UsageError
 
 if TYPE_CHECKING:
+    from fuzzer.engine.pool import Workers
     from fuzzer.engine.settings import Settings
+    from fuzzer.engine.worker import Assignment
 
 _RESERVED_NAMES = ("mutators", "inbox", "conversation_logs", "seed_enrichment")
 
@@ -36,7 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder of inputs to start from; - resumes",
     )
     add("-o", dest="out", required=True, type=Path, metavar="OUT", help="the output folder")
-    add("-j", dest="workers", type=whole_number(1, 1024), default=1, metavar="N", help="workers (default: 1)")
+    add(
+        "-j",
+        dest="workers",
+        type=whole_number(1, MOST_WORKERS),
+        metavar="N",
+        help="workers (default: 1; with --ray, one for each core)",
+    )
     add(
         "-s",
         dest="random_seed",
@@ -151,6 +163,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed-enrich", action="store_true", help="have the agent write seeds and a dictionary first")
     add("--seed-enrich-dir", type=Path, metavar="DIR", help="where those go (default: SEEDS.enriched)")
+    add_cluster_arguments(parser, has_target=True, has_workers=True)
     add_agent_arguments(parser)
     add_target_arguments(parser)
 
@@ -163,6 +176,10 @@ def settings_from(args: argparse.Namespace) -> "Settings":
         raise UsageError("--seed-enrich: no agent is selected; add --agent NAME")
     if enrich and args.inputs == "-":
         raise UsageError("--seed-enrich: it needs a folder of seeds, not -i -")
+    if args.ray is not None and args.cpu_id is not None:
+        raise UsageError(
+            "--cpu-id: with --ray, each worker finds a free core of its node; leave one of them out"
+        )
     extra_stages = []
     if args.grammars:
         from fuzzer.grammar.stage import grammar_stage
@@ -182,7 +199,7 @@ def settings_from(args: argparse.Namespace) -> "Settings":
         idle_seconds=args.stop_when_idle,
         until_crash=args.stop_on_crash or os.environ.get("AFL_BENCH_UNTIL_CRASH") == "1",
         random_seed=args.random_seed,
-        workers=args.workers,
+        workers=args.workers or 1,
         cpu=args.cpu_id,
         timeout_ms=args.timeout[0],
         measure_timeout=args.timeout[1],
@@ -199,14 +216,24 @@ def settings_from(args: argparse.Namespace) -> "Settings":
     )
 
 
+def _pool_for(args: argparse.Namespace) -> "Callable[[Sequence[Assignment]], Workers]":
+    if args.ray is None:
+        from fuzzer.engine.pool import Pool
+
+        return Pool
+    from fuzzer.cluster.pool import RayPool
+
+    return functools.partial(RayPool, shipped=args.shipped)
+
+
 def run(args: argparse.Namespace) -> int:
     from fuzzer.cli._summary import print_summary
     from fuzzer.cli._view import open_view
     from fuzzer.engine.campaign import Campaign
 
     settings = settings_from(args)
-    with open_view(live=not settings.target.show_output) as view:
-        campaign = Campaign(settings, view)
+    with workers_from(args) as workers, open_view(live=not settings.target.show_output) as view:
+        campaign = Campaign(dataclasses.replace(settings, workers=workers), view, _pool_for(args))
         for line in ignored_settings(settings.target.argv[1:], campaign.setup.harness):
             view.notice(line)
         campaign.run()

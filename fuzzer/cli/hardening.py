@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import shlex
 import textwrap
@@ -10,7 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.cli._hardening import add_toolchain_arguments, require, say
+from fuzzer.cli._cluster import add_cluster_arguments, shards_from
+from fuzzer.cli._extras import require
+from fuzzer.cli._hardening import add_toolchain_arguments, say
 from fuzzer.cli._target import seconds, whole_number
 from fuzzer.text import printable
 from mutators.errors import RunError, UsageError
@@ -75,7 +78,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             sub.add_argument("--fail-on-finding", action="store_true", help="exit 1 if there is a defect")
         return sub
 
-    _add_loop_arguments(command("run", "Generate programs, and check each on every toolchain."))
+    sweep = command("run", "Generate programs, and check each on every toolchain.")
+    _add_loop_arguments(sweep)
+    add_cluster_arguments(sweep, has_target=False, has_workers=False)
 
     check = command("check", "Check one C file on every toolchain.")
     check.add_argument("file", type=Path, metavar="FILE.c")
@@ -240,7 +245,9 @@ def _run(args: argparse.Namespace) -> int:
     from fuzzer.hardening.loop import Loop
 
     settings = _settings(args)
-    with _workplace(args) as agents:
+    with shards_from(args) as shards, _workplace(args) as agents:
+        if shards:
+            settings = dataclasses.replace(settings, executor=shards, slots=shards.slots)
         state = Loop(settings, agents, say).run()
     return _summarise(args, settings, state)
 

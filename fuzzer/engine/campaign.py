@@ -1,11 +1,12 @@
 """A campaign: starts the workers, saves what they find, passes it round, and says when to stop."""
 
 import contextlib
+import dataclasses
 import queue
 import secrets
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -28,10 +29,11 @@ from fuzzer.engine.messages import (
 from fuzzer.engine.output import Output, has_inputs, rescue, unread_seeds
 from fuzzer.engine.peers import Peers
 from fuzzer.engine.plugin_shelf import PluginShelf
-from fuzzer.engine.pool import Pool
+from fuzzer.engine.pool import Pool, Workers
 from fuzzer.engine.preflight import try_target
 from fuzzer.engine.seeds import Listing, SeedFile, list_seeds
 from fuzzer.engine.settings import Settings
+from fuzzer.engine.sieve import Sieve
 from fuzzer.engine.snapshot import write_branches
 from fuzzer.engine.stats import Stats
 from fuzzer.engine.worker import Assignment
@@ -55,8 +57,15 @@ class Observer(Protocol):
 class Campaign:
     """Checks everything that the user gave before it writes anything."""
 
-    def __init__(self, settings: Settings, observer: Observer) -> None:
-        self.settings, self._observer = settings, observer
+    def __init__(
+        self,
+        settings: Settings,
+        observer: Observer,
+        start_workers: Callable[[Sequence[Assignment]], Workers] = Pool,
+    ) -> None:
+        self.settings, self._observer, self._start_workers = settings, observer, start_workers
+        self._sieve = Sieve()
+        self._seeds_are_saved = False
         self.stop_reason = ""
         self.seconds = 0.0  # of fuzzing, once it has ended
         self.consultant: Consultant | None = None
@@ -104,8 +113,8 @@ class Campaign:
         self._seed_folder = folder
         return list_seeds(folder, leave_out=self.settings.out)
 
-    def _notice(self, text: str) -> None:
-        if text not in self._noticed:
+    def _notice(self, text: str, once: bool = True) -> None:
+        if not once or text not in self._noticed:
             self._noticed.add(text)
             self._observer.notice(text)
 
@@ -132,7 +141,7 @@ class Campaign:
             self.output.describe(self.setup)
             self.output.note_unread_seeds(self._seed_folder)
             self.stats = Stats(self.output, settings.target.argv[0], [Progress()] * settings.workers)
-            self._pool = stack.enter_context(contextlib.closing(Pool(self._assignments())))
+            self._pool = stack.enter_context(contextlib.closing(self._start_workers(self._assignments())))
             stack.enter_context(_on_signals(self.stop))
             stack.callback(self.bugs.close)
             for crash in self.output.findings[Fault.CRASH].paths:
@@ -161,24 +170,20 @@ class Campaign:
             output.suspects(),
             self._plugins.new(),
         )
-        assignments = []
-        for index in range(settings.workers):
-            scratch = output.scratch / str(index)
-            scratch.mkdir()
-            assignments.append(
-                Assignment(
-                    settings,
-                    index,
-                    base + (index << 48),
-                    scratch,
-                    seeds,
-                    crashes,
-                    suspects,
-                    self._dictionary,
-                    plugins,
-                )
+        return [
+            Assignment(
+                settings,
+                index == 0,
+                base + (index << 48),
+                output.scratch / str(index),
+                seeds,
+                crashes,
+                suspects,
+                self._dictionary,
+                plugins,
             )
-        return assignments
+            for index in range(settings.workers)
+        ]
 
     def stop(self, reason: str) -> None:
         self.stop_reason = self.stop_reason or reason
@@ -237,7 +242,7 @@ class Campaign:
             for plugin in self._plugins.new() if news else ():
                 self._pool.send(plugin)
             for item in news:
-                self._notice(item.text) if isinstance(item, Notice) else self._pool.send(item, only=0)
+                self._notice(item.text) if isinstance(item, Notice) else self._pool.tell_lead(item)
         self._take_bugs()
         self.stats.sample()
         self._observer.update(self)
@@ -245,7 +250,7 @@ class Campaign:
     def _sync(self, peers: Peers) -> None:
         for offer in peers.new_inputs():
             if digest(offer.data) not in self.output.queue.numbers:
-                self._pool.send(offer, only=0)
+                self._pool.tell_lead(offer)
         for plugin in self._plugins.new():
             self._pool.send(plugin)
 
@@ -254,14 +259,16 @@ class Campaign:
             case Find():
                 self._save_find(worker, report)
             case Offer():
-                self._pool.send(report, but=worker)
+                if self._sieve.passes(Offer, report.claim):
+                    self._pool.send(Offer(report.data), but=worker)
             case Suspect():
                 with rescue(report.data):
                     self.output.save_suspect(report.data)
             case Finding():
                 self._save_finding(worker, report)
             case Progress():
-                if worker == 0 and report.started and not self.stats.workers[0].started:
+                if report.leads and report.started and not self._seeds_are_saved:
+                    self._seeds_are_saved = True
                     self.output.note_unread_seeds(None)
                 self.stats.workers[worker] = report
             case Survey():
@@ -269,17 +276,20 @@ class Campaign:
                 if self.consultant and not self.stop_reason:
                     self.consultant.consider(report, list(self.output.queue.paths))
             case Notice():
-                self._notice(report.text)
+                self._notice(report.text, report.once)
 
     def _save_find(self, worker: int, find: Find) -> None:
-        is_seed = find.origin.label.startswith("orig:")
-        if self.output.save_find(find, self.stats.stamp) and not is_seed:
+        if not self._sieve.passes(Find, find.claim) and not find.origin.is_seed:
+            return
+        if self.output.save_find(find, self.stats.stamp) and not find.origin.is_seed:
             self._found_at = self.stats.seconds
             self.stats.note_find(find.depth)
             self.stats.imported += bool(find.origin.label)
             self._pool.send(Offer(find.data), but=worker)
 
     def _save_finding(self, worker: int, finding: Finding) -> None:
+        if not self._sieve.passes(finding.fault, finding.claim):
+            finding = dataclasses.replace(finding, fault=None)
         with rescue(finding.data):
             path = self.output.save_finding(finding, self.stats.stamp)
         if not path:

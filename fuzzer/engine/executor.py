@@ -58,6 +58,10 @@ class Executor:
     def module_paths(self) -> list[str]:
         return [os.fsdecode(ffi.string(self.c.modules[index].path)) for index in range(self.c.module_count)]
 
+    def module_sizes(self) -> list[int]:
+        """The number of edges in each."""
+        return [self.c.modules[index].edges for index in range(self.c.module_count)]
+
     def _start(self) -> None:
         self._stop()
         lib.ff_target_reset(self.c, self._fork_early)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fuzzer.engine.clock import Clock
-from fuzzer.engine.messages import Fault, Finding, Origin, Report, Suspect, digest
+from fuzzer.engine.messages import Claim, Fault, Finding, Origin, Report, Suspect, digest
 from fuzzer.engine.native import lib
 from fuzzer.engine.search import Event, Search
 from fuzzer.engine.settings import Settings
@@ -48,6 +48,10 @@ class Faults:
     def _forget(self, event: Event) -> None:
         self._search.faults[event.kind][event.news] = 0
 
+    def _claim(self, event: Event) -> Claim | None:
+        shared = event.news and self._settings.workers > 1
+        return Claim(self._search.numbering, tuple(event.news)) if shared else None
+
     def confirm(self, event: Event, origin: Origin, mend: Callable[[bytes], bytes]) -> bytes | None:
         """Settle a crash, or running out of memory. Returns the input if a fresh process failed on it too."""
         self._report(Suspect(event.data))
@@ -59,7 +63,8 @@ class Faults:
             if signal and (run.ending, run.code) == (Ending.EXITED, 128 + signal):
                 run = dataclasses.replace(run, ending=Ending.CRASHED, code=-signal)
             if run.ending is not Ending.EXITED:
-                self._report(_finding(run, data, origin, digest(event.data)))
+                finding = _finding(run, data, origin, digest(event.data))
+                self._report(dataclasses.replace(finding, claim=self._claim(event)))
                 return data
         key = event.news[0] if event.news else event.data
         first_time = not self._chances[key]
@@ -85,7 +90,7 @@ class Faults:
         fast.timeout_ms = usual_ms
         self._waited_s += self._clock.now() - started
         if outcome == lib.FF_HUNG:
-            self._report(Finding(Fault.HANG, data, origin))
+            self._report(Finding(Fault.HANG, data, origin, claim=self._claim(event)))
         else:
             self._forget(event)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.corpus import Seed
 from fuzzer.engine.elf import NONE
@@ -116,7 +117,7 @@ class Frontier:
         if site == NONE:
             return
         self._search.c.sites[site].open = wanted
-        if site not in self._unwatched:
+        if site not in self._unwatched and is_on(Technique.FRONTIER if wanted else Technique.SETTLING):
             self._set_nearest(site, FAR if wanted else 0)
 
     def _set_nearest(self, site: int, distance: int) -> None:
@@ -129,16 +130,20 @@ class Frontier:
         self._unwatched.add(site)
         self._set_nearest(site, 0)
 
-    def measure(self, seed: Seed, sites: list[int]) -> bool:
-        """Make `seed` the closest for those of `sites` that it is closest to. Returns whether any."""
-        improved = False
+    def measure(self, seed: Seed, sites: list[int]) -> dict[int, int]:
+        """Make `seed` the closest for those of `sites` that it is closest to.
+
+        Returns its distance for each such branch. The key changes when a case of a switch is taken, since
+        the distance then starts anew.
+        """
+        improved = {}
         for site, comparison in self._search.closest_comparisons(seed.data, sites).items():
             for goal in self._by_site.get(site, ()):
                 if goal.closest and goal.closest.distance <= comparison.distance:
                     continue
                 goal.seed, goal.closest, goal.improved_at = seed, comparison, self._clock.now()
                 goal.improvements += 1
-                improved = True
+                improved[len(goal.untaken) << 32 | goal.branch] = comparison.distance
                 if goal.improvements > _MOST_IMPROVEMENTS and site not in self._unwatched:
                     self.unwatch(site)
                 if comparison.distance < self._search.nearest[site]:
@@ -197,7 +202,7 @@ class Frontier:
                 stalled_s=round(stalled_s, 1),
                 hard=tried and stalled_s > max(_STALL_S, _STALL_SHARE * now),
                 copies=tuple(
-                    n for n, copy in enumerate(graph.sides_named(side_id)) if self._search.case_open[copy]
+                    n for n, copy in enumerate(graph.copies_of(side)) if self._search.case_open[copy]
                 ),
                 input=goal.seed.data,
             )

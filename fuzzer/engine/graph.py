@@ -68,6 +68,8 @@ class Graph:
         self._next: tuple[Words, Words] | None = None
         self._lines: NDArray[np.intp] | None = None
         self._sides_by_id: dict[str, list[int]] | None = None
+        self._by_position: tuple[NDArray[np.uint64], NDArray[np.intp]] | None = None
+        self._copies: dict[str, list[int]] = {}
 
     def raw(self, offset: int) -> bytes:
         size = int(self._text[offset])
@@ -112,6 +114,21 @@ class Graph:
             for side in range(len(self.sides)):
                 self._sides_by_id.setdefault(self.side_id(side), []).append(side)
         return self._sides_by_id.get(side_id, [])
+
+    def copies_of(self, side: int) -> list[int]:
+        """`sides_named` for this side's id, which names only the sides at its line and column."""
+        if (side_id := self.side_id(side)) not in self._copies:
+            if self._by_position is None:
+                branches = self.branches[self.sides["branch"]]
+                keys = branches["line"].astype(np.uint64) << np.uint64(32) | branches["column"]
+                order = np.argsort(keys, kind="stable")
+                self._by_position = keys[order], order
+            keys, order = self._by_position
+            _, _, _, line, column, _ = self.branches[self.sides["branch"][side]].item()
+            start, end = keys.searchsorted(np.array([0, 1], np.uint64) + np.uint64(line << 32 | column))
+            for other in order[start:end].tolist():
+                self._copies.setdefault(self.side_id(other), []).append(other)
+        return self._copies[side_id]
 
     def calls(self) -> tuple[Words, Words]:
         """Calling edges, and the functions that they call. A static function is seen only in its own unit."""

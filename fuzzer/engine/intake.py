@@ -10,7 +10,7 @@ from fuzzer.engine.clock import Clock
 from fuzzer.engine.corpus import Corpus, Seed
 from fuzzer.engine.faults import Faults
 from fuzzer.engine.frontier import Frontier
-from fuzzer.engine.messages import Find, Offer, Origin, Report, digest
+from fuzzer.engine.messages import Claim, Find, Offer, Origin, Report, digest
 from fuzzer.engine.native import Bytes, Words, lib
 from fuzzer.engine.search import Event, Search
 
@@ -40,7 +40,7 @@ class Intake:
     checksums: Checksums
     faults: Faults
     report: Callable[[Report], None]
-    shares_closest: bool
+    has_siblings: bool
 
     def __post_init__(self) -> None:
         # What the corpus really covers. The map that the target tests against has more: whatever was seen
@@ -142,9 +142,9 @@ class Intake:
         self._hit_counters += len(before) - int(np.count_nonzero(before))
         seed = Seed(data, digest(data), cost_s, parent.depth + 1 if parent else 0, news=news)
         self._recent[data] = seed
-        self._admit(seed, features, origin, gain)
+        self._admit(seed, features, news, origin, gain)
 
-    def _admit(self, seed: Seed, features: Words, origin: Origin | None, gain: Gain) -> None:
+    def _admit(self, seed: Seed, features: Words, news: Words, origin: Origin | None, gain: Gain) -> None:
         self.corpus.add(seed, features)
         edges = self.search.edges(seed.data)
         new_edges, watched = self.frontier.add(seed, edges)
@@ -156,7 +156,8 @@ class Intake:
         gain.edge_finds += new_edges > 0
         gain.edges += new_edges
         if origin:
-            self.report(Find(seed.data, origin, new_edges, seed.depth))
+            claim = Claim(self.search.numbering, tuple(news.tolist())) if self.has_siblings else None
+            self.report(Find(seed.data, origin, new_edges, seed.depth, claim))
             self.faults.check_sanitized(seed.data, origin)
 
     def _come_closer(
@@ -166,7 +167,9 @@ class Intake:
         if not seed:
             seed = Seed(data, parent.digest if parent else digest(data), parent.cost_s if parent else 1e-5)
             seed.depth = parent.depth if parent else 0
-        if self.frontier.measure(seed, list(dict.fromkeys(sites))):
+        if closer := self.frontier.measure(seed, list(dict.fromkeys(sites))):
             gain.closest.append(seed)
-            if self.shares_closest and origin and seed.number < 0:
-                self.report(Offer(data))
+            if self.has_siblings and origin and seed.number < 0:
+                self.report(
+                    Offer(data, claim=Claim(self.search.numbering, tuple(closer), tuple(closer.values())))
+                )

@@ -1,4 +1,4 @@
-"""What workers and their campaign tell each other. Nothing here numbers edges, which may differ by worker."""
+"""What workers and their campaign tell each other."""
 
 import enum
 import hashlib
@@ -20,6 +20,22 @@ class Origin:
     parent: bytes = b""  # its digest
     label: str = ""  # AFL++'s words for a file: `orig:NAME` or `sync:NAME,src:N`
 
+    @property
+    def is_seed(self) -> bool:
+        return self.label.startswith("orig:")
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What made an input news to its worker: features, a fault's place and edges, or branches.
+
+    Workers that load libraries in different orders number these differently, so `numbering` names the order.
+    """
+
+    numbering: int
+    marks: tuple[int, ...]
+    distances: tuple[int, ...] = ()  # for branches, one for each mark
+
 
 class Fault(enum.Enum):
     """Each value is the folder for its kind."""
@@ -36,6 +52,7 @@ class Find:
     origin: Origin
     new_edges: int
     depth: int = 0
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +74,7 @@ class Finding:
     stderr: bytes = b""
     history: bytes = b""  # packed: what ran before an unconfirmed crash
     build: str = ""  # the -w build that showed it
+    claim: Claim | None = None
 
 
 @dataclass
@@ -70,6 +88,7 @@ class PluginTally:
 @dataclass(frozen=True)
 class Progress:
     started: bool = False  # the seeds have all run
+    leads: bool = False
     executions: int = 0
     edges: int = 0
     total_edges: int = 0
@@ -95,6 +114,7 @@ class Survey:
 @dataclass(frozen=True)
 class Notice:
     text: str
+    once: bool = True  # the same text is not shown again
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +123,7 @@ class Offer:
 
     data: bytes
     origin: Origin | None = None
+    claim: Claim | None = None
 
 
 @dataclass(frozen=True)
@@ -118,4 +139,4 @@ class Plugin:
 
 
 Report = Find | Suspect | Finding | Progress | Survey | Notice | Offer
-Order = Offer | KnownCrash | Plugin
+Order = Offer | KnownCrash | Suspect | Plugin

@@ -157,7 +157,7 @@ class Output:
         os.close(self._lock)
 
     def _history(self, origin: Origin, stamp: str) -> str:
-        if origin.label.startswith("orig:"):
+        if origin.is_seed:
             return f"{stamp},orig:{_safe(origin.label.rpartition('orig:')[2])}"
         if origin.label:
             return _safe(origin.label)
@@ -165,7 +165,7 @@ class Output:
         return ("" if parent is None else f"src:{parent:06},") + f"{stamp},op:{_safe(origin.stage)}"
 
     def save_find(self, find: Find, stamp: str) -> Path | None:
-        gained = ",+cov" if find.new_edges and not find.origin.label.startswith("orig:") else ""
+        gained = ",+cov" if find.new_edges and not find.origin.is_seed else ""
         return self.queue.save(find.data, self._history(find.origin, stamp) + gained)
 
     def suspects(self) -> list[Path]:

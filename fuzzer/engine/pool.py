@@ -1,6 +1,7 @@
 """Workers as local processes, each pinned to a core."""
 
 import contextlib
+import functools
 import mmap
 import multiprocessing
 import os
@@ -9,14 +10,38 @@ import select
 import signal
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
+from typing import Protocol
 
 from fuzzer.engine.cores import claim_cores
 from fuzzer.engine.messages import Notice, Order, Report
 from fuzzer.engine.target import die_with_parent
-from fuzzer.engine.worker import Assignment, work
+from fuzzer.engine.worker import Assignment, Link, work
 from mutators.errors import RunError
+
+
+class Workers(Protocol):
+    """A campaign's workers, wherever they run. They are numbered as their assignments were ordered."""
+
+    error: Exception | None  # what stopped them, if it was a failure
+
+    @property
+    def running(self) -> bool: ...
+
+    def send(self, order: Order, but: int | None = None) -> None: ...
+
+    def tell_lead(self, order: Order) -> None: ...
+
+    def receive(self, timeout_s: float) -> Iterator[tuple[int, Report]]:
+        """Each report with its worker's number. The caller saves one before it asks for the next."""
+        ...
+
+    def stop(self) -> None:
+        """May be called from a signal handler. They run on until their last reports are received."""
+        ...
+
+    def close(self) -> None: ...
 
 
 class _PipeLink:
@@ -31,9 +56,10 @@ class _PipeLink:
         return self._connection.recv() if self._poller.poll(0) else None
 
 
-def _serve(
-    assignment: Assignment, connection: Connection, stop: memoryview, core: int | None, parent: int
+def serve(
+    job: Callable[[Link], None], connection: Connection, stop: memoryview, core: int | None, parent: int
 ) -> None:
+    """The body of a worker's process. Its last message is None, or the error that ended it."""
     die_with_parent()
     if os.getppid() != parent:
         return
@@ -44,7 +70,7 @@ def _serve(
     if core is not None:
         os.sched_setaffinity(0, {core})
     try:
-        work(assignment, _PipeLink(connection, stop))
+        job(_PipeLink(connection, stop))
         connection.send(None)
     except (RunError, OSError) as error:
         connection.send(error)
@@ -66,39 +92,41 @@ class Pool:
             [] if None not in cores else [Notice("too few cores are free, so not every worker is pinned")]
         )
         context = multiprocessing.get_context("fork")
-        for assignment, core in zip(assignments, cores, strict=True):
+        for index, (assignment, core) in enumerate(zip(assignments, cores, strict=True)):
             ours, theirs = context.Pipe()
             process = context.Process(
-                target=_serve, args=(assignment, theirs, self._stop, core, os.getpid()), daemon=True
+                target=serve,
+                args=(functools.partial(work, assignment), theirs, self._stop, core, os.getpid()),
+                daemon=True,
             )
             process.start()
             theirs.close()
             self._processes.append(process)
-            self._running[ours] = assignment.index
+            self._running[ours] = index
         # A worker reads only between rounds, and may itself be waiting for us to read.
         self._outboxes: list[queue.SimpleQueue[Order | None]] = [queue.SimpleQueue() for _ in assignments]
         for connection, index in self._running.items():
-            threading.Thread(target=_deliver, args=(self._outboxes[index], connection), daemon=True).start()
+            threading.Thread(target=deliver, args=(self._outboxes[index], connection), daemon=True).start()
 
     @property
     def running(self) -> bool:
         return bool(self._running)
 
-    def send(self, order: Order, only: int | None = None, but: int | None = None) -> None:
+    def send(self, order: Order, but: int | None = None) -> None:
         for index, outbox in enumerate(self._outboxes):
-            if index != but and only in (None, index):
+            if index != but:
                 outbox.put(order)
 
+    def tell_lead(self, order: Order) -> None:
+        self._outboxes[0].put(order)
+
     def receive(self, timeout_s: float) -> Iterator[tuple[int, Report]]:
-        """Each report with its worker's index. A worker's failure stops the rest, and is kept in `error`."""
+        """A worker's failure stops the rest."""
         while self._notices:
             yield 0, self._notices.pop()
         for connection in wait(list(self._running), timeout_s):
             assert isinstance(connection, Connection)
-            try:
-                report = connection.recv()
-            except (EOFError, ConnectionError):
-                report = RunError("a worker was killed")
+            report = next_report(connection)
             if report is None or isinstance(report, Exception):
                 del self._running[connection]
                 if report:
@@ -121,7 +149,16 @@ class Pool:
         self._claims.close()
 
 
-def _deliver(outbox: "queue.SimpleQueue[Order | None]", connection: Connection) -> None:
+def next_report(connection: Connection) -> Report | Exception | None:
+    """What `serve` sends next."""
+    try:
+        report: Report | Exception | None = connection.recv()
+    except (EOFError, OSError):
+        return RunError("a worker was killed")
+    return report
+
+
+def deliver(outbox: "queue.SimpleQueue[Order | None]", connection: Connection) -> None:
     with contextlib.suppress(OSError):
         while order := outbox.get():
             connection.send(order)

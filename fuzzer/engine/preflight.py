@@ -48,6 +48,13 @@ def _check_input_file(path: str, settings: Settings, seeds: Sequence[SeedFile]) 
         raise UsageError(f"-f {path}: this is a seed, and every input would overwrite it; name another file")
 
 
+def started(settings: Settings) -> "contextlib.closing[Executor]":
+    """The target, waiting for a first input that it will not get."""
+    # No input runs, so this folder is never made, and a kill cannot leave it behind.
+    unused = Path(tempfile.gettempdir(), f"fuzzer-{secrets.token_hex(8)}")
+    return contextlib.closing(Executor(settings.target, unused, settings.max_input, lambda _: None))
+
+
 def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
     """Start the target once, and say how it will be run."""
     target = settings.target
@@ -58,9 +65,7 @@ def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
         _refuse_other_engines(program)
     if target.input_file:
         _check_input_file(target.input_file, settings, seeds)
-    # No input runs, so this folder is never made, and a kill cannot leave it behind.
-    unused = Path(tempfile.gettempdir(), f"fuzzer-{secrets.token_hex(8)}")
-    with contextlib.closing(Executor(target, unused, settings.max_input, lambda _: None)) as executor:
+    with started(settings) as executor:
         harness = executor.is_harness
     return Setup(
         target,

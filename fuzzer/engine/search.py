@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import struct
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,6 +74,7 @@ class Search:
         self.c.execution_limit = 2**64 - 1
         self.c.batch_limit = lib.FF_MAX_BATCH
         self.graph = Graph()
+        self.numbering = 0  # equal in workers that have loaded the same modules in the same order
         self.last_outcome: int = lib.FF_LOOK
         self.nearest = np.zeros(0, np.uint64)
         self.sites = np.zeros(0, _SITE)
@@ -141,6 +143,7 @@ class Search:
                 ):
                     raise UsageError(f"{paths[index]}: not built from the same source and flags as {path}")
             self.graph.add(path, module)
+            self.numbering = zlib.crc32(module.tables["functions"]["key_low"].tobytes(), self.numbering)
         self._describe_sites()
         return True
 

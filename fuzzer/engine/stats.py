@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fuzzer import __version__
@@ -26,6 +27,18 @@ PLOT_COLUMNS = (
     *("saved_crashes", "saved_hangs", "max_depth", "execs_per_sec", "total_execs", "edges_found"),
 )
 _CURVE_POINTS = 512
+
+
+def add_tallies(workers: Iterable[Progress]) -> dict[str, PluginTally]:
+    totals: dict[str, PluginTally] = {}
+    for worker in workers:
+        for name, tally in worker.plugins.items():
+            total = totals.setdefault(name, PluginTally())
+            total.calls += tally.calls
+            total.finds += tally.finds
+            total.edges += tally.edges
+            total.failure = total.failure or tally.failure
+    return totals
 
 
 @dataclass
@@ -78,15 +91,7 @@ class Stats:
         return len(self.output.findings[fault].paths)
 
     def plugins(self) -> dict[str, PluginTally]:
-        totals: dict[str, PluginTally] = {}
-        for worker in self.workers:
-            for name, tally in worker.plugins.items():
-                total = totals.setdefault(name, PluginTally())
-                total.calls += tally.calls
-                total.finds += tally.finds
-                total.edges += tally.edges
-                total.failure = total.failure or tally.failure
-        return totals
+        return add_tallies(self.workers)
 
     def note_find(self, depth: int) -> None:
         self.last_seen[None], self._cycles_at_find = time.time(), self.cycles

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.checksums import Checksums
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.corpus import Corpus, Seed
@@ -56,7 +57,7 @@ class Workbench:
         )
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: Seed | None = None
-        self._length_limit = 256.0
+        self._length_limit = 256.0 if is_on(Technique.GROWTH) else float(settings.max_input)
         self._grew_at = self._found_at = self._edge_at = 0.0
 
     def calibrate(self) -> None:

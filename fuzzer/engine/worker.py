@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.messages import (
     Find,
@@ -20,6 +21,7 @@ from fuzzer.engine.messages import (
     Progress,
     Report,
     Survey,
+    Suspect,
 )
 from fuzzer.engine.native import ffi, lib
 from fuzzer.engine.reentry import Reentry
@@ -58,7 +60,7 @@ class Link(Protocol):
 @dataclass(frozen=True)
 class Assignment:
     settings: Settings
-    index: int  # worker 0 speaks for the seeds and the frontier
+    leads: bool  # one worker speaks for the seeds and the frontier
     random_seed: int
     scratch: Path
     seeds: Sequence[SeedFile]
@@ -77,7 +79,7 @@ class Worker:
             link,
         )
         self._bench = bench = Workbench(
-            self._settings, search, assignment.scratch, assignment.random_seed, link.send
+            self._settings, search, assignment.scratch, assignment.random_seed, self._report
         )
         havoc, operands = Havoc(bench, assignment.dictionary), Operands(bench)
         self._coverage_queue, self._plugins = CoverageQueue(bench, havoc), Plugins(bench, havoc)
@@ -108,7 +110,8 @@ class Worker:
             while not self._link.stop[0] and c.executions < c.execution_limit:
                 self._keep_in_touch()
                 bench.checksums.force(bench.random.random() > _UNFORCED_SHARE)
-                arm = self._bandit.choose([arm for arm, stage in enumerate(self._stages) if stage.ready()])
+                ready = [arm for arm, stage in enumerate(self._stages) if stage.ready()]
+                arm = self._bandit.choose(ready) if is_on(Technique.BANDITS) else bench.random.choice(ready)
                 start = bench.clock.now()
                 self._bandit.reward(arm, self._stages[arm].run(), bench.rounds_since(start))
                 if self._reentry.active and (rounds & (rounds - 1) == 0 or rounds % _FORGET_ROUNDS == 0):
@@ -120,6 +123,10 @@ class Worker:
             self._send_survey()
         finally:
             self._plugins.close()
+
+    def _report(self, report: Report) -> None:
+        if self._assignment.leads or not (isinstance(report, Find) and report.origin.is_seed):
+            self._link.send(report)
 
     def _check_reentry(self) -> None:
         bench, seeds = self._bench, self._bench.corpus.seeds
@@ -146,12 +153,12 @@ class Worker:
         self._bench.intake.absorb(Origin("shared"))
 
     def _run_seeds(self) -> None:
-        assignment, settings, leads = self._assignment, self._settings, self._assignment.index == 0
+        assignment, settings = self._assignment, self._settings
         self._search.set_timeout(settings.timeout_ms)
         for path in assignment.crashes:
             if not self._link.stop[0]:
                 self._learn_crash(path.read_bytes())
-        for path in assignment.suspects if leads else ():
+        for path in assignment.suspects if assignment.leads else ():
             self._bench.intake.settle(path.read_bytes())
         failed: dict[int, list[str]] = {lib.FF_CRASHED: [], lib.FF_HUNG: [], lib.FF_OUT_OF_MEMORY: []}
         for file in assignment.seeds:
@@ -163,8 +170,8 @@ class Worker:
             outcome = self._try(data, origin)
             if outcome in failed:
                 failed[outcome].append(file.path)
-            elif leads:
-                self._link.send(Find(data, origin, 0))  # kept even if it adds nothing; a repeat is ignored
+            else:
+                self._report(Find(data, origin, 0))  # kept even if it adds nothing; a repeat is ignored
             self._send_progress_if_due()
         self._judge_seeds(failed)
         if not self._bench.corpus.seeds:
@@ -195,7 +202,7 @@ class Worker:
                 raise UsageError(
                     f"{where}: {count} {total} seeds {problem}; run `{command}` to see why{remedy}"
                 )
-            if paths and self._assignment.index == 0:
+            if paths and self._assignment.leads:
                 self._link.send(
                     Notice(f"{len(paths)} of {total} seeds {problem} and are left out, such as {paths[0]}")
                 )
@@ -207,6 +214,8 @@ class Worker:
                     self._try(order.data[: self._settings.max_input], order.origin)
                 case KnownCrash():
                     self._learn_crash(order.data)
+                case Suspect():
+                    self._bench.intake.settle(order.data)
                 case Plugin():
                     self._plugins.load(order)
             self._send_progress_if_due()
@@ -225,6 +234,7 @@ class Worker:
         unvisited = [seed.number for seed in bench.corpus.seeds if not seed.visits]
         progress = Progress(
             started=self._started,
+            leads=self._assignment.leads,
             executions=c.executions,
             edges=bench.frontier.edge_count,
             total_edges=len(self._search.graph.edges),
@@ -242,7 +252,7 @@ class Worker:
         self._link.send(progress)
 
     def _send_survey(self) -> None:
-        if self._assignment.index:
+        if not self._assignment.leads:
             return
         start, frontier = time.monotonic(), self._bench.frontier
         self._link.send(
@@ -261,6 +271,7 @@ def _read(file: SeedFile, limit: int, send: Callable[[Report], None]) -> bytes |
 
 def work(assignment: Assignment, link: Link) -> None:
     settings = assignment.settings
+    assignment.scratch.mkdir(exist_ok=True)
 
     def notify(text: str) -> None:
         link.send(Notice(text))

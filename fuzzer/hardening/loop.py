@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from random import Random
@@ -15,6 +16,7 @@ from fuzzer.hardening.build import OutOfTime
 from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route
 from fuzzer.hardening.coverage import summarise
 from fuzzer.hardening.generator import Program
+from fuzzer.hardening.matrix import Matrix
 from fuzzer.hardening.reduce import Target, reduce
 from fuzzer.hardening.state import Finding, Note, State, Tally
 from fuzzer.hardening.toolchains import BuildError, Toolchain
@@ -42,6 +44,8 @@ class Settings:
     limit_s: float | None = None
     max_programs: int | None = None
     reduce_s: float = 60
+    executor: Executor | None = None  # Judges cells elsewhere, `slots` at a time.
+    slots: int = 1
     # The rest is for the pipeline.
     inspector: Inspector | None = None
     context: Mapping[str, str] = field(default_factory=dict)  # What the Generator is told of an invariant.
@@ -99,6 +103,7 @@ class Loop:
         self._deadline = self._started + (math.inf if settings.limit_s is None else settings.limit_s)
         self.state = _open_state(settings)
         self._earlier_s = self.state.seconds
+        self._matrix = Matrix(settings.sandbox, say, settings.executor, settings.slots)
         # Called after each turn of the Feedback agent, with the program and what came of it.
         self.after_feedback: Callable[[str, Program, Mapping[str, Judgement]], None] | None = None
 
@@ -119,10 +124,8 @@ class Loop:
                     if built is None:
                         break
                     idle = 0 if built else idle + 1
-                    current.spent += 1
-                    if current.spent >= settings.budget or not built:
-                        current.spent, current.cursor = 0, (current.cursor + 1) % len(names)
-                        current.sweeps += current.cursor == 0
+                    current.cursor, current.spent = self._advanced(current.cursor, current.spent, built)
+                    current.sweeps += current.cursor == current.spent == 0
                     self._save()
                     self._settle()
                     if not all(finding.settled for finding in current.findings):
@@ -136,24 +139,53 @@ class Loop:
 
     def _step(self, aim: str) -> bool | None:
         """One program through every toolchain. False if none could build for this aim; None to stop."""
-        related = self._related(aim)
-        program = generator.generate(Random(f"{self.state.seed}/{self.state.programs}/{aim}"), aim)
-        usable = [chain for chain in self.settings.toolchains if self._offers(chain, aim, program)]
+        program, usable = self._built_in(aim, self.state.programs)
         if usable:
             chosen = self._generate(aim, program, usable[0])
             if chosen is None:
                 return None
             program = chosen
-        cells = {chain.name: self._cell(program, chain, related) for chain in self.settings.toolchains}
-        for name, cell in cells.items():
-            if cell.toolchain not in usable and self.state.compilers[name] != _UNAVAILABLE:
-                cells[name] = replace(cell, invariants=(aim,))  # Only to record why not.
-        judged = {name: evaluate(cell, self.settings.sandbox, self._left_s()) for name, cell in cells.items()}
+        cells = self._cells(aim, program, usable)
+        judged = self._matrix.judge(cells, self._likely_next(bool(usable)), self._deadline)
         new_features = self._record(aim, program, cells, judged)
         self.state.programs += bool(usable)
         if usable and self.agents and not self.settings.bare:
             self._feedback(aim, program, judged, new_features)
         return bool(usable)
+
+    def _built_in(self, aim: str, number: int) -> tuple[Program, list[Toolchain]]:
+        """The generator's program of that number, and the toolchains that can build it for this aim."""
+        program = generator.generate(Random(f"{self.state.seed}/{number}/{aim}"), aim)
+        return program, [chain for chain in self.settings.toolchains if self._offers(chain, aim, program)]
+
+    def _cells(self, aim: str, program: Program, usable: list[Toolchain]) -> dict[str, Cell]:
+        related = self._related(aim)
+        cells = {chain.name: self._cell(program, chain, related) for chain in self.settings.toolchains}
+        for name, cell in cells.items():
+            if cell.toolchain not in usable and self.state.compilers[name] != _UNAVAILABLE:
+                cells[name] = replace(cell, invariants=(aim,))  # Only to record why not.
+        return cells
+
+    def _advanced(self, cursor: int, spent: int, built: bool) -> tuple[int, int]:
+        """The sweep's place after one more program."""
+        if built and spent + 1 < self.settings.budget:
+            return cursor, spent + 1
+        return (cursor + 1) % len(self.settings.invariants), 0
+
+    def _likely_next(self, built: bool) -> Iterator[Cell]:
+        """The cells of the programs after this one, unless the corpus changes or an agent writes them."""
+        if self.agents and not self.agents.exhausted:
+            return
+        names = list(self.settings.invariants)
+        number, cursor, spent = self.state.programs, self.state.cursor, self.state.spent
+        for _ in range(2 * self.settings.slots):
+            number += built
+            cursor, spent = self._advanced(cursor, spent, built)
+            program, usable = self._built_in(names[cursor], number)
+            built = bool(usable)
+            if built:
+                program = self._perhaps_reused(names[cursor], number, program)
+            yield from self._cells(names[cursor], program, usable).values()
 
     def _related(self, aim: str) -> tuple[str, ...]:
         """The aim, then the others of its mechanism: one build can answer for them all."""
@@ -181,7 +213,10 @@ class Loop:
             self.say(f"{aim}: no program from the agent ({self.agents.failure})")
         if self.settings.bare:
             return None  # A built-in program would be credited to the agent.
-        rng = Random(f"{self.state.seed}/{self.state.programs}/reuse")
+        return self._perhaps_reused(aim, self.state.programs, built_in)
+
+    def _perhaps_reused(self, aim: str, number: int, built_in: Program) -> Program:
+        rng = Random(f"{self.state.seed}/{number}/reuse")
         if (corpus := self.state.corpus.get(aim)) and rng.random() < _REUSE_SHARE:
             return replace(rng.choice(corpus), flags=built_in.flags, way=built_in.way)
         return built_in

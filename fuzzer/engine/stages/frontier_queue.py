@@ -1,5 +1,6 @@
 """The second queue: work on the closest seed of one frontier branch, at the bytes that move its operands."""
 
+from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.frontier import Goal
 from fuzzer.engine.native import lib
 from fuzzer.engine.scheduler import Queue
@@ -17,7 +18,7 @@ class FrontierQueue:
         self._queue = Queue(bench.rng, bench.frontier.weights)
 
     def ready(self) -> bool:
-        return bool(self._bench.frontier.open)
+        return bool(self._bench.frontier.open) and is_on(Technique.FRONTIER)
 
     def run(self) -> float:
         bench, start = self._bench, self._bench.clock.now()
@@ -30,7 +31,7 @@ class FrontierQueue:
         due = goal.visits & (goal.visits - 1) == 0 or start - goal.improved_at > 100 * bench.round_s
         if due and not goal.seed.operands_tried:
             wins = self._operands.replace(goal.seed)
-        elif due and goal.analysed is not goal.seed:
+        elif due and goal.analysed is not goal.seed and is_on(Technique.DESCENT):
             wins = self._descend(goal)
         else:
             wins = self._havoc.run(goal.seed, goal.hot_bytes if goal.visits % 3 else ()).wins

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.corpus import Seed, TokenList
 from fuzzer.engine.intake import Gain
@@ -103,14 +104,19 @@ class Havoc:
 
     def run(self, seed: Seed, focus: Sequence[int] = ()) -> Gain:
         bench, c = self._bench, self._c
-        mix, start = self._bandit.choose(), bench.clock.now()
+        mix = self._bandit.choose() if is_on(Technique.BANDITS) else bench.random.randrange(len(MIXES))
+        start = bench.clock.now()
         runs = bench.begin_round(seed)
         data = self.prepare(seed, MIXES[mix])
         c.havoc.focus = offsets = ffi.new("uint32_t[]", focus)
         c.havoc.focus_count = len(offsets)
+        c.havoc.lengths = lengths = ffi.from_buffer(
+            "struct ff_length[]", seed.lengths if data is seed.data else b""
+        )
+        c.havoc.length_count = len(lengths)
         before, began = c.executions, bench.clock.now()
         lib.ff_run_havoc(c, data, len(data), bench.capacity(seed), runs)
-        c.havoc.focus_count = 0
+        c.havoc.focus_count = c.havoc.length_count = 0
         if c.executions > before and not bench.clock.counted:
             # What its mutants cost says more than its own run does.
             seed.cost_s = (seed.cost_s + (bench.clock.now() - began) / (c.executions - before)) / 2

@@ -1,0 +1,61 @@
+"""Many workers' reports from one Ray actor. The driver, its pool and its calls are the real ones."""
+
+import functools
+import itertools
+import time
+from collections.abc import Sequence
+
+import ray
+
+from fuzzer.cluster.calls import Call, Reply
+from fuzzer.cluster.pool import Exchange, RayPool
+from fuzzer.engine.messages import Claim, Find, Origin, Progress, Report
+from fuzzer.engine.worker import Assignment
+
+_WORKERS_A_NODE = 50
+
+
+class _Workers:
+    def __init__(self, inputs: Sequence[bytes], new_a_second: float, copies: int, count: int) -> None:
+        self._inputs, self._copies, self._count = inputs, copies, count
+        self._rate = new_a_second * copies / count  # of one worker's reports
+        self._tickets: dict[int, int] = {}
+        self._called_at: dict[int, float] = {}
+        self._owed = [number / count for number in range(count)]
+        self._numbers = itertools.count()
+        self.worst_s = 0.0
+
+    def exchange(self, worker: int, call: Call) -> Reply:
+        now, node = time.monotonic(), str(worker // _WORKERS_A_NODE)
+        if call.job:
+            self._tickets[worker] = call.job.ticket
+        if worker not in self._tickets:
+            return Reply(node, "")
+        waited_s = now - self._called_at.get(worker, now)
+        self._called_at[worker], self.worst_s = now, max(self.worst_s, waited_s)
+        due, self._owed[worker] = divmod(self._owed[worker] + waited_s * self._rate, 1)
+        reports: list[Report] = []
+        for number in itertools.islice(self._numbers, 0 if call.stop else int(due)):
+            data = self._inputs[number % len(self._inputs)] + b"%d" % number
+            reports.append(Find(data, Origin("havoc"), 1, 1, Claim(0, (number // self._copies,))))
+        offset, progress = call.offset + len(call.entries), Progress(started=True, executions=1)
+        return Reply(node, "", self._tickets[worker], offset, reports, progress, ended=call.stop)
+
+    def worst_wait_s(self) -> float:
+        return self.worst_s
+
+
+class Crowd:
+    def __init__(self, inputs: Sequence[bytes], new_a_second: float, copies: int, count: int) -> None:
+        self._actor = ray.remote(_Workers).options(num_cpus=0).remote(inputs, new_a_second, copies, count)
+        self._numbers = itertools.count()
+
+    def _place(self) -> Exchange:
+        return functools.partial(self._actor.exchange.remote, next(self._numbers))
+
+    def pool(self, assignments: Sequence[Assignment]) -> RayPool:
+        return RayPool(assignments, place=self._place)
+
+    def worst_wait_s(self) -> float:
+        """The longest that a worker went without a call."""
+        return float(ray.get(self._actor.worst_wait_s.remote()))

@@ -1,0 +1,75 @@
+"""The flags of the commands that can run on a Ray cluster."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fuzzer.cli._extras import require
+from fuzzer.cli._target import whole_number
+from mutators.errors import UsageError
+
+if TYPE_CHECKING:
+    from fuzzer.cluster.shards import Shards
+
+MOST_WORKERS = 1024
+
+
+def add_cluster_arguments(parser: argparse.ArgumentParser, *, has_target: bool, has_workers: bool) -> None:
+    add = parser.add_argument_group("cluster").add_argument
+    add("--ray", metavar="ADDRESS", help="run on a Ray cluster: HOST:PORT, auto, or local to start one")
+    if not has_workers:
+        add(
+            "-j",
+            dest="workers",
+            type=whole_number(1, MOST_WORKERS),
+            metavar="N",
+            help="cores to use (default: all)",
+        )
+    if has_target:
+        add(
+            "--ship",
+            dest="shipped",
+            action="append",
+            default=[],
+            type=Path,
+            metavar="PATH",
+            help="another file or folder that the target needs on the nodes; repeatable",
+        )
+
+
+@contextlib.contextmanager
+def workers_from(args: argparse.Namespace) -> Iterator[int]:
+    """The number of workers. With --ray, the cluster is connected meanwhile."""
+    shipped = getattr(args, "shipped", ())
+    if args.ray is None:
+        if shipped:
+            raise UsageError("--ship: it sends files to a cluster's nodes; add --ray ADDRESS")
+        yield args.workers or 1
+        return
+    require("cluster", "ray")
+    for path in shipped:
+        if not path.is_file() and not path.is_dir():
+            raise UsageError(f"--ship {path}: no such file or folder")
+    from fuzzer.cluster.connection import connected
+
+    fixed_file = getattr(args, "input_file", None)
+    if fixed_file and (args.workers or 1) > 1:
+        raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
+    with connected(args.ray, 1 if fixed_file else args.workers) as workers:
+        yield min(workers, MOST_WORKERS)
+
+
+@contextlib.contextmanager
+def shards_from(args: argparse.Namespace) -> Iterator["Shards | None"]:
+    if args.ray is None and args.workers:
+        raise UsageError("-j: this command shares its work out through Ray; add --ray local")
+    with workers_from(args) as workers:
+        if args.ray is None:
+            yield None
+            return
+        from fuzzer.cluster.shards import Shards
+
+        with Shards(workers) as shards:
+            yield shards

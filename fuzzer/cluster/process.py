@@ -1,0 +1,44 @@
+"""A worker's own process on a node. Forking targets from Ray's process, with its threads, would be unsafe."""
+
+import contextlib
+import mmap
+import os
+import sys
+from multiprocessing.connection import Connection
+
+from fuzzer.engine.cores import claim_cores
+from fuzzer.engine.pool import serve
+from fuzzer.engine.preflight import started
+from fuzzer.engine.worker import Assignment, Link, work
+from mutators.errors import UsageError
+
+
+def _check_modules(assignment: Assignment, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
+    """A target that misses a library here may well go on without it, and fuzz nothing."""
+    with started(assignment.settings) as executor:
+        if tuple(executor.module_sizes()) != sizes:
+            raise UsageError(
+                f"the target loads {', '.join(executor.module_paths())} here, which is not the driver's "
+                f"{', '.join(names)}; have it open libraries by relative paths, and add its files with --ship"
+            )
+
+
+def main() -> None:
+    channel, stop, parent = map(int, sys.argv[1:])
+    connection = Connection(channel)
+    assignment, names, sizes = connection.recv()
+
+    def job(link: Link) -> None:
+        _check_modules(assignment, names, sizes)
+        work(assignment, link)
+
+    with contextlib.ExitStack() as claims:
+        [core] = claim_cores(1, None, claims)
+        with open(stop, "r+b") as file:
+            flag = memoryview(mmap.mmap(file.fileno(), 1))
+        os.set_inheritable(channel, False)
+        serve(job, connection, flag, core, parent)
+
+
+if __name__ == "__main__":
+    main()

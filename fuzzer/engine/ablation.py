@@ -1,0 +1,28 @@
+"""Switching one technique off, so that the benchmark can show what it is worth. Not a public setting."""
+
+import enum
+import functools
+import os
+
+from mutators.errors import UsageError
+
+_VARIABLE = "FUZZER_WITHOUT"
+
+
+class Technique(enum.StrEnum):
+    SETTLING = "settling"
+    FRONTIER = "frontier"
+    DESCENT = "descent"
+    ENCODINGS = "encodings"
+    CHECKSUMS = "checksums"
+    LENGTHS = "lengths"
+    BANDITS = "bandits"
+    GROWTH = "growth"
+
+
+@functools.cache
+def is_on(technique: Technique) -> bool:
+    named = os.environ.get(_VARIABLE, "").replace(",", " ").split()
+    if unknown := set(named).difference(Technique):
+        raise UsageError(f"{_VARIABLE}: {min(unknown)} is none of {', '.join(Technique)}")
+    return technique not in named

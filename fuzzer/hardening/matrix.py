@@ -1,0 +1,83 @@
+"""Judging a program's cells: here, or on other machines and ahead of need."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor, Future
+
+from fuzzer.hardening import toolchains
+from fuzzer.hardening.build import OutOfTime
+from fuzzer.hardening.cell import Cell, Judgement, evaluate
+from fuzzer.hardening.toolchains import BuildError, Toolchain
+from fuzzer.hardening.verdicts import Outcome
+from mutators.errors import RunError
+from mutators.sandbox import Sandbox
+
+_fingerprints: dict[Toolchain, str] = {}
+
+
+def _fingerprint(toolchain: Toolchain, sandbox: Sandbox) -> str:
+    """Empty if the compiler cannot run here."""
+    if toolchain not in _fingerprints:
+        try:
+            _fingerprints[toolchain] = toolchains.fingerprint(toolchain, sandbox)
+        except (BuildError, RunError):
+            return ""
+    return _fingerprints[toolchain]
+
+
+def _evaluate_with(fingerprint: str, cell: Cell, sandbox: Sandbox) -> Judgement | None:
+    """None if this machine's compiler is not the one under test."""
+    return evaluate(cell, sandbox) if _fingerprint(cell.toolchain, sandbox) == fingerprint else None
+
+
+class Matrix:
+    """The verdicts are the same with or without an executor."""
+
+    def __init__(
+        self, sandbox: Sandbox, say: Callable[[str], None], executor: Executor | None, slots: int
+    ) -> None:
+        self._sandbox, self._say, self._executor = sandbox, say, executor
+        self._room = 2 * slots if executor else 0
+        self._sent: dict[Cell, Future[Judgement | None]] = {}
+        self._lacking: set[str] = set()
+
+    def _send(self, cell: Cell) -> None:
+        if (
+            self._executor
+            and cell not in self._sent
+            and (wanted := _fingerprint(cell.toolchain, self._sandbox))
+        ):
+            self._sent[cell] = self._executor.submit(_evaluate_with, wanted, cell, self._sandbox)
+
+    def judge(
+        self, cells: Mapping[str, Cell], likely_next: Iterable[Cell], deadline: float
+    ) -> dict[str, Judgement]:
+        """Raises OutOfTime at `deadline`."""
+        wanted = dict.fromkeys(cells.values())
+        for cell in likely_next if self._room else ():
+            if len(wanted) >= len(cells) + self._room:
+                break
+            wanted[cell] = None
+        for cell in self._sent.keys() - wanted.keys():
+            self._sent.pop(cell).cancel()
+        for cell in wanted:
+            self._send(cell)
+        return {name: self._await(cell, deadline) for name, cell in cells.items()}
+
+    def _await(self, cell: Cell, deadline: float) -> Judgement:
+        if future := self._sent.pop(cell, None):
+            try:
+                judgement = future.result(None if deadline == float("inf") else deadline - time.monotonic())
+            except TimeoutError:
+                raise OutOfTime from None
+            # An error may be the node's own, such as a missing emulator.
+            if judgement and all(
+                verdict.outcome is not Outcome.ERROR for verdict in judgement.verdicts.values()
+            ):
+                return judgement
+            if not judgement and cell.toolchain.name not in self._lacking:
+                self._lacking.add(cell.toolchain.name)
+                self._say(
+                    f"{cell.toolchain.name}: a node lacks this very compiler, so that node's share runs here"
+                )
+        return evaluate(cell, self._sandbox, deadline - time.monotonic())
