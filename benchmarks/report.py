@@ -79,6 +79,22 @@ def _comparison(table: Table, name: str, rivals: Sequence[str], measure: Measure
     return f"### {title}\n\n" + _markdown([header, *rows, ["geometric mean", "", f"**{mean:.3f}**", ""]])
 
 
+def _variants(table: Table, measure: Measure, what: str) -> str:
+    """Each variant's median as a share of ours, on the targets where all of them ran."""
+    names = [name for name in _names(table) if name not in BUILT_IN]
+    full = {target: row for target, row in table.items() if {OURS.name, *names} <= row.keys()}
+    if not names or not full:
+        return ""
+    rows = [["variant", *full, "geometric mean"]]
+    for name in names:
+        ratios = [
+            _median(row[name], measure) / (_median(row[OURS.name], measure) or 1) for row in full.values()
+        ]
+        mean = statistics.geometric_mean(ratios) if all(ratios) else 0
+        rows.append([name, *(f"{ratio:.2f}" for ratio in ratios), f"**{mean:.3f}**"])
+    return f"### {what}, each variant / ours\n\n" + _markdown(rows)
+
+
 def _section(table: Table, mode: Mode) -> list[str]:
     ours, two = OURS.name, OURS_TWO_WORKERS.name
     fastest = LIBFUZZER.name if mode is Mode.HARNESS else AFL.name
@@ -90,11 +106,7 @@ def _section(table: Table, mode: Mode) -> list[str]:
         _comparison(table, ours, [fastest], _speed, f"Executions, ours / {fastest}"),
         _comparison(table, two, [ours], _speed, "Executions, two workers / one"),
     ]
-    for variant in (name for name in _names(table) if name not in BUILT_IN):
-        parts += [
-            _comparison(table, variant, [ours], _branches, f"Branches, {variant} / ours"),
-            _comparison(table, variant, _PEERS, _branches, f"Branches, {variant} / best peer"),
-        ]
+    parts += [_variants(table, _branches, "Branches"), _variants(table, _speed, "Executions")]
     restarted = [
         f"{name} on {target} ({sum(trial.restarts for trial in trials)})"
         for target, row in table.items()

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from bridge.settings import AGENTS, AgentSettings
+from fuzzer.cli._target import seconds
 from mutators.errors import UsageError
 
 
@@ -24,12 +25,6 @@ def _count(text: str) -> int:
     if not value.is_integer():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
     return int(value)
-
-
-def _seconds(text: str) -> float:
-    if (value := _number(text)) == 0:
-        raise argparse.ArgumentTypeError("must be more than 0")
-    return value
 
 
 def _price(text: str) -> tuple[float, float]:
@@ -70,7 +65,7 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--agent-timeout",
-        type=_seconds,
+        type=seconds,
         metavar="SECONDS",
         help=f"give up on a model that is silent this long (default: {AgentSettings.timeout_s:g})",
     )

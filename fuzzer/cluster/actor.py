@@ -63,7 +63,7 @@ class _Worker:
             passed = (theirs.fileno(), flag.fileno())
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "fuzzer.cluster.process", *map(str, (*passed, os.getpid()))],
-                env=files.variables() | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                 cwd=f"{files.root}{files.parcel.cwd}",
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,

@@ -7,7 +7,7 @@ import secrets
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from unittest import mock
 
 from bridge.settings import without_keys
@@ -36,13 +36,6 @@ def _check_address(address: str) -> None:
         raise RunError(f"--ray {address}: {cause}; check that `ray start --head` runs there") from None
 
 
-def environment(
-    variables: Mapping[str, str], clear: bool = False
-) -> contextlib.AbstractContextManager[object]:
-    """`os.environ` with these variables, or with these alone, for a while."""
-    return mock.patch.dict(os.environ, variables, clear=clear)
-
-
 def without_api_server() -> contextlib.AbstractContextManager[object]:
     """Even with the dashboard and usage reporting off, that server probes clouds' metadata addresses."""
     from ray._private.node import Node
@@ -57,7 +50,7 @@ def _start_local(cores: int | None, stack: contextlib.ExitStack) -> None:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
     }
-    with environment(without_keys(os.environ) | private, clear=True):
+    with mock.patch.dict(os.environ, without_keys(os.environ) | private, clear=True):
         import ray  # it reads the variables as it loads
 
         parent = None if len(tempfile.gettempdir()) < _SOCKET_ROOM - len("/ray-12345678") else "/tmp"
@@ -92,7 +85,7 @@ def _join(address: str) -> None:
 @contextlib.contextmanager
 def connected(address: str, workers: int | None) -> Iterator[int]:
     """Yields `workers`, or if that is None, the number of cores that the cluster has now."""
-    with environment(_QUIET), contextlib.ExitStack() as stack:
+    with mock.patch.dict(os.environ, _QUIET), contextlib.ExitStack() as stack:
         handler = signal.getsignal(signal.SIGTERM)
         _start_local(workers, stack) if address == LOCAL else _join(address)
         import ray

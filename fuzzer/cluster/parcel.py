@@ -34,6 +34,17 @@ class Parcel:
     chunks: tuple["ray.ObjectRef[list[File]]", ...]
 
 
+@dataclass(frozen=True)
+class _NodeTarget(Target):
+    # For the target alone: Python and our helpers may need a library that has the name of one of its own.
+    variables: tuple[tuple[str, str], ...] = ()
+
+    def inherited(self) -> dict[str, str]:
+        """The node's environment, less Ray's settings and token."""
+        kept = {name: text for name, text in super().inherited().items() if not name.startswith("RAY_")}
+        return kept | dict(self.variables)
+
+
 @contextlib.contextmanager
 def _locked(folder: Path, how: int) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
@@ -100,18 +111,13 @@ class Unpacked:
         return text.replace(str(self.root), "")
 
     def target(self, target: Target) -> Target:
-        return dataclasses.replace(
-            target,
-            argv=tuple(map(self.path, target.argv)),
-            preload=target.preload and self.path(target.preload),
-            cwd=f"{self.root}{target.cwd}",
-            input_file=target.input_file and os.path.normpath(target.input_file),
-        )
-
-    def variables(self) -> dict[str, str]:
-        """The environment for whatever starts the target: this node's, less Ray's own and its token."""
-        variables = {name: text for name, text in os.environ.items() if not name.startswith("RAY_")}
         folders = [f"{self.root}{folder}" for folder in self.parcel.library_folders]
-        if search := ":".join(filter(None, (*folders, variables.get("LD_LIBRARY_PATH")))):
-            variables["LD_LIBRARY_PATH"] = search
-        return variables | self.parcel.variables
+        search = ":".join(filter(None, (*folders, os.environ.get("LD_LIBRARY_PATH"))))
+        fields = dataclasses.asdict(target) | {
+            "argv": tuple(map(self.path, target.argv)),
+            "preload": target.preload and self.path(target.preload),
+            "cwd": f"{self.root}{target.cwd}",
+            "input_file": target.input_file and os.path.normpath(target.input_file),
+        }
+        variables = self.parcel.variables | ({"LD_LIBRARY_PATH": search} if search else {})
+        return _NodeTarget(**fields, variables=tuple(variables.items()))

@@ -98,6 +98,8 @@ class RayPool:
         self._open: dict[ray.ObjectRef[Reply], _Seat] = {}
         self._lead: _Seat | None = None
         self._stopping = False
+        self._failure: Exception | None = None
+        self._failed_at = 0.0
         self._census, self._announced, self._counted_at = (0, 0), (-1, -1), time.monotonic() + _SILENCE_S
 
     @property
@@ -105,10 +107,10 @@ class RayPool:
         return not self._stopping or any(seat.present and seat.working for seat in self._seats)
 
     def send(self, order: Order, but: int | None = None) -> None:
-        job = None if but is None else self._seats[but].job
         library = order.library.read_bytes() if isinstance(order, Plugin) else b""
-        # Until it confirms a new job, what it reports is the work of the last.
-        ticket = job.ticket if job and but is not None and self._seats[but].working else None
+        # Until a seat confirms its job, what it reports is the work of an earlier one.
+        source = None if but is None else self._seats[but]
+        ticket = source.job.ticket if source and source.job and source.working else None
         self._log.append(Entry(order, ticket, library=library))
 
     def tell_lead(self, order: Order) -> None:
@@ -170,6 +172,8 @@ class RayPool:
             else:
                 self._lose(seat)
             return
+        if reply.ticket is None and not seat.present:  # a new actor, perhaps on a better node
+            seat.failures = 0
         seat.present, seat.node = True, reply.node
         for report in reply.reports:
             if isinstance(report, Suspect):
@@ -180,7 +184,7 @@ class RayPool:
         seat.receipt = reply.receipt
         if reply.ticket is None:
             self._hand_over(seat)
-            seat.job, seat.working, seat.failures = None, False, 0
+            seat.job, seat.working = None, False
         elif seat.job and reply.ticket == seat.job.ticket:
             seat.working, seat.offset = True, reply.offset
             if reply.progress:
@@ -193,25 +197,32 @@ class RayPool:
                 self._hand_over(seat)
 
     def _fail(self, seat: _Seat, error: Exception) -> Iterator[Report]:
-        """One bad node does not end the campaign."""
-        was_retired = seat.retired
+        if seat.retired:
+            return
         seat.job, seat.working = None, False
         seat.failures += _FAILURES if isinstance(error, UsageError) else 1
         self._hand_over(seat)
-        where = f"node {seat.node}" if seat.node else "a node"
-        if seat.retired and all(other.retired for other in self._seats if other.present):
-            self.error = self.error or (UsageError if isinstance(error, UsageError) else RunError)(
-                f"{where}: {error}"
-            )
-            self.stop()
-        elif not was_retired:
-            yield Notice(f"{where}: {error}" + ("; going on without that worker" if seat.retired else ""))
+        text = f"node {seat.node}: {error}" if seat.node else f"a node: {error}"
+        self._failure = UsageError(text) if isinstance(error, UsageError) else RunError(text)
+        self._failed_at = time.monotonic()
+        if not all(other.retired for other in self._seats):
+            yield Notice(text + ("; that worker is left out" if seat.retired else ""))
+
+    def _is_hopeless(self) -> bool:
+        """One bad node does not end the campaign, and it may be the first to answer."""
+        if not any(seat.retired for seat in self._seats):
+            return False
+        others = [seat for seat in self._seats if not seat.retired]
+        never_placed = all(not seat.node for seat in others)
+        return not others or (never_placed and time.monotonic() > self._failed_at + _SILENCE_S)
 
     def _review(self) -> Iterator[tuple[int, Report]]:
         """Start the workers that are missing, and make sure that one leads."""
         limit, seats = self._execution_limit, self._seats
         if limit is not None and any(seat.latest.leads and seat.latest.started for seat in seats):
             self._stopping |= sum(seat.latest.executions for seat in seats) >= limit
+        if not self._stopping and self._is_hopeless():
+            self.error, self._stopping = self._failure, True
         if self._stopping:
             return
         usable = [seat for seat in seats if seat.present and not seat.retired]

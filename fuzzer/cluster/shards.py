@@ -12,7 +12,6 @@ from typing import Any, ParamSpec, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from fuzzer.cluster.connection import environment
 from fuzzer.cluster.packing import Packer
 from fuzzer.cluster.parcel import Parcel, Unpacked
 from fuzzer.cluster.release import check_release, explain, release
@@ -63,7 +62,7 @@ class Shards(ThreadPoolExecutor):
 def _on_node(
     run: Callable[[Build, Sequence[bytes]], list[T]], parcel: Parcel, build: Build, inputs: Sequence[bytes]
 ) -> list[T]:
-    with contextlib.closing(Unpacked(parcel)) as files, environment(files.variables(), clear=True):
+    with contextlib.closing(Unpacked(parcel)) as files:
         return run(dataclasses.replace(build, target=files.target(build.target)), inputs)
 
 

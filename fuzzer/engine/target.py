@@ -133,9 +133,13 @@ class Target:
         command = prefix + shlex.join(self.command(path))
         return command if self.takes_path else f"{command} {quoted}" if harness else f"{command} < {quoted}"
 
+    def inherited(self) -> dict[str, str]:
+        """The user's environment, less model keys."""
+        return without_keys(os.environ)
+
     def environment(self, sanitizer_options: str = "") -> dict[str, str]:
-        """The user's, less model keys. `sanitizer_options` override the user's for every sanitizer."""
-        environment = without_keys(os.environ)
+        """`sanitizer_options` override the user's for every sanitizer."""
+        environment = self.inherited()
         for name, (defaults, required) in _SANITIZER_OPTIONS.items():
             parts = (defaults, environment.get(name, ""), required, sanitizer_options)
             environment[name] = ":".join(part for part in parts if part)

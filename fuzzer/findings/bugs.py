@@ -161,7 +161,9 @@ def _named(report: Report, cwd: str) -> Report:
 
 def run_for_report(target: Target, data: bytes, timeout_s: float, leaks: bool = False) -> FreshRun:
     # We name frames ourselves, with a cache; but the user's suppressions match on names.
-    suppresses = any("suppressions=" in text for name, text in os.environ.items() if "SAN_OPTIONS" in name)
+    suppresses = any(
+        "suppressions=" in text for name, text in target.inherited().items() if "SAN_OPTIONS" in name
+    )
     preload = ":".join(filter(None, (target.preload or os.environ.get("LD_PRELOAD"), stack_printer())))
     all_options = f"{_OPTIONS}:symbolize={int(suppresses)}" + (f":{_LEAK_OPTIONS}" if leaks else "")
     return target.run_fresh(data, timeout_s, all_options, {"LD_PRELOAD": preload})

@@ -146,6 +146,20 @@ def test_a_failure_on_every_node_ends_the_campaign_with_the_users_own_paths(tmp_
 
 
 @own_network
+def test_a_library_that_a_node_cannot_open_is_named(tmp_path):
+    build(tmp_path, "int plugin(void) { return 1; }", flags=["-shared", "-fPIC"], name="plugin.so")
+    opening = """#include <dlfcn.h>
+    int LLVMFuzzerInitialize(int *c, char ***v) {
+      return !access("on", R_OK) && !dlopen("./plugin.so", RTLD_NOW);
+    }"""
+    build(tmp_path, harness("", opening))
+    write_seed(tmp_path)
+    (tmp_path / "on").touch()
+    done = fuzzer(tmp_path, "-i", "seeds", "-o", "out", "--ray", "local", "-j", 1, "--", "./target")
+    assert_refused(done, f"{tmp_path}/plugin.so", "--ship")
+
+
+@own_network
 def test_nothing_is_lost_when_replies_are(tmp_path):
     target = build(tmp_path, harness("usleep(2000);"))
     (tmp_path / "seeds").mkdir()

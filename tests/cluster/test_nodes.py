@@ -43,9 +43,9 @@ def network(tmp_path):
 
 
 def build_relay(folder):
-    """The lock is in a library, which the program needs by its whole path on the head."""
+    """The lock is in a library that the program needs by its whole path, and whose name Python needs too."""
     flags = ("-O2", "-shared", "-fPIC", "-DLLVMFuzzerTestOneInput=sealed_records")
-    library = build(folder, LOCKS / "agent_sealed.c", flags=flags, name="libsealed.so")
+    library = build(folder, LOCKS / "agent_sealed.c", flags=flags, name="libz.so.1")
     wanted = 0
     for byte in PASSWORD:
         wanted = (wanted ^ byte) * 0x100000001B3 % 2**64

@@ -1,0 +1,52 @@
+"""Seconds from launch until each operand lock in targets/locks opens, starting from `hello`."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks._command import positive, run_and_exit
+from benchmarks.builds import ROOT
+from fuzzer.engine.ablation import Technique
+
+
+def _seconds_to_open(harness: Path, limit_s: int, trial: int, without: str) -> float | None:
+    with tempfile.TemporaryDirectory() as work:
+        Path(work, "hello").write_text("hello")
+        command = [sys.executable, "-m", "fuzzer", "-i", "hello", "-o", "out", "-s", str(trial), "--json"]
+        command += ["-V", str(limit_s), "--stop-on-crash", "--", str(harness)]
+        began, environment = time.monotonic(), os.environ | {"FUZZER_WITHOUT": without}
+        done = subprocess.run(command, cwd=work, env=environment, capture_output=True, check=True)
+        return time.monotonic() - began if json.loads(done.stdout)["crashes"] else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.locks", description=__doc__)
+    parser.add_argument("--trials", type=positive, default=3, help="the slowest is shown (default: 3)")
+    parser.add_argument("--seconds", type=positive, default=30, help="when to give up (default: 30)")
+    parser.add_argument("--without", nargs="+", choices=list(Technique), default=[""], help="a row for each")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        locks = {}
+        for source in sorted((ROOT / "targets" / "locks").glob("operand_*.c")):
+            locks[source.stem] = harness = Path(folder, source.stem)
+            compiler = Path(sys.executable).with_name("fuzzer-cc")
+            subprocess.run([compiler, "-O2", "-fsanitize=fuzzer", source, "-o", harness], check=True)
+        print(f"| without | {' | '.join(locks)} |\n|---|{'--:|' * len(locks)}")
+        for without in args.without:
+            cells = []
+            for harness in locks.values():
+                times = [_seconds_to_open(harness, args.seconds, n, without) for n in range(args.trials)]
+                shut = times.count(None)
+                cells.append(
+                    f"shut in {shut} of {args.trials}" if shut else f"{max(filter(None, times)):.1f}"
+                )
+            print(f"| {without or 'nothing'} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    run_and_exit(main)
