@@ -18,6 +18,8 @@ class Technique(enum.StrEnum):
     LENGTHS = "lengths"
     BANDITS = "bandits"
     GROWTH = "growth"
+    PADDING = "padding"
+    EDGES_FIRST = "edges-first"
 
 
 @functools.cache

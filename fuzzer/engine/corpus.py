@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fuzzer.engine.native import Words, ffi
 from fuzzer.engine.search import grown
 
-_PLAIN_WEIGHT = 0.35
+_PLAIN_WEIGHT, _RARITY_WEIGHT = 0.35, 0.8
 
 
 @dataclass(slots=True, eq=False)
@@ -87,5 +87,5 @@ class Corpus:
         if self._weights is None:
             owned = np.flatnonzero(self._owner >= 0)
             rarity = np.bincount(self._owner[owned], 1 / np.maximum(self._crowd[owned], 1), len(self.seeds))
-            self._weights = np.where(rarity > 0, 1 + 0.25 * np.log1p(rarity), _PLAIN_WEIGHT)
+            self._weights = np.where(rarity > 0, 1 + _RARITY_WEIGHT * np.log1p(rarity), _PLAIN_WEIGHT)
         return self._weights

@@ -1,5 +1,6 @@
 """What comes back from C: calibrating finds into the corpus, moving the frontier, and passing faults on."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -28,7 +29,7 @@ class Gain:
     @property
     def wins(self) -> float:
         """What a bandit is paid. Coming closer pays nothing: a stage could do that for ever in vain."""
-        return min(self.edge_finds + _COUNT_ONLY_WIN * (self.finds - self.edge_finds), 4.0)
+        return min(math.pow(self.edges, 0.7) / 2 + _COUNT_ONLY_WIN * (self.finds - self.edge_finds), 12.0)
 
 
 @dataclass
@@ -48,6 +49,7 @@ class Intake:
         self._seen = np.zeros(lib.FF_MAX_EDGES, np.uint8)
         self._unstable: set[int] = set()
         self._hit_counters = 0
+        self._heeds_counts = True
         self._recent: dict[bytes, Seed | None] = {}
         self.on_seed: list[Callable[[Seed, Bytes, int], None]] = []  # with its edges, and how many were new
         self.on_growth: list[Callable[[], None]] = [self.frontier.grow]
@@ -59,7 +61,14 @@ class Intake:
     def forget_unkept(self) -> None:
         """Let what was seen once and could not be kept count as news again."""
         size = self.search.fast.c.counter_count
-        self.search.known[:size] = self._seen[:size]
+        seen = self._seen[:size]
+        self.search.known[:size] = seen if self._heeds_counts else np.where(seen, 0xFF, 0)
+
+    def heed_counts(self, wanted: bool) -> None:
+        """Whether a new hit count of a known edge is news."""
+        if wanted != self._heeds_counts:
+            self._heeds_counts = wanted
+            self.forget_unkept()
 
     def _refresh(self) -> None:
         if self.search.refresh():
@@ -139,6 +148,8 @@ class Intake:
         if not len(news):
             return
         self._seen[counters] = before | buckets
+        if not self._heeds_counts:
+            self.search.known[counters] = 0xFF
         self._hit_counters += len(before) - int(np.count_nonzero(before))
         seed = Seed(data, digest(data), cost_s, parent.depth + 1 if parent else 0, news=news)
         self._recent[data] = seed

@@ -25,6 +25,9 @@ _MOST_STRETCH, _STRETCH_ROUNDS = 4, 50
 _EDGE_PATIENCE = 8  # new hit counts alone keep rounds short for this many times as long
 # Inputs may grow by this share whenever no edge has been found for this many rounds.
 _GROWTH, _GROWTH_ROUNDS = 1.125, 300
+_FIRST_LENGTH = 1024.0
+# While edges come easily, new hit counts only flood the corpus. They count once so many rounds find no edge.
+_EDGES_FIRST_ROUNDS = 100
 
 
 class Workbench:
@@ -57,12 +60,14 @@ class Workbench:
         )
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: Seed | None = None
-        self._length_limit = 256.0 if is_on(Technique.GROWTH) else float(settings.max_input)
+        self._length_limit = _FIRST_LENGTH if is_on(Technique.GROWTH) else float(settings.max_input)
         self._grew_at = self._found_at = self._edge_at = 0.0
 
     def calibrate(self) -> None:
         """Fit the length of rounds and of inputs to the seeds."""
         seeds = self.corpus.seeds
+        self._edge_at = self.clock.now()
+        self.intake.heed_counts(not is_on(Technique.EDGES_FIRST))
         if seeds:
             self.round_s = max(_ROUND_S, _LEAST_RUNS * float(np.median([seed.cost_s for seed in seeds])))
             self._length_limit = max(
@@ -91,6 +96,8 @@ class Workbench:
         elif now - self._grew_at > _GROWTH_ROUNDS * self.round_s:
             self._grew_at = now
             self._length_limit = min(self._length_limit * _GROWTH, self.settings.max_input)
+        if now - self._edge_at > _EDGES_FIRST_ROUNDS * self.round_s:
+            self.intake.heed_counts(True)
         return gain
 
     def capacity(self, seed: Seed) -> int:

@@ -6,10 +6,11 @@ import threading
 
 import pytest
 
-from benchmarks import fuzzers, report
+from benchmarks import ablations, fuzzers, report
 from benchmarks.builds import ROOT, Kind
 from benchmarks.judge import measure
 from benchmarks.trials import Result
+from fuzzer.engine.ablation import Technique
 from mutators.errors import UsageError
 
 LIBRARY = """
@@ -105,6 +106,18 @@ def test_a_variant_is_an_environment_then_flags():
 def test_a_bad_variant_is_refused(text):
     with pytest.raises(UsageError):
         fuzzers.parse_variant(text)
+
+
+def test_an_ablation_tells_each_techniques_effect_from_the_others():
+    def figure(level, off):
+        # Two techniques that help only together must not pass for a third.
+        together = Technique.FRONTIER not in off and Technique.DESCENT not in off
+        return level * (1 if Technique.CHECKSUMS in off else 1.5) * (1.21 if together else 1)
+
+    groups = [[(off, figure(level, off)) for off in ablations.design()] for level in (100, 7000)]
+    gains = dict(zip(Technique, ablations.effects(groups)[0], strict=True))
+    expected = {Technique.CHECKSUMS: 0.5, Technique.FRONTIER: 0.1, Technique.DESCENT: 0.1}
+    assert gains == pytest.approx(dict.fromkeys(Technique, 0) | expected, abs=1e-9)
 
 
 def test_a_benchmark_writes_its_report_and_resumes(tmp_path):

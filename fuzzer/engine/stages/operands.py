@@ -2,6 +2,8 @@
 
 import heapq
 
+import numpy as np
+
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.corpus import Seed
 from fuzzer.engine.lengths import Lengths
@@ -11,6 +13,7 @@ from fuzzer.engine.workbench import Workbench
 
 _MOST_PATCHES, _MOST_TINTS = 4096, 256
 _ROUNDS = 4
+_PADDING, _PADDING_LOSS = 32, 0.1  # bytes, and the share of a seed's counters that they may cost
 
 
 class Operands:
@@ -35,6 +38,23 @@ class Operands:
             seed = self._bench.corpus.seeds[-heapq.heappop(self._waiting)[1]]
         return 0 if seed.operands_tried else self.replace(seed)
 
+    def _padded(self, data: bytes) -> bytes:
+        """With random bytes at its end, unless the target minds.
+
+        Trimming leaves nothing after the last byte that mattered, so the next field's operand is not in the
+        input to be replaced.
+        """
+        bench, search = self._bench, self._bench.search
+        if len(data) + _PADDING > bench.settings.max_input or not is_on(Technique.PADDING):
+            return data
+        if search.run(data) != lib.FF_LOOK:
+            return data
+        hit, padded = search.features() >> 3, data + bench.random.randbytes(_PADDING)
+        if search.run(padded) != lib.FF_LOOK:
+            return data
+        lost = np.setdiff1d(hit, search.features() >> 3, assume_unique=True)
+        return padded if len(lost) <= _PADDING_LOSS * len(hit) else data
+
     def replace(self, seed: Seed) -> float:
         bench, c = self._bench, self._bench.search.c
         seed.operands_tried = True
@@ -44,7 +64,7 @@ class Operands:
         wins = trim(bench, seed)
         if is_on(Technique.LENGTHS):
             self._lengths.learn(seed)
-        data, runs = seed.data, bench.begin_round(seed, _ROUNDS)
+        data, runs = self._padded(seed.data), bench.begin_round(seed, _ROUNDS)
         tints, room = min(max(runs // 8, 16), _MOST_TINTS), min(max(runs, 256), _MOST_PATCHES)
         count = lib.ff_operand_patches(c, data, len(data), tints, self._patches, room)
         done = 0
