@@ -1,8 +1,9 @@
-"""Seconds from launch until each operand lock in targets/locks opens, starting from `hello`."""
+"""Opening each operand lock from `hello`: the slowest trial's seconds from launch, and median executions."""
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,19 +15,28 @@ from benchmarks.builds import ROOT
 from fuzzer.engine.ablation import Technique
 
 
-def _seconds_to_open(harness: Path, limit_s: int, trial: int, without: str) -> float | None:
+def _open(harness: Path, limit_s: int, trial: int, without: str) -> tuple[float, int] | None:
+    """Seconds and executions."""
     with tempfile.TemporaryDirectory() as work:
         Path(work, "hello").write_text("hello")
         command = [sys.executable, "-m", "fuzzer", "-i", "hello", "-o", "out", "-s", str(trial), "--json"]
         command += ["-V", str(limit_s), "--stop-on-crash", "--", str(harness)]
         began, environment = time.monotonic(), os.environ | {"FUZZER_WITHOUT": without}
         done = subprocess.run(command, cwd=work, env=environment, capture_output=True, check=True)
-        return time.monotonic() - began if json.loads(done.stdout)["crashes"] else None
+        summary = json.loads(done.stdout)
+        return (time.monotonic() - began, summary["executions"]) if summary["crashes"] else None
+
+
+def _cell(outcomes: list[tuple[float, int] | None]) -> str:
+    if shut := outcomes.count(None):
+        return f"shut in {shut} of {len(outcomes)}"
+    seconds, executions = zip(*filter(None, outcomes), strict=True)
+    return f"{max(seconds):.1f} s; {statistics.median(executions):,.0f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.locks", description=__doc__)
-    parser.add_argument("--trials", type=positive, default=3, help="the slowest is shown (default: 3)")
+    parser.add_argument("--trials", type=positive, default=3, help="default: 3")
     parser.add_argument("--seconds", type=positive, default=30, help="when to give up (default: 30)")
     parser.add_argument("--without", nargs="+", choices=list(Technique), default=[""], help="a row for each")
     args = parser.parse_args()
@@ -38,13 +48,10 @@ def main() -> None:
             subprocess.run([compiler, "-O2", "-fsanitize=fuzzer", source, "-o", harness], check=True)
         print(f"| without | {' | '.join(locks)} |\n|---|{'--:|' * len(locks)}")
         for without in args.without:
-            cells = []
-            for harness in locks.values():
-                times = [_seconds_to_open(harness, args.seconds, n, without) for n in range(args.trials)]
-                shut = times.count(None)
-                cells.append(
-                    f"shut in {shut} of {args.trials}" if shut else f"{max(filter(None, times)):.1f}"
-                )
+            cells = [
+                _cell([_open(harness, args.seconds, n, without) for n in range(args.trials)])
+                for harness in locks.values()
+            ]
             print(f"| {without or 'nothing'} | {' | '.join(cells)} |", flush=True)
 
 

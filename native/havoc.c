@@ -12,8 +12,6 @@ struct edit {
   uint8_t *data;
   uint32_t size, capacity;
   uint32_t last; /* where the previous operator worked */
-  struct ff_length *lengths;
-  uint32_t length_count;
 };
 
 static inline uint32_t smaller(uint32_t a, uint32_t b) { return a < b ? a : b; }
@@ -43,33 +41,10 @@ static uint32_t span(struct edit *e, uint32_t limit) {
   return 1 + below(e, smaller(limit, scales[below(e, 16)]));
 }
 
-/* Moves the length fields as the bytes moved, and corrects those around the change. One that it cuts through
- * is forgotten. */
-static void follow_lengths(struct edit *e, uint32_t at, uint32_t removed, uint32_t added) {
-  uint32_t kept = 0, past = at + removed, change = added - removed;
-  for (uint32_t index = 0; index < e->length_count; index++) {
-    struct ff_length field = e->lengths[index];
-    bool inside = field.start <= at && past <= field.end;
-    if (at < field.at + field.width && past > field.at) continue;
-    if (!inside && at < field.end && past > field.start) continue;
-    if (past <= field.at) field.at += change;
-    if (!inside && past <= field.start) field.start += change, field.end += change;
-    if (inside) {
-      uint8_t *stored = e->data + field.at;
-      ff_put(stored, field.width, field.big, ff_get(stored, field.width, field.big) + (int32_t)change);
-      field.end += change;
-    }
-    e->lengths[kept++] = field;
-  }
-  e->length_count = kept;
-}
-
 /* Turns `removed` bytes at `at` into room for `added`. */
 static bool resize(struct edit *e, uint32_t at, uint32_t removed, uint32_t added) {
   if (e->size - removed + added > e->capacity) return false;
-  if (removed == added) return true;
-  memmove(e->data + at + added, e->data + at + removed, e->size - at - removed);
-  follow_lengths(e, at, removed, added);
+  if (removed != added) memmove(e->data + at + added, e->data + at + removed, e->size - at - removed);
   e->size += added - removed;
   return true;
 }
@@ -285,7 +260,6 @@ static bool apply(struct edit *e, enum ff_operator operator) {
     case FF_TRUNCATE:
       if (!e->size) return false;
       e->size = place(e, 1);
-      e->length_count = 0;
       return true;
     case FF_COPY_OVER:
     case FF_COPY_INSERT:
@@ -315,14 +289,7 @@ static bool apply(struct edit *e, enum ff_operator operator) {
 }
 
 size_t ff_havoc_mutate(struct ff_havoc *havoc, uint8_t *data, size_t size, size_t capacity) {
-  struct ff_length lengths[FF_MAX_LENGTHS];
-  struct edit e = {havoc, data, size, capacity, UINT32_MAX, lengths, 0};
-  for (uint32_t index = 0, count = havoc->length_count && below(&e, 4) ? havoc->length_count : 0;
-       index < count; index++) {
-    struct ff_length field = havoc->lengths[index];
-    if (field.end <= size && field.at + field.width <= size && e.length_count < FF_MAX_LENGTHS)
-      lengths[e.length_count++] = field;
-  }
+  struct edit e = {havoc, data, size, capacity, UINT32_MAX};
   uint32_t wanted = 1u << below(&e, havoc->stack_bits + 1);
   for (uint32_t tries = wanted + 16; wanted && tries; tries--)
     wanted -= apply(&e, havoc->operator_count ? havoc->operators[below(&e, havoc->operator_count)]

@@ -51,14 +51,6 @@ struct ff_swap {
   uint8_t seen[31], wanted[31];
 };
 
-#define FF_MAX_LENGTHS 24
-
-/* A field of the input whose value follows the size of the bytes from `start` to `end`. */
-struct ff_length {
-  uint32_t at, start, end;
-  uint8_t width, big;
-};
-
 struct ff_havoc {
   struct ff_random random;
   uint32_t stack_bits;      /* an input gets 1, 2, 4 ... or 2^stack_bits operators */
@@ -70,8 +62,6 @@ struct ff_havoc {
   uint32_t swap_count;
   const uint32_t *focus; /* offsets that most operators should aim at */
   uint32_t focus_count;
-  const struct ff_length *lengths; /* of the input, which most mutants keep right */
-  uint32_t length_count;
 };
 
 /* Returns the new size, at most `capacity`. `size` must not exceed `capacity`. */

@@ -98,10 +98,6 @@ uint32_t ff_collect_swaps(struct ff_search *search, const uint8_t *data, uint32_
 uint32_t ff_operand_patches(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t effort,
                             struct ff_patch *patches, uint32_t room);
 
-/* lengths.c. Runs about `effort` inputs, and returns how many fields it found. */
-uint32_t ff_learn_lengths(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t effort,
-                          struct ff_length found[FF_MAX_LENGTHS]);
-
 /* trim.c. Shortens `data` while the first `exact` features keep their bucket and the rest are still hit. */
 uint32_t ff_trim(struct ff_search *search, uint8_t *data, uint32_t size, const uint32_t *features,
                  uint32_t count, uint32_t exact, uint32_t effort);

@@ -15,7 +15,6 @@ class Technique(enum.StrEnum):
     DESCENT = "descent"
     ENCODINGS = "encodings"
     CHECKSUMS = "checksums"
-    LENGTHS = "lengths"
     BANDITS = "bandits"
     GROWTH = "growth"
     PADDING = "padding"

@@ -22,7 +22,6 @@ class Seed:
     news: Words | None = None  # the features that it was kept for, until it has been trimmed
     visits: int = 0
     operands_tried: bool = False
-    lengths: bytes = b""  # its length fields, as an array of `ff_length`
 
 
 class TokenList:

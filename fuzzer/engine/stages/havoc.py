@@ -110,13 +110,9 @@ class Havoc:
         data = self.prepare(seed, MIXES[mix])
         c.havoc.focus = offsets = ffi.new("uint32_t[]", focus)
         c.havoc.focus_count = len(offsets)
-        c.havoc.lengths = lengths = ffi.from_buffer(
-            "struct ff_length[]", seed.lengths if data is seed.data else b""
-        )
-        c.havoc.length_count = len(lengths)
         before, began = c.executions, bench.clock.now()
         lib.ff_run_havoc(c, data, len(data), bench.capacity(seed), runs)
-        c.havoc.focus_count = c.havoc.length_count = 0
+        c.havoc.focus_count = 0
         if c.executions > before and not bench.clock.counted:
             # What its mutants cost says more than its own run does.
             seed.cost_s = (seed.cost_s + (bench.clock.now() - began) / (c.executions - before)) / 2

@@ -6,7 +6,6 @@ import numpy as np
 
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.corpus import Seed
-from fuzzer.engine.lengths import Lengths
 from fuzzer.engine.native import Bytes, ffi, lib
 from fuzzer.engine.stages.trim import trim
 from fuzzer.engine.workbench import Workbench
@@ -21,7 +20,6 @@ class Operands:
         self._bench = bench
         self._waiting: list[tuple[int, int]] = []
         self._patches = ffi.new("struct ff_patch[]", _MOST_PATCHES)
-        self._lengths = Lengths(bench)
         bench.search.c.plain_operands = not is_on(Technique.ENCODINGS)
         bench.intake.on_seed.append(self._enqueue)
 
@@ -62,8 +60,6 @@ class Operands:
             bench.checksums.learn(seed.data)
         bench.checksums.force(True)
         wins = trim(bench, seed)
-        if is_on(Technique.LENGTHS):
-            self._lengths.learn(seed)
         data, runs = self._padded(seed.data), bench.begin_round(seed, _ROUNDS)
         tints, room = min(max(runs // 8, 16), _MOST_TINTS), min(max(runs, 256), _MOST_PATCHES)
         count = lib.ff_operand_patches(c, data, len(data), tints, self._patches, room)
