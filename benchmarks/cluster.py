@@ -105,7 +105,7 @@ def _load(text: str) -> tuple[int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cluster", description=__doc__)
     actions = parser.add_subparsers(required=True)
-    for name, run, seconds in (("speed", _speed, 60), ("simulate", _simulate, 10)):
+    for name, run, seconds in (("speed", _speed, 60), ("simulate", _simulate, 8)):
         action = actions.add_parser(name)
         action.set_defaults(run=run)
         action.add_argument("target")
@@ -119,7 +119,7 @@ def main() -> None:
         "--loads",
         nargs="+",
         type=_load,
-        default=[(1, 1), (100, 1), (1, 30), (1, 100), (1, 300)],
+        default=[(1, 1), (10, 1), (1, 10), (1, 30), (1, 100)],
         metavar="FACTOR[xCOPIES]",
         help="new inputs come at FACTOR times the real campaign's late rate, each reported by COPIES workers",
     )

@@ -1,6 +1,5 @@
 """Many workers' reports from one Ray actor. The driver, its pool and its calls are the real ones."""
 
-import functools
 import itertools
 import time
 from collections.abc import Sequence
@@ -25,7 +24,7 @@ class _Workers:
         self._numbers = itertools.count()
         self.worst_s = 0.0
 
-    def exchange(self, worker: int, call: Call) -> Reply:
+    def exchange(self, worker: int, call: Call, *chunks: bytes) -> Reply:
         now, node = time.monotonic(), str(worker // _WORKERS_A_NODE)
         if call.job:
             self._tickets[worker] = call.job.ticket
@@ -38,7 +37,7 @@ class _Workers:
         for number in itertools.islice(self._numbers, 0 if call.stop else int(due)):
             data = self._inputs[number % len(self._inputs)] + b"%d" % number
             reports.append(Find(data, Origin("havoc"), 1, 1, Claim(0, (number // self._copies,))))
-        offset, progress = call.offset + len(call.entries), Progress(started=True, executions=1)
+        offset, progress = call.offset + len(chunks), Progress(started=True, executions=1)
         return Reply(node, "", self._tickets[worker], offset, reports, progress, ended=call.stop)
 
     def worst_wait_s(self) -> float:
@@ -51,7 +50,8 @@ class Crowd:
         self._numbers = itertools.count()
 
     def _place(self) -> Exchange:
-        return functools.partial(self._actor.exchange.remote, next(self._numbers))
+        number = next(self._numbers)
+        return lambda call, chunks: self._actor.exchange.remote(number, call, *chunks)
 
     def pool(self, assignments: Sequence[Assignment]) -> RayPool:
         return RayPool(assignments, place=self._place)

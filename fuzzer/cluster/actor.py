@@ -147,7 +147,7 @@ class Keeper:
         except RunError as error:
             self._error = error
 
-    def exchange(self, call: Call) -> Reply:
+    def exchange(self, call: Call, *chunks: bytes) -> Reply:
         if call.acknowledged == self._receipt:
             self._unacknowledged = []
         if call.job and call.job.ticket != self._ticket:
@@ -163,10 +163,11 @@ class Keeper:
                 tidy()
                 self._worker, self._error = None, worker.error
             elif call.offset == self._offset:
-                entries = io.BytesIO(call.entries)
-                while entries.tell() < len(call.entries):
-                    worker.take(pickle.load(entries))
-                self._offset += len(call.entries)
+                for chunk in chunks:
+                    entries = io.BytesIO(chunk)
+                    while entries.tell() < len(chunk):
+                        worker.take(pickle.load(entries))
+                self._offset += len(chunks)
         self._unacknowledged += [self._incoming.get() for _ in range(self._incoming.qsize())]
         self._receipt = secrets.token_hex(8)
         return Reply(

@@ -4,7 +4,7 @@ Either may be lost, so a repeated call does no harm, and a report is sent until 
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from fuzzer.engine.messages import Order, Progress, Report
 
@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
     from fuzzer.cluster.parcel import Parcel
     from fuzzer.engine.worker import Assignment
+
+
+# Entries, pickled one after another. Ray fetches one that is in its store before the actor is called.
+Chunk: TypeAlias = "bytes | ray.ObjectRef[bytes]"
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,7 @@ class Entry:
 class Call:
     acknowledged: str = ""  # the `receipt` of the last reply whose reports are in the output folder
     job: Job | None = None  # replaces any worker that runs
-    offset: int = 0  # of `entries` in the log
-    entries: bytes = b""  # pickled, one after another
+    offset: int = 0  # in the log, of the chunks that come with this call
     stop: bool = False
 
 
@@ -57,7 +60,7 @@ class Reply:
     node: str
     receipt: str
     ticket: int | None = None  # None from an actor that Ray has just started, or started again
-    offset: int = 0  # how much of the log it has
+    offset: int = 0  # how many chunks of the log it has
     reports: list[Report] = field(default_factory=list)
     progress: Progress | None = None
     ended: bool = False

@@ -1,9 +1,7 @@
 """A campaign's workers as Ray actors. Ray places and restarts them; this keeps each one up to date."""
 
-import bisect
 import dataclasses
 import itertools
-import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +12,8 @@ from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from fuzzer.cluster.actor import Keeper
 from fuzzer.cluster.briefing import pack
-from fuzzer.cluster.calls import Call, Entry, Job, Reply
+from fuzzer.cluster.calls import Call, Chunk, Entry, Job, Reply
+from fuzzer.cluster.log import Log
 from fuzzer.cluster.release import explain
 from fuzzer.engine.messages import Finding, Notice, Order, Plugin, Progress, Report, Suspect, digest
 from fuzzer.engine.stats import add_tallies
@@ -24,12 +23,11 @@ from mutators.errors import RunError, UsageError
 # Each worker is called this often, but all of them together no more than so many times a second.
 _INTERVAL_S, _CALLS_A_SECOND = 0.2, 500
 _STEP_S = 0.05
-_MOST_BYTES = 4 << 20  # of the log in one call
 _SILENCE_S = 10.0  # after which a worker is taken to be cut off
 _FAILURES = 3  # after which a worker is not started again on its node
 _SETTLE_S = 2.0  # the number of workers is announced once it has held this long
 
-Exchange = Callable[[Call], "ray.ObjectRef[Reply]"]
+Exchange = Callable[[Call, Sequence[Chunk]], "ray.ObjectRef[Reply]"]
 
 
 @dataclass(eq=False)
@@ -57,25 +55,9 @@ class _Seat:
         return self.failures >= _FAILURES
 
 
-class _Log:
-    """Every order so far. Each is pickled once, whatever the number of workers."""
-
-    def __init__(self) -> None:
-        self._bytes = bytearray()
-        self._ends = [0]
-
-    def append(self, entry: Entry) -> None:
-        self._bytes += pickle.dumps(entry)
-        self._ends.append(len(self._bytes))
-
-    def read(self, offset: int) -> bytes:
-        last = min(bisect.bisect(self._ends, offset + _MOST_BYTES), len(self._ends) - 1)
-        return bytes(self._bytes[offset : self._ends[last]])
-
-
 def place_keeper() -> Exchange:
     actor = ray.remote(Keeper).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD").remote()
-    return lambda call: actor.exchange.remote(call)  # type: ignore[attr-defined]
+    return lambda call, chunks: actor.exchange.remote(call, *chunks)  # type: ignore[attr-defined]
 
 
 class RayPool:
@@ -93,7 +75,7 @@ class RayPool:
         self._parcel, brief = pack(assignments[0], shipped)
         self._brief = ray.put(brief)
         self._interval_s = max(_INTERVAL_S, len(self._seats) / _CALLS_A_SECOND)
-        self._log = _Log()
+        self._log = Log(self._interval_s / 2)
         self._tickets = itertools.count()
         self._open: dict[ray.ObjectRef[Reply], _Seat] = {}
         self._lead: _Seat | None = None
@@ -143,11 +125,9 @@ class RayPool:
                     self._lose(seat)
             elif now >= seat.call_at + (_STEP_S if self._stopping else self._interval_s):
                 job = None if seat.working or self._stopping else seat.job
-                entries = self._log.read(seat.offset) if seat.job else b""
+                chunks = self._log.read(seat.offset) if seat.job and not self._stopping else []
                 seat.call_at, seat.patient = now, bool(job)
-                self._open[seat.exchange(Call(seat.receipt, job, seat.offset, entries, self._stopping))] = (
-                    seat
-                )
+                self._open[seat.exchange(Call(seat.receipt, job, seat.offset, self._stopping), chunks)] = seat
 
     def _lose(self, seat: _Seat) -> None:
         """It may yet come back, with all that it has found since."""

@@ -174,8 +174,8 @@ def test_nothing_is_lost_when_replies_are(tmp_path):
         ray.kill(dead)
         real, losses = place_keeper(), itertools.cycle((False, True))
 
-        def lossy(call):
-            reply = real(call)
+        def lossy(call, chunks):
+            reply = real(call, chunks)
             return dead.call.remote() if next(losses) and not call.stop else reply
 
         settings = Settings(Target((str(target),)), tmp_path / "out", tmp_path / "seeds", executions=0)
