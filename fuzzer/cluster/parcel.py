@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import ray
 
@@ -113,7 +113,7 @@ class Unpacked:
     def target(self, target: Target) -> Target:
         folders = [f"{self.root}{folder}" for folder in self.parcel.library_folders]
         search = ":".join(filter(None, (*folders, os.environ.get("LD_LIBRARY_PATH"))))
-        fields = dataclasses.asdict(target) | {
+        fields: dict[str, Any] = dataclasses.asdict(target) | {
             "argv": tuple(map(self.path, target.argv)),
             "preload": target.preload and self.path(target.preload),
             "cwd": f"{self.root}{target.cwd}",

@@ -38,7 +38,7 @@ class _Seat:
     random_seed: int
     exchange: Exchange
     node: str = ""
-    call_at: float = 0.0  # when the next call is due, or when the open one was made
+    call_at: float = 0.0  # when the last call was made
     patient: bool = False  # the open call may wait for a node or for files, so its silence means nothing
     present: bool = False
     receipt: str = ""
@@ -118,10 +118,11 @@ class RayPool:
         yield from self._review()
 
     def _call_those_due(self) -> None:
-        now, waiting = time.monotonic(), set(self._open.values())
+        now, waiting = time.monotonic(), {seat: result for result, seat in self._open.items()}
         for seat in self._seats:
             if seat in waiting:
-                if seat.present and not seat.patient and now - seat.call_at > _SILENCE_S:
+                late = seat.present and not seat.patient and now - seat.call_at > _SILENCE_S
+                if late and not ray.wait([waiting[seat]], timeout=0)[0]:  # or else it is we who are late
                     self._lose(seat)
             elif now >= seat.call_at + (_STEP_S if self._stopping else self._interval_s):
                 job = None if seat.working or self._stopping else seat.job

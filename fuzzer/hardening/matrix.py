@@ -37,7 +37,7 @@ class Matrix:
         self, sandbox: Sandbox, say: Callable[[str], None], executor: Executor | None, slots: int
     ) -> None:
         self._sandbox, self._say, self._executor = sandbox, say, executor
-        self._room = 2 * slots if executor else 0
+        self._room = 2 * slots
         self._sent: dict[Cell, Future[Judgement | None]] = {}
         self._lacking: set[str] = set()
 
@@ -53,8 +53,10 @@ class Matrix:
         self, cells: Mapping[str, Cell], likely_next: Iterable[Cell], deadline: float
     ) -> dict[str, Judgement]:
         """Raises OutOfTime at `deadline`."""
+        if not self._executor:
+            return {name: self._here(cell, deadline) for name, cell in cells.items()}
         wanted = dict.fromkeys(cells.values())
-        for cell in likely_next if self._room else ():
+        for cell in likely_next:
             if len(wanted) >= len(cells) + self._room:
                 break
             wanted[cell] = None
@@ -80,4 +82,7 @@ class Matrix:
                 self._say(
                     f"{cell.toolchain.name}: a node lacks this very compiler, so that node's share runs here"
                 )
+        return self._here(cell, deadline)
+
+    def _here(self, cell: Cell, deadline: float) -> Judgement:
         return evaluate(cell, self._sandbox, deadline - time.monotonic())

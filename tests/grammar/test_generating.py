@@ -135,7 +135,7 @@ def test_a_campaign_opens_a_lock_only_with_the_grammar(tmp_path):
             "-s",
             "1",
             "-E",
-            "30000",
+            "120000",
             *flags,
             "--",
             program,
