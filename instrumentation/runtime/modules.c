@@ -82,21 +82,29 @@ static struct survey survey_process(void) {
 
 uint32_t ff_style(void) { return survey_process().style; }
 
+/* malloc maps large blocks next to ours. Between gaps, a target that overruns one faults, and does not
+ * garble what the fuzzer reads. */
+static void *map_apart(size_t size, int flags, int descriptor) {
+  const size_t gap = 16 << 20;
+  char *room = mmap(NULL, size + 2 * gap, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (room == MAP_FAILED) return MAP_FAILED;
+  return mmap(room + gap, size, PROT_READ | PROT_WRITE, flags | MAP_FIXED, descriptor, 0);
+}
+
 static struct ff_process *attach(void) {
   const char *text = getenv(FF_DESCRIPTOR_VARIABLE);
   if (!text) return NULL;
   int descriptor = atoi(text);
   /* Programs that the target starts must run as plain programs. */
   unsetenv(FF_DESCRIPTOR_VARIABLE);
-  struct ff_shared *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  struct ff_shared *shared = map_apart(sizeof *shared, MAP_SHARED, descriptor);
   if (shared == MAP_FAILED) return NULL;
   bool same_size = lseek(descriptor, 0, SEEK_END) == sizeof *shared;
   close(descriptor);
   shared->reports.protocol = same_size ? FF_PROTOCOL : UINT32_MAX;
   if (!same_size || shared->orders.protocol != FF_PROTOCOL) _exit(1);
   mprotect(&shared->orders, sizeof shared->orders, PROT_READ);
-  struct ff_process *process =
-      mmap(NULL, sizeof *process, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  struct ff_process *process = map_apart(sizeof *process, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (process == MAP_FAILED) return NULL;
   process->reports = &shared->reports;
   process->orders = &shared->orders;

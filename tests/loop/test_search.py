@@ -94,3 +94,16 @@ def test_branches_lists_the_place_operands_and_closeness(tmp_path):
     assert (branch["wanted"], branch["right"]) == ("==", "0x51f3a2c6")
     assert 0 < branch["distance"] == abs(int(branch["left"], 16) - 0x51F3A2C6) < 1 << 20
     assert f"agent_impossible.c:{branch['line']}" in fuzzer(tmp_path, "branches", "out").stdout
+
+
+def test_an_overflow_of_a_large_block_does_not_reach_the_fuzzers_memory(tmp_path):
+    # So large a block is mapped right below the lowest mapping, which would be ours.
+    body = """
+    if (size && data[0] == 'X') {
+      char *volatile block = malloc(512 << 20);
+      memset(block + (512 << 20), 0x41, 64 << 10);
+    }"""
+    build(tmp_path, harness(body))
+    summary = campaign(tmp_path, "-s", 1, "-E", 20_000, "-V", 20)
+    assert summary["executions"] >= 20_000 and summary["crashes"] + summary["unconfirmed"]
+    assert "fork server" not in summary["stderr"]
