@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuzzer.cli._extras import require
 from fuzzer.cli._target import whole_number
+from fuzzer.extras import require
 from mutators.errors import UsageError
 
 if TYPE_CHECKING:
@@ -48,15 +48,15 @@ def workers_from(args: argparse.Namespace) -> Iterator[int]:
             raise UsageError("--ship: it sends files to a cluster's nodes; add --ray ADDRESS")
         yield args.workers or 1
         return
-    require("cluster", "ray")
+    require("cluster", "ray", "--ray")
     for path in shipped:
         if not path.is_file() and not path.is_dir():
             raise UsageError(f"--ship {path}: no such file or folder")
     from fuzzer.cluster.connection import connected
+    from fuzzer.engine.preflight import refuse_shared_input_file
 
     fixed_file = getattr(args, "input_file", None)
-    if fixed_file and (args.workers or 1) > 1:
-        raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
+    refuse_shared_input_file(fixed_file, args.workers or 1)
     with connected(args.ray, 1 if fixed_file else args.workers) as workers:
         yield min(workers, MOST_WORKERS)
 

@@ -65,14 +65,14 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from fuzzer.extras import require
     from fuzzer.grammar.batch import Recipe, draw, save
     from fuzzer.grammar.load import load
-    from fuzzer.grammar.source import require
 
     _check(args)
     grammar = load(args.grammar, args.constraints, args.start)
     if args.plot:
-        require("matplotlib", "--plot")
+        require("grammar", "matplotlib", "--plot")
     seed = secrets.randbits(32) if args.seed is None else args.seed
     batch = draw(grammar, Recipe(args.count, seed, args.max_depth, args.max_length, args.uniform, args.cover))
     shapes = [shape for shape in grammar.shapes if shape.name in batch.samples]

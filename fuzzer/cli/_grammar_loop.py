@@ -145,16 +145,16 @@ def _with_runner(plan: "Plan", args: argparse.Namespace) -> Iterator["Plan"]:
 
 def run(args: argparse.Namespace) -> int:
     from bridge.session import Bridge
+    from fuzzer.extras import require
     from fuzzer.grammar.loop.loop import Loop
     from fuzzer.grammar.loop.store import Store
-    from fuzzer.grammar.source import require
 
     settings = agent_settings(args)
     if settings is None:
         raise UsageError("the loop needs an agent; add --agent mini, claude, codex, inbox or replay")
     if args.rewind and args.rewind > args.iterations:
         raise UsageError(f"--from {args.rewind}: there are {args.iterations} iterations; raise --iterations")
-    require("hypothesis", "the loop")
+    require("grammar", "hypothesis", "the loop")
     with _with_runner(_plan(args), args) as plan, Store(args.out) as store, contextlib.ExitStack() as closing:
         if args.rewind:
             store.rewind(args.rewind)

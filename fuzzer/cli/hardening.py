@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
-from fuzzer.cli._extras import require
 from fuzzer.cli._hardening import add_toolchain_arguments, say
 from fuzzer.cli._target import seconds, whole_number
+from fuzzer.extras import require
 from fuzzer.text import printable
 from mutators.errors import RunError, UsageError
 

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from fuzzer.cli._extras import require
 from fuzzer.cli._hardening import add_toolchain_arguments
+from fuzzer.extras import require
 from mutators.errors import UsageError
 
 

@@ -18,33 +18,19 @@ from pathlib import Path
 
 import ray
 
+from fuzzer.cluster.briefing import relocated
 from fuzzer.cluster.calls import Brief, Call, Entry, Job, Reply
 from fuzzer.cluster.parcel import Unpacked, tidy
 from fuzzer.engine.messages import Finding, Notice, Order, Plugin, Progress, Report, Survey
 from fuzzer.engine.pool import deliver, next_report
-from fuzzer.engine.seeds import SeedFile
 from fuzzer.engine.worker import Assignment
 from mutators.errors import RunError, UsageError
 
 
 def _on_this_node(brief: Brief, job: Job, files: Unpacked, scratch: Path) -> Assignment:
-    assignment, settings, path = brief.assignment, brief.assignment.settings, files.path
-    return dataclasses.replace(
-        assignment,
-        settings=dataclasses.replace(
-            settings,
-            target=files.target(settings.target),
-            other_builds={variant: path(build) for variant, build in settings.other_builds.items()},
-            sanitizer_builds=tuple(map(path, settings.sanitizer_builds)),
-        ),
-        leads=job.leads,
-        random_seed=job.random_seed,
-        scratch=scratch,
-        seeds=[SeedFile(path(seed.path), seed.size) for seed in assignment.seeds],
-        crashes=[Path(path(crash)) for crash in assignment.crashes],
-        suspects=[Path(path(suspect)) for suspect in assignment.suspects],
-        plugins=[dataclasses.replace(one, library=Path(path(one.library))) for one in assignment.plugins],
-    )
+    target = files.target(brief.assignment.settings.target)
+    assignment = relocated(brief.assignment, target, files.path, files.path)
+    return dataclasses.replace(assignment, leads=job.leads, random_seed=job.random_seed, scratch=scratch)
 
 
 class _Worker:

@@ -1,7 +1,7 @@
 """Turning a campaign's assignment into what travels to the nodes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from fuzzer.cluster.calls import Brief
@@ -9,7 +9,28 @@ from fuzzer.cluster.packing import Packer
 from fuzzer.cluster.parcel import Parcel
 from fuzzer.engine.preflight import started
 from fuzzer.engine.seeds import SeedFile
+from fuzzer.engine.target import Target
 from fuzzer.engine.worker import Assignment
+
+
+def relocated(
+    assignment: Assignment, target: Target, program: Callable[[str], str], file: Callable[[str | Path], str]
+) -> Assignment:
+    """With another target, and every other path passed through `program` or `file`."""
+    settings = assignment.settings
+    return dataclasses.replace(
+        assignment,
+        settings=dataclasses.replace(
+            settings,
+            target=target,
+            other_builds={variant: program(build) for variant, build in settings.other_builds.items()},
+            sanitizer_builds=tuple(map(program, settings.sanitizer_builds)),
+        ),
+        seeds=[SeedFile(file(seed.path), seed.size) for seed in assignment.seeds],
+        crashes=[Path(file(crash)) for crash in assignment.crashes],
+        suspects=[Path(file(suspect)) for suspect in assignment.suspects],
+        plugins=[dataclasses.replace(one, library=Path(file(one.library))) for one in assignment.plugins],
+    )
 
 
 def pack(assignment: Assignment, shipped: Sequence[Path]) -> tuple[Parcel, Brief]:
@@ -17,27 +38,15 @@ def pack(assignment: Assignment, shipped: Sequence[Path]) -> tuple[Parcel, Brief
     packer = Packer(settings.target, shipped)
     with started(settings) as executor:
         modules, sizes = tuple(executor.module_paths()), tuple(executor.module_sizes())
-    travelling = dataclasses.replace(
-        settings,
-        target=packer.add_target(settings.target),
-        other_builds={variant: packer.add_program(build) for variant, build in settings.other_builds.items()},
-        sanitizer_builds=tuple(map(packer.add_program, settings.sanitizer_builds)),
-        # No share of -E can be fixed for workers that come and go, so each may run all of it.
-        executions=settings.executions and settings.executions * settings.workers,
-        agent=None,  # it holds the key
-    )
+    assignment = relocated(assignment, packer.add_target(settings.target), packer.add_program, packer.add)
     # Those that a script starts, or that dlopen finds, are not among what the command names.
     for module in modules:
         packer.add_code(module)
         packer.add_library(module)
-    assignment = dataclasses.replace(
-        assignment,
-        settings=travelling,
-        seeds=[SeedFile(packer.add(seed.path), seed.size) for seed in assignment.seeds],
-        crashes=[Path(packer.add(crash)) for crash in assignment.crashes],
-        suspects=[Path(packer.add(suspect)) for suspect in assignment.suspects],
-        plugins=[
-            dataclasses.replace(one, library=Path(packer.add(one.library))) for one in assignment.plugins
-        ],
+    travelling = dataclasses.replace(
+        assignment.settings,
+        # No share of -E can be fixed for workers that come and go, so each may run all of it.
+        executions=settings.executions and settings.executions * settings.workers,
+        agent=None,  # it holds the key
     )
-    return packer.close(), Brief(assignment, modules, sizes)
+    return packer.close(), Brief(dataclasses.replace(assignment, settings=travelling), modules, sizes)

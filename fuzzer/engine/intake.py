@@ -153,9 +153,9 @@ class Intake:
         self._hit_counters += len(before) - int(np.count_nonzero(before))
         seed = Seed(data, digest(data), cost_s, parent.depth + 1 if parent else 0, news=news)
         self._recent[data] = seed
-        self._admit(seed, features, news, origin, gain)
+        self._admit(seed, features, origin, gain)
 
-    def _admit(self, seed: Seed, features: Words, news: Words, origin: Origin | None, gain: Gain) -> None:
+    def _admit(self, seed: Seed, features: Words, origin: Origin | None, gain: Gain) -> None:
         self.corpus.add(seed, features)
         edges = self.search.edges(seed.data)
         new_edges, watched = self.frontier.add(seed, edges)
@@ -167,7 +167,8 @@ class Intake:
         gain.edge_finds += new_edges > 0
         gain.edges += new_edges
         if origin:
-            claim = Claim(self.search.numbering, tuple(news.tolist())) if self.has_siblings else None
+            news = seed.news if self.has_siblings else None
+            claim = None if news is None else Claim(self.search.numbering, tuple(news.tolist()))
             self.report(Find(seed.data, origin, new_edges, seed.depth, claim))
             self.faults.check_sanitized(seed.data, origin)
 

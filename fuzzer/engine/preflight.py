@@ -36,9 +36,12 @@ def _refuse_other_engines(program: str) -> None:
                 )
 
 
-def _check_input_file(path: str, settings: Settings, seeds: Sequence[SeedFile]) -> None:
-    if settings.workers > 1:
+def refuse_shared_input_file(path: str | None, workers: int) -> None:
+    if path and workers > 1:
         raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
+
+
+def _check_input_file(path: str, seeds: Sequence[SeedFile]) -> None:
     if not os.path.exists(path):
         if not os.access(os.path.dirname(path) or ".", os.W_OK):
             raise UsageError(f"-f {path}: its folder is missing or cannot be written")
@@ -63,8 +66,9 @@ def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
         dataclasses.replace(target, argv=(program,)).check()
     for program in (target.argv[0], *settings.other_builds.values()):
         _refuse_other_engines(program)
+    refuse_shared_input_file(target.input_file, settings.workers)
     if target.input_file:
-        _check_input_file(target.input_file, settings, seeds)
+        _check_input_file(target.input_file, seeds)
     with started(settings) as executor:
         harness = executor.is_harness
     return Setup(

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fuzzer.extras import require
 from fuzzer.grammar.constraints import read_constraints
 from fuzzer.grammar.dictionary import START, read_dictionary
 from fuzzer.grammar.rules import Builder, Grammar
 from fuzzer.grammar.shapes import Shape
-from fuzzer.grammar.source import Place, read_text, require, suggestion
+from fuzzer.grammar.source import Place, read_text, suggestion
 from mutators.errors import UsageError
 
 SHIPPED = {path.stem.lower(): path for path in sorted(Path(__file__).with_name("grammars").glob("*.*"))}
@@ -51,7 +52,7 @@ def load(paths: Sequence[Path], constraints: Path | None = None, start: str | No
             f"{antlr[0]}: an ANTLR grammar cannot be joined to a dictionary grammar; name one kind"
         )
     if antlr:
-        require("grammarinator", f"{antlr[0]}: reading ANTLR")
+        require("grammar", "grammarinator", f"{antlr[0]}: reading ANTLR")
         from fuzzer.grammar.antlr import AntlrReader
 
         try:

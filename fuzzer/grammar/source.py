@@ -2,13 +2,12 @@
 
 import codecs
 import difflib
-import importlib.util
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutators.errors import RunError, UsageError
+from mutators.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,3 @@ def read_text(path: Path) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     near = difflib.get_close_matches(name, list(known), 1)
     return f" (did you mean {near[0]}?)" if near else ""
-
-
-def require(module: str, purpose: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise RunError(f'{purpose} needs the grammar extra; in a checkout, run: pip install ".[grammar]"')
