@@ -76,14 +76,15 @@ def main() -> None:
         for fuzzer in [*(BUILT_IN[name] for name in dict.fromkeys(args.fuzzers)), *variants]
         if mode in fuzzer.modes
     ]
-    results, left = args.results.absolute(), 0
+    results, missing = args.results.absolute(), trials.Missing()
     if not args.report_only:
         settings = trials.Settings(
             results, args.builds, sorted(set(args.cores)), args.stop_after, args.reuse_builds
         )
-        left = trials.run_all(planned, settings)
+        missing = trials.run_all(planned, settings)
     stored = [trials.load(trial.path(results)) for trial in planned if trial.path(results).exists()]
     if not stored:
+        missing.raise_failures()
         raise UsageError(f"{results}: holds no result of {args.seconds} s for these targets and fuzzers")
 
     from benchmarks import report  # scipy and matplotlib take a second to load
@@ -93,8 +94,9 @@ def main() -> None:
     report.plot(stored, folder / "coverage.png")
     print(text)
     print(f"Wrote report.md and coverage.png in {folder}", file=sys.stderr)
-    if left:
-        print(f"{left} trials are left; run the same command again", file=sys.stderr)
+    if missing.unstarted:
+        print(f"{len(missing.unstarted)} trials are left; run the same command again", file=sys.stderr)
+    missing.raise_failures()
 
 
 if __name__ == "__main__":

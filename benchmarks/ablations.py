@@ -65,7 +65,7 @@ def main() -> None:
         for target in args.targets
     }
     settings = trials.Settings(args.results.absolute(), args.builds, sorted(os.sched_getaffinity(0)))
-    trials.run_all([trial for group in planned.values() for _, trial in group], settings)
+    trials.run_all([trial for group in planned.values() for _, trial in group], settings).raise_failures()
 
     results = [
         [(off, trials.load(t.path(settings.results))) for off, t in group] for group in planned.values()

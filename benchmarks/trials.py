@@ -18,7 +18,8 @@ from benchmarks import builds, fuzzers
 from benchmarks.builds import ROOT, Kind
 from benchmarks.fuzzers import Fuzzer, Mode
 from benchmarks.judge import Coverage, Judge
-from mutators.errors import UsageError
+from fuzzer.text import printable
+from mutators.errors import RunError, UsageError
 from mutators.files import write_atomic
 
 FORMAT = 1
@@ -34,6 +35,9 @@ class Trial:
     fuzzer: Fuzzer
     number: int
     seconds: int
+
+    def __str__(self) -> str:
+        return f"{self.target} {self.mode}, {self.fuzzer.name} #{self.number}"
 
     def path(self, results: Path) -> Path:
         return (
@@ -69,6 +73,17 @@ class Settings:
     cores: Sequence[int]
     stop_after_s: int | None = None
     accept_stale_builds: bool = False
+
+
+@dataclasses.dataclass
+class Missing:
+    failed: list[Trial] = dataclasses.field(default_factory=list)
+    unstarted: list[Trial] = dataclasses.field(default_factory=list)  # for want of time
+
+    def raise_failures(self) -> None:
+        if self.failed:
+            names = "; ".join(map(str, self.failed))
+            raise RunError(f"no result, for the reasons above, from: {names}. Run the same command to retry")
 
 
 @functools.cache
@@ -138,11 +153,8 @@ def _run(trial: Trial, folders: Mapping[Kind, Path], results: Path, cancelled: t
     # Ctrl-C also kills the judge's processes, which would pass for crashes.
     if not cancelled.is_set():
         write_atomic(path, json.dumps({"format": FORMAT} | dataclasses.asdict(result)) + "\n")
-        print(
-            f"{trial.target} {trial.mode}, {trial.fuzzer.name} #{trial.number}: {result.branches} branches, "
-            f"{result.executions / trial.seconds:,.0f} executions/s",
-            file=sys.stderr,
-        )
+        speed = result.executions / trial.seconds
+        print(f"{trial}: {result.branches} branches, {speed:,.0f} executions/s", file=sys.stderr)
 
 
 def _core_groups(cores: Sequence[int], size: int) -> list[list[int]]:
@@ -155,8 +167,8 @@ def _core_groups(cores: Sequence[int], size: int) -> list[list[int]]:
     return [pool[at : at + size] for at in range(0, len(pool) - size + 1, size)]
 
 
-def run_all(trials: Sequence[Trial], settings: Settings) -> int:
-    """Run the trials that have no current result. Returns how many were left for want of time."""
+def run_all(trials: Sequence[Trial], settings: Settings) -> Missing:
+    """Run the trials that have no current result. One that fails does not stop the others."""
     wanted = [trial for trial in trials if not _is_done(trial, settings.results)]
     groups = {size: _core_groups(settings.cores, size) for size in sorted({t.fuzzer.workers for t in wanted})}
     # Every build comes first, so that no compiler disturbs a trial.
@@ -166,13 +178,20 @@ def run_all(trials: Sequence[Trial], settings: Settings) -> int:
         folders[target][kind] = builds.build(target, kind, settings.builds, accept_stale=stale)
     print(f"{len(wanted)} of {len(trials)} trials to run", file=sys.stderr)
     deadline = time.monotonic() + (settings.stop_after_s or float("inf"))
-    cancelled = threading.Event()
+    cancelled, missing = threading.Event(), Missing()
 
     def work(cores: list[int], pending: queue.SimpleQueue[Trial | None]) -> None:
         os.sched_setaffinity(0, cores)  # pins this thread alone, and all that it starts
         while (trial := pending.get()) and not cancelled.is_set():
-            if time.monotonic() + trial.seconds <= deadline:
+            if time.monotonic() + trial.seconds > deadline:
+                missing.unstarted.append(trial)
+                continue
+            try:
                 _run(trial, folders[trial.target], settings.results, cancelled)
+            except RunError as error:
+                if not cancelled.is_set():
+                    missing.failed.append(trial)
+                    print(printable(f"{trial}: {error}", keep="\n"), file=sys.stderr)
 
     for size, group in groups.items():
         pending: queue.SimpleQueue[Trial | None] = queue.SimpleQueue()
@@ -185,4 +204,4 @@ def run_all(trials: Sequence[Trial], settings: Settings) -> int:
             except BaseException:
                 cancelled.set()
                 raise
-    return sum(not _is_done(trial, settings.results) for trial in wanted)
+    return missing

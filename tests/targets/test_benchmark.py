@@ -128,3 +128,13 @@ def test_a_benchmark_writes_its_report_and_resumes(tmp_path):
         assert done.returncode == 0 and expected in done.stderr, done.stderr
     assert "n=2" in (tmp_path / "1s" / "report.md").read_text()
     assert (tmp_path / "1s" / "coverage.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_failed_trial_is_named_and_the_others_still_run(tmp_path):
+    command = [sys.executable, "-m", "benchmarks", "--targets", "cjson", "--modes", "harness", "--fuzzers"]
+    command += ["--variant", "broken=--no-such-flag", "--variant", "sound=", "--trials", "1"]
+    command += ["--seconds", "2", "--results", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1 and "--no-such-flag" in done.stderr, done.stderr
+    assert "from: cjson harness, broken #1." in done.stderr.splitlines()[-1]
+    assert "| target | sound |" in (tmp_path / "2s" / "report.md").read_text()
