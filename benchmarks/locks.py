@@ -1,4 +1,4 @@
-"""Opening each operand lock from `hello`: the slowest trial's seconds from launch, and median executions."""
+"""Opening each lock from `hello`: the slowest trial's seconds from launch, and median executions."""
 
 import argparse
 import json
@@ -13,6 +13,8 @@ from pathlib import Path
 from benchmarks._command import positive, run_and_exit
 from benchmarks.builds import ROOT
 from fuzzer.engine.ablation import Technique
+
+_SETS = ("operand", "arithmetic")
 
 
 def _open(harness: Path, limit_s: int, trial: int, without: str) -> tuple[float, int] | None:
@@ -38,16 +40,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.locks", description=__doc__)
     parser.add_argument("--trials", type=positive, default=3, help="default: 3")
     parser.add_argument("--seconds", type=positive, default=30, help="when to give up (default: 30)")
-    parser.add_argument("--without", nargs="+", choices=list(Technique), default=[""], help="a row for each")
+    parser.add_argument("--without", nargs="+", choices=list(Technique), default=[], help="one more row each")
+    parser.add_argument("--set", choices=_SETS, default=_SETS[0], help="which locks (default: %(default)s)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         locks = {}
-        for source in sorted((ROOT / "targets" / "locks").glob("operand_*.c")):
+        for source in sorted((ROOT / "targets" / "locks").glob(f"{args.set}_*.c")):
             locks[source.stem] = harness = Path(folder, source.stem)
             compiler = Path(sys.executable).with_name("fuzzer-cc")
             subprocess.run([compiler, "-O2", "-fsanitize=fuzzer", source, "-o", harness], check=True)
         print(f"| without | {' | '.join(locks)} |\n|---|{'--:|' * len(locks)}")
-        for without in args.without:
+        for without in ("", *args.without):
             cells = [
                 _cell([_open(harness, args.seconds, n, without) for n in range(args.trials)])
                 for harness in locks.values()

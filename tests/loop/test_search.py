@@ -34,6 +34,12 @@ def test_a_lock_opens_from_hello_and_the_input_aborts_a_plain_build(tmp_path, lo
     assert subprocess.run([plain, crash]).returncode == -signal.SIGABRT
 
 
+@pytest.mark.parametrize(("lock", "executions"), [("far", 100_000), ("square", 20_000)])
+def test_descent_opens_a_computed_lock(tmp_path, lock, executions):
+    build(tmp_path, LOCKS / f"arithmetic_{lock}.c")
+    assert opens(tmp_path, executions).stat().st_size >= 8
+
+
 @pytest.mark.parametrize("command", [("./target", "@@"), ("./target",)])
 def test_a_lock_opens_as_a_plain_program(tmp_path, command):
     build(tmp_path, LOCKS / "operand_magic.c", LOCKS / "file_main.c", flags=["-O0"])
