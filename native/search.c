@@ -216,11 +216,10 @@ static uint32_t havoc_into(struct ff_search *search, uint8_t *out, const uint8_t
   return ff_havoc_mutate(&search->havoc, memcpy(out, seed, size), size, capacity);
 }
 
-void ff_run_havoc(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t capacity,
-                  uint32_t count) {
+void ff_run_havoc(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t count) {
   while (count && !must_return(search)) {
     for (; count && batch_has_room(search); count--)
-      commit_input(search, havoc_into(search, next_input(search), seed, size, capacity));
+      commit_input(search, havoc_into(search, next_input(search), seed, size, search->max_input));
     run_batch(search, 0);
   }
 }
@@ -236,11 +235,10 @@ size_t ff_pack_havoc(struct ff_search *search, const uint8_t *seed, uint32_t siz
   return used;
 }
 
-void ff_run_custom(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t capacity,
-                   uint32_t count) {
+void ff_run_custom(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t count) {
   struct ff_orders *orders = &search->targets[FF_FAST]->shared->orders;
   struct ff_list corpus = search->havoc.corpus;
-  orders->mutate_limit = ff_min(capacity, search->max_input);
+  orders->mutate_limit = search->max_input;
   size = ff_min(size, orders->mutate_limit);
   while (count && !must_return(search)) {
     struct ff_bytes partner = corpus.count ? corpus.items[ff_below(&search->havoc.random, corpus.count)]

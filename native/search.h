@@ -72,10 +72,8 @@ void ff_set_gate(struct ff_search *search, uint32_t site, uint64_t value);
 /* Runs one input and leaves its maps to be read. Anything new in them is queued too. */
 enum ff_outcome ff_probe(struct ff_search *search, const uint8_t *data, uint32_t size,
                          enum ff_variant variant);
-void ff_run_havoc(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t capacity,
-                  uint32_t count);
-void ff_run_custom(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t capacity,
-                   uint32_t count);
+void ff_run_havoc(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t count);
+void ff_run_custom(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t count);
 /* These two return how far they got, in bytes and in patches, so that the caller can go on from there. */
 size_t ff_run_packed(struct ff_search *search, const uint8_t *packed, size_t size);
 uint32_t ff_run_patches(struct ff_search *search, const uint8_t *seed, uint32_t size,

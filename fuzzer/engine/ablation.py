@@ -16,7 +16,6 @@ class Technique(enum.StrEnum):
     ENCODINGS = "encodings"
     CHECKSUMS = "checksums"
     BANDITS = "bandits"
-    GROWTH = "growth"
     PADDING = "padding"
     EDGES_FIRST = "edges-first"
 

@@ -23,9 +23,6 @@ _LEAST_RUNS = 48
 # Once finds are rare there is nothing to follow, and a round lasts up to this many times as long.
 _MOST_STRETCH, _STRETCH_ROUNDS = 4, 50
 _EDGE_PATIENCE = 8  # new hit counts alone keep rounds short for this many times as long
-# Inputs may grow by this share whenever no edge has been found for this many rounds.
-_GROWTH, _GROWTH_ROUNDS = 1.125, 300
-_FIRST_LENGTH = 1024.0
 # While edges come easily, new hit counts only flood the corpus. They count once so many rounds find no edge.
 _EDGES_FIRST_ROUNDS = 100
 
@@ -60,19 +57,15 @@ class Workbench:
         )
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: Seed | None = None
-        self._length_limit = _FIRST_LENGTH if is_on(Technique.GROWTH) else float(settings.max_input)
-        self._grew_at = self._found_at = self._edge_at = 0.0
+        self._found_at = self._edge_at = 0.0
 
     def calibrate(self) -> None:
-        """Fit the length of rounds and of inputs to the seeds."""
+        """Fit the length of rounds to the seeds."""
         seeds = self.corpus.seeds
         self._edge_at = self.clock.now()
         self.intake.heed_counts(not is_on(Technique.EDGES_FIRST))
         if seeds:
             self.round_s = max(_ROUND_S, _LEAST_RUNS * float(np.median([seed.cost_s for seed in seeds])))
-            self._length_limit = max(
-                self._length_limit, 2 * float(np.median([len(seed.data) for seed in seeds]))
-            )
 
     def begin_round(self, seed: Seed, rounds: float = 1) -> int:
         """Returns how many of the seed's mutants fit in the time."""
@@ -92,16 +85,10 @@ class Workbench:
         if gain.finds:
             self._found_at = now
         if gain.edges:
-            self._grew_at = self._edge_at = now
-        elif now - self._grew_at > _GROWTH_ROUNDS * self.round_s:
-            self._grew_at = now
-            self._length_limit = min(self._length_limit * _GROWTH, self.settings.max_input)
+            self._edge_at = now
         if now - self._edge_at > _EDGES_FIRST_ROUNDS * self.round_s:
             self.intake.heed_counts(True)
         return gain
-
-    def capacity(self, seed: Seed) -> int:
-        return min(max(int(self._length_limit), len(seed.data) + 64), self.settings.max_input)
 
     def rounds_since(self, start: float) -> float:
         return max((self.clock.now() - start) / self.round_s, 0.05)

@@ -17,8 +17,6 @@ from mutators.batch import pack
 STAGE = "grammar"
 _MOST_MUTANTS = 512  # in a round: making them takes time too
 _KEPT_TREES = 4096
-# A tree needs more room than havoc's slowly growing limit allows.
-_LEAST_CAPACITY = 2048
 
 
 def grammar_stage(paths: Sequence[Path]) -> Callable[[Workbench], Stage]:
@@ -38,10 +36,9 @@ class GrammarStage:
 
     def _mutants(self, seed: Seed, count: int) -> list[bytes]:
         tree = self._read(seed.data)
-        capacity = min(max(self._bench.capacity(seed), _LEAST_CAPACITY), self._bench.settings.max_input)
         # One whole input in each round, for a corpus in which the grammar finds nothing.
         mutants = [self._mutator.fragment(self._start), *(self._mutator.mutate(tree) for _ in range(count))]
-        return [data[:capacity] for data in dict.fromkeys(mutants)]
+        return list(dict.fromkeys(mutants))
 
     def run(self) -> float:
         bench, start = self._bench, self._bench.clock.now()

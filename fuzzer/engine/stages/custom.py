@@ -4,9 +4,6 @@ from fuzzer.engine.native import lib
 from fuzzer.engine.scheduler import Queue
 from fuzzer.engine.workbench import Workbench
 
-# libFuzzer's default, which such mutators count on having room for.
-_LEAST_CAPACITY = 4096
-
 
 class Custom:
     def __init__(self, bench: Workbench) -> None:
@@ -20,8 +17,7 @@ class Custom:
         bench, start = self._bench, self._bench.clock.now()
         number = self._queue.pick() or 0
         seed = bench.corpus.seeds[number]
-        capacity = max(bench.capacity(seed), _LEAST_CAPACITY)
-        lib.ff_run_custom(bench.search.c, seed.data, len(seed.data), capacity, bench.begin_round(seed))
+        lib.ff_run_custom(bench.search.c, seed.data, len(seed.data), bench.begin_round(seed))
         wins = bench.absorb("custom", seed).wins
         self._queue.reward(number, wins, bench.rounds_since(start))
         return wins

@@ -95,7 +95,7 @@ class Havoc:
         data = seed.data
         if mix.steps_aside:
             self._aim(data, _STEP)
-            stepped = unpack(repair(self._bench.search.havoc_batch(data, self._bench.capacity(seed), 1)))
+            stepped = unpack(repair(self._bench.search.havoc_batch(data, self._c.max_input, 1)))
             # Were it to crash, so would nearly every mutant of it.
             if stepped and self._bench.search.run(stepped[0]) == lib.FF_LOOK:
                 data = stepped[0]
@@ -111,7 +111,7 @@ class Havoc:
         c.havoc.focus = offsets = ffi.new("uint32_t[]", focus)
         c.havoc.focus_count = len(offsets)
         before, began = c.executions, bench.clock.now()
-        lib.ff_run_havoc(c, data, len(data), bench.capacity(seed), runs)
+        lib.ff_run_havoc(c, data, len(data), runs)
         c.havoc.focus_count = 0
         if c.executions > before and not bench.clock.counted:
             # What its mutants cost says more than its own run does.

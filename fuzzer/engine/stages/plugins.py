@@ -117,7 +117,7 @@ class Plugins:
             return loaded.host.repair(packed, rng.getrandbits(64))
 
         data = self._havoc.prepare(seed, rng.choice(MIXES), repair)
-        return seed, repair(bench.search.havoc_batch(data, bench.capacity(seed), runs))
+        return seed, repair(bench.search.havoc_batch(data, bench.settings.max_input, runs))
 
     def run(self) -> float:
         bench, start = self._bench, self._bench.clock.now()
