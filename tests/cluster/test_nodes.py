@@ -26,6 +26,8 @@ volatile uint64_t hash = 0;
 for (size_t i = 0; i < 14 && i < size; i++) hash = (hash ^ data[i]) * 0x100000001b3;
 if (hash == HASH) fclose(fopen("/mnt/saw-the-password", "w"));
 sealed_records(data, size);"""
+# Unsealed records, half of the way to the bug. From nothing, that search can outlast a wait.
+HALFWAY = b"".join(b"\2" + body + bytes(8) for body in (b"(a", b"(b", b"..", b".."))
 LEAVES_A_MARK = """
 #include <string.h>
 #include <unistd.h>
@@ -59,7 +61,7 @@ def runs_the_mutator(node):
 
 def test_finds_and_mutators_cross_nodes_and_nothing_is_lost_when_one_dies(network, tmp_path):
     build_relay(tmp_path)
-    write_seed(tmp_path)
+    write_seed(tmp_path, HALFWAY)
     out, instance = tmp_path / "out", tmp_path / "out/default"
     flags = ("-o", "out", "--json", "--ray", HEAD, "-j", 2)
     a = network.node("a")

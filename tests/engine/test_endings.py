@@ -13,6 +13,15 @@ from tests.engine.support import FUZZER, assert_refused, wait_for
 LEFT = {"cmdline", "crashes", "frontier.json", "fuzzer_setup", "fuzzer_stats", "hangs", "plot_data", "queue"}
 
 
+@pytest.fixture
+def hangups():
+    """A campaign rightly ignores SIGHUP under nohup, which the tests themselves may run under."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("hangups")
 @pytest.mark.parametrize(
     ("style", "number", "to_group"),
     [("harness", signal.SIGINT, True), ("buffer", signal.SIGTERM, False), ("file", signal.SIGHUP, True)],
