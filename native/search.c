@@ -59,6 +59,11 @@ void ff_set_gate(struct ff_search *search, uint32_t site, uint64_t value) {
   shared->orders.gates_version++;
 }
 
+void ff_restore_gates(struct ff_search *search) {
+  for (uint32_t site = 0; site < search->site_count; site++)
+    if (search->sites[site].flags & FF_SITE_GATED) ff_set_gate(search, site, search->nearest[site]);
+}
+
 bool ff_must_stop(const struct ff_search *search) {
   const struct ff_target *fast = search->targets[FF_FAST];
   return search->executions >= search->execution_limit || fast->lost || search->targets[FF_TRACE]->lost ||
@@ -90,7 +95,7 @@ static void note_coverage(struct ff_search *search, struct ff_bytes input) {
  * back; a rejected input's stay low, or its like would keep waking us. */
 static void note_gates(struct ff_search *search, struct ff_bytes input, bool keep) {
   struct ff_reports *reports = &search->targets[FF_FAST]->shared->reports;
-  if (!reports->closer) return;
+  if (!reports->closer || search->targets[FF_FAST]->garbled) return;
   reports->closer = 0;
   struct ff_event *event = NULL;
   for (uint32_t site = 0; site < search->site_count; site++) {
@@ -118,16 +123,19 @@ static void add_history(const struct ff_search *search, struct ff_event *event, 
   }
 }
 
-/* A fault is news if it has an edge, or a signal and place, that no fault of its kind had. */
+/* A fault is news if it has an edge, or a signal and place, that no fault of its kind had. Garbled reports
+ * tell neither, so the first, second, fourth and so on of those are news. */
 static void note_fault(struct ff_search *search, enum ff_event_kind kind, struct ff_bytes input) {
   struct ff_target *fast = search->targets[FF_FAST];
   uint8_t *seen = search->faults[kind];
   struct ff_event found = {0};
-  uint32_t place =
-      kind == FF_EVENT_CRASH ? ff_mix((fast->status & 0x7f) << 12 | fast->crash_place) % FF_FAULT_PLACES : 0;
+  uint32_t where = fast->garbled ? (uint32_t)__builtin_clzll(++search->garblings)
+                                 : (fast->status & 0x7f) << 12 | fast->crash_place;
+  uint32_t place = kind == FF_EVENT_CRASH ? ff_mix(where) % FF_FAULT_PLACES : 0;
+  uint32_t counter_count = fast->garbled ? 0 : fast->counter_count;
   search->fault_counts[kind]++;
   if (!seen[place]) ff_add_news(&found, place);
-  FF_EACH_HIT(index, fast->counters, fast->counter_count) {
+  FF_EACH_HIT(index, fast->counters, counter_count) {
     if (!seen[FF_FAULT_PLACES + index]) ff_add_news(&found, FF_FAULT_PLACES + index);
   }
   if (!found.news_count) return;
@@ -151,6 +159,11 @@ static void absorb(struct ff_search *search, enum ff_outcome outcome) {
   note_gates(search, input, good);
 }
 
+/* In whole blocks, as they are tested: a stray byte after the last counter would be news for ever. */
+static void clear_counters(struct ff_target *target) {
+  memset(target->counters, 0, (target->counter_count + FF_BLOCK - 1) / FF_BLOCK * FF_BLOCK);
+}
+
 enum ff_outcome ff_probe(struct ff_search *search, const uint8_t *data, uint32_t size,
                          enum ff_variant variant) {
   struct ff_target *target = search->targets[variant];
@@ -160,12 +173,13 @@ enum ff_outcome ff_probe(struct ff_search *search, const uint8_t *data, uint32_t
   orders->slots[0] = (struct ff_slot){0, size};
   enum ff_outcome outcome;
   do {
-    if (variant == FF_FAST) memset(target->counters, 0, target->counter_count);
+    if (variant == FF_FAST) clear_counters(target);
     if (variant == FF_FULL) memset(target->edges, 0, target->edge_count);
     outcome = ff_target_run(target, 0, 1, variant, true, 0);
   } while (outcome == FF_HALTED && !(target->interrupt && *target->interrupt));
   search->executions++;
-  if (variant == FF_FAST)
+  /* A garbled target runs nothing more, so its fast variant could not repeat the crash. */
+  if (variant == FF_FAST || (target->garbled && target == search->targets[FF_FAST]))
     absorb(search, outcome);
   else /* Functions that could not be cloned run their gates in every variant. */
     note_gates(search, (struct ff_bytes){data, size}, outcome == FF_LOOK);
@@ -183,7 +197,7 @@ static uint32_t run_batch(struct ff_search *search, uint32_t first) {
   while (next < search->batch_count && !must_return(search)) {
     uint64_t allowed = search->execution_limit - search->executions;
     uint32_t count = allowed < search->batch_count - next ? next + allowed : search->batch_count;
-    memset(fast->counters, 0, fast->counter_count);
+    clear_counters(fast);
     enum ff_outcome outcome = ff_target_run(fast, next, count, FF_FAST, false, search->deadline_ns);
     absorb(search, outcome);
     uint32_t reached = fast->cursor + (outcome >= FF_LOOK);

@@ -50,7 +50,7 @@ struct ff_search {
   uint8_t *faults[3]; /* by event kind: FF_FAULT_PLACES entries, then one for each counter */
 
   uint64_t executions, execution_limit, deadline_ns;
-  uint64_t fault_counts[3];
+  uint64_t fault_counts[3], garblings;
   uint32_t batch_limit, batch_count, batch_bytes;
 
   struct ff_event *events;
@@ -69,6 +69,7 @@ void ff_name_input_folder(struct ff_target *target, const char *folder);
 void ff_allow_reentry(struct ff_target *target, bool allowed);
 int ff_reentry_refusal(const struct ff_target *target);
 void ff_set_gate(struct ff_search *search, uint32_t site, uint64_t value);
+void ff_restore_gates(struct ff_search *search);
 /* Runs one input and leaves its maps to be read. Anything new in them is queued too. */
 enum ff_outcome ff_probe(struct ff_search *search, const uint8_t *data, uint32_t size,
                          enum ff_variant variant);

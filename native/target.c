@@ -35,7 +35,6 @@ bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t m
   shared->orders.protocol = FF_PROTOCOL;
   shared->orders.max_input = max_input;
   snprintf(shared->orders.input_path, sizeof shared->orders.input_path, "%s", input_path);
-  target->modules = shared->reports.modules;
   target->counters = shared->reports.counters;
   target->edges = shared->reports.edges;
   target->known = shared->orders.known;
@@ -50,26 +49,12 @@ void ff_target_close(struct ff_target *target) {
 }
 
 void ff_target_reset(struct ff_target *target, bool fork_early) {
-  struct ff_reports *reports = &target->shared->reports;
   struct ff_orders *orders = &target->shared->orders;
-  reports->server_pid = reports->runner_pid = reports->program_pid = reports->delivery_errno = 0;
-  orders->spawns = reports->deaths = orders->requests = reports->served = 0;
+  ff_restore_reports(target);
+  orders->spawns = orders->requests = 0;
   orders->fork_early = fork_early;
   orders->gates_version++;
   target->runner_alive = target->lost = false;
-}
-
-static void read_facts(struct ff_target *target) {
-  const struct ff_reports *reports = &target->shared->reports;
-  target->protocol = reports->protocol;
-  target->style = reports->style;
-  target->threads = reports->threads;
-  target->overflow = reports->overflow;
-  target->delivery_errno = reports->delivery_errno;
-  target->module_count = ff_min(reports->module_count, FF_MAX_MODULES);
-  target->counter_count = ff_min(reports->counter_count, FF_MAX_EDGES);
-  target->edge_count = ff_min(reports->edge_count, FF_MAX_EDGES);
-  target->site_count = ff_min(reports->site_count, FF_MAX_SITES);
 }
 
 static bool process_ended(const struct ff_target *target) {
@@ -92,8 +77,7 @@ bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms) {
     if ((target->server = reports->server_pid) > 0) break;
     nap(target, events, 5);
   }
-  read_facts(target);
-  return target->server > 0;
+  return ff_read_hello(target);
 }
 
 static bool runner_died(const struct ff_target *target) {
@@ -171,6 +155,14 @@ static enum ff_outcome after_death(struct ff_target *target) {
   return WIFSIGNALED(target->status) ? FF_CRASHED : FF_LOOK;
 }
 
+/* Only a bug writes there. The cursor cannot be trusted, so the batch's last input stands for all. */
+static enum ff_outcome after_garbling(struct ff_target *target, uint32_t count) {
+  target->garbled = target->lost = true;
+  target->cursor = count - 1;
+  target->status = target->crash_place = target->idle_deaths = 0;
+  return FF_CRASHED;
+}
+
 /* No signal or timer of the target's is involved, so one that blocks or handles SIGALRM still times out. */
 static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64_t deadline_ns) {
   struct ff_reports *reports = &target->shared->reports;
@@ -189,7 +181,7 @@ static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64
       uint32_t cursor = ff_load(&reports->cursor), running = ff_load(&reports->running);
       if (cursor != watched || running != was_running)
         watched = cursor, was_running = running, since_ns = now_ns;
-      if (process_ended(target)) return FF_LOST;
+      if (process_ended(target) || !ff_reports_look_whole(target)) return FF_LOST;
       if (deadline_ns && now_ns > deadline_ns) orders->halt = 1;
       /* Time before the first input is the target's start-up, which gets longer. */
       bool late = now_ns - since_ns > (running ? timeout_ms : DEATH_WAIT_MS) * MS;
@@ -219,6 +211,7 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
 
   reports->cursor = first;
   reports->running = reports->forwarded_status = reports->crash_place = reports->out_of_memory = 0;
+  reports->delivery_errno = 0;
   reports->served = orders->requests;
   orders->count = count;
   orders->variant = variant;
@@ -228,12 +221,13 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
   if (!target->runner_alive) {
     target->runner_alive = true;
     reports->program_pid = target->runner_inputs = 0;
+    ff_restore_modules(target);
     ff_signal(&orders->spawns);
   }
   enum ff_outcome outcome = watch(target, start_ns, deadline_ns);
   target->run_ns = ff_now_ns() - start_ns;
   target->rejected = reports->rejected;
-  read_facts(target);
+  if (!ff_read_reports(target)) return after_garbling(target, count);
   uint32_t cursor = reports->cursor, last = outcome <= FF_HALTED ? count : count - 1;
   target->cursor = outcome == FF_FINISHED ? count : cursor < first ? first : ff_min(cursor, last);
   target->runner_inputs += target->cursor - first + (outcome == FF_LOOK);

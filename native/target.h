@@ -28,6 +28,7 @@ struct ff_target {
   uint32_t timeout_ms, limit_mb;
   const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
   bool runner_alive, lost;
+  bool garbled;           /* lost because it overwrote its reports; a crash with a status of 0 */
   uint32_t idle_deaths;   /* runners in a row that died with no input to blame */
   uint32_t runner_inputs; /* how many this runner has run */
   uint64_t memory_checked_ns, wear_checked_ns;
@@ -38,17 +39,17 @@ struct ff_target {
   uint64_t run_ns;
   bool rejected; /* the harness returned -1 */
 
-  /* Copied from the target's reports, and bounded. The counts grow when it loads a library. */
+  /* Copied from the target's reports, and checked. The table grows when it loads a library. */
   uint32_t protocol, style, threads, overflow;
   uint32_t module_count, counter_count, edge_count, site_count;
+  struct ff_module modules[FF_MAX_MODULES];
 
-  const struct ff_module *modules;
   uint8_t *counters, *edges, *known;
 };
 
 bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t max_input);
 void ff_target_close(struct ff_target *target);
-/* Call before each start of a server. Coverage and the module table are kept. */
+/* Call before each start of a server. Keeps `known`, the modules and, unless garbled, the gates. */
 void ff_target_reset(struct ff_target *target, bool fork_early);
 bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms);
 /* The next input starts from the fork point. */
@@ -59,6 +60,15 @@ uint64_t ff_now_ns(void);
 /* Runs slots `first` to `count` - 1. A deadline of 0 is none. */
 enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t count,
                               enum ff_variant variant, bool inspect, uint64_t deadline_ns);
+
+/* reports.c. The readers copy the facts into `target`, and return false if the reports are garbled. */
+bool ff_read_hello(struct ff_target *target);
+bool ff_read_reports(struct ff_target *target);
+/* The part of that check which also holds while an input runs. */
+bool ff_reports_look_whole(const struct ff_target *target);
+/* The first needs the runner to be gone, and the second the server too. */
+void ff_restore_modules(struct ff_target *target);
+void ff_restore_reports(struct ff_target *target);
 
 static inline uint32_t ff_min(uint32_t a, uint32_t b) { return a < b ? a : b; }
 

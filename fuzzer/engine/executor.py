@@ -124,7 +124,10 @@ class Executor:
             raise RunError(f"{self._path or 'standard input'}: cannot write the input: {cause}")
         if self.c.idle_deaths > 1:
             raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
-        self._notify("the fork server died, and was started again")
+        if self.c.garbled:
+            self._notify("the target overwrote the memory that it shares with us, and was started again")
+        else:
+            self._notify("the fork server died, and was started again")
         self._start()
 
     def _stop(self) -> None:

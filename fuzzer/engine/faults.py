@@ -12,6 +12,7 @@ from fuzzer.engine.native import lib
 from fuzzer.engine.search import Event, Search
 from fuzzer.engine.settings import Settings
 from fuzzer.engine.target import Ending, FreshRun
+from mutators.batch import unpack
 
 _FAULT_OF = {Ending.CRASHED: Fault.CRASH, Ending.OUT_OF_MEMORY: Fault.OUT_OF_MEMORY, Ending.HUNG: Fault.HANG}
 _FRESH_TRIES = 2
@@ -52,10 +53,17 @@ class Faults:
         shared = event.news and self._settings.workers > 1
         return Claim(self._search.numbering, tuple(event.news)) if shared else None
 
+    def _culprit(self, event: Event, mend: Callable[[bytes], bytes]) -> bytes:
+        """A crash with no status garbled the reports, and any input of its batch may have done that."""
+        for data in () if event.status else map(mend, unpack(event.history)):
+            if self._fresh(data).ending is Ending.CRASHED:
+                return data
+        return mend(event.data)
+
     def confirm(self, event: Event, origin: Origin, mend: Callable[[bytes], bytes]) -> bytes | None:
         """Settle a crash, or running out of memory. Returns the input if a fresh process failed on it too."""
         self._report(Suspect(event.data))
-        data = mend(event.data)
+        data = self._culprit(event, mend)
         signal = os.WTERMSIG(event.status) if os.WIFSIGNALED(event.status) else 0
         for _ in range(_FRESH_TRIES):
             run = self._fresh(data)

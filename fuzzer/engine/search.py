@@ -117,16 +117,24 @@ class Search:
         for executor in self.executors:
             executor.c.timeout_ms = timeout_ms
 
+    def _revive(self, executor: Executor) -> None:
+        wipes_gates = executor.c.garbled and executor is self.fast
+        executor.revive()
+        if wipes_gates:
+            lib.ff_restore_gates(self.c)
+
     def refresh(self) -> bool:
         """Restart lost servers and read newly loaded modules. Returns whether the graph grew."""
         for executor in self.executors:
-            executor.revive()
+            if executor.c.lost:
+                self._revive(executor)
         known = len(self.graph.paths)
         if self.fast.c.module_count == known:
             return False
+        sizes = self.fast.module_sizes()
         for index, path in enumerate(self.fast.module_paths()[known:], known):
             module = read_module(path)
-            if len(module.tables["edges"]) != self.fast.c.modules[index].edges:
+            if len(module.tables["edges"]) != sizes[index]:
                 raise UsageError(f"{path}: changed while it was running; resume with -i -")
             for number, (variant, executor) in enumerate(zip(VARIANTS, self.executors, strict=True)):
                 paths = executor.module_paths()
@@ -188,8 +196,12 @@ class Search:
 
     def run(self, data: bytes, variant: int = lib.FF_FAST) -> int:
         """Run one input, and return its `ff_outcome`."""
-        self.executors[variant].revive()
+        executor = self.executors[variant]
+        if executor.c.lost:
+            self._revive(executor)
         self.last_outcome = int(lib.ff_probe(self.c, data, len(data), variant))
+        if executor.c.garbled:
+            self._revive(executor)  # so that the caller reads empty maps, and not garbage
         return self.last_outcome
 
     def features(self) -> Words:

@@ -1,0 +1,85 @@
+/* Reading a target's reports. A wild write may land anywhere in them, so the fuzzer keeps its own copy of the
+ * facts, tells when the reports are garbled, and puts the facts back. */
+#include <stddef.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "target.h"
+
+enum { MAX_ERRNO = 4095 };
+
+/* The byte before a map is unused, so a write that runs on into the map shows there. */
+static bool maps_are_apart(const struct ff_target *target) {
+  const uint8_t *start = (const uint8_t *)&target->shared->reports;
+  if (start[offsetof(struct ff_reports, counters) - 1]) return false;
+  return target->edge_count == FF_MAX_EDGES ||
+         !(start[offsetof(struct ff_reports, edges) - 1] | start[offsetof(struct ff_reports, gates) - 1]);
+}
+
+bool ff_reports_look_whole(const struct ff_target *target) {
+  const struct ff_reports *reports = &target->shared->reports;
+  /* After an early fork, it is the runner that finds the harness's mutator. */
+  bool same_style = !((reports->style ^ target->style) & ~FF_STYLE_MUTATOR);
+  return reports->protocol == FF_PROTOCOL && reports->server_pid == target->server && same_style &&
+         reports->threads == target->threads && target->shared->orders.spawns - reports->deaths <= 1 &&
+         (uint32_t)reports->delivery_errno <= MAX_ERRNO && maps_are_apart(target);
+}
+
+/* Takes in the table's next module, if its share starts where the last one's ends. */
+static bool read_module(struct ff_target *target) {
+  if (target->module_count == FF_MAX_MODULES) return false;
+  struct ff_module *module = &target->modules[target->module_count];
+  *module = target->shared->reports.modules[target->module_count];
+  bool follows = module->first_counter == target->counter_count && module->first_edge == target->edge_count &&
+                 module->first_site == target->site_count;
+  bool fits = module->counters <= FF_MAX_EDGES - target->counter_count &&
+              module->edges <= FF_MAX_EDGES - target->edge_count &&
+              module->sites <= FF_MAX_SITES - target->site_count;
+  if (!follows || !fits || module->path[0] != '/' || !memchr(module->path, 0, sizeof module->path))
+    return false;
+  target->module_count++;
+  target->counter_count += module->counters;
+  target->edge_count += module->edges;
+  target->site_count += module->sites;
+  return true;
+}
+
+bool ff_read_reports(struct ff_target *target) {
+  const struct ff_reports *reports = &target->shared->reports;
+  target->delivery_errno = 0;
+  if (!ff_reports_look_whole(target)) return false;
+  while (target->module_count < reports->module_count)
+    if (!read_module(target)) return false;
+  if (reports->module_count != target->module_count || reports->counter_count != target->counter_count ||
+      reports->edge_count != target->edge_count || reports->site_count != target->site_count)
+    return false;
+  target->style = reports->style;
+  target->delivery_errno = reports->delivery_errno;
+  return true;
+}
+
+bool ff_read_hello(struct ff_target *target) {
+  const struct ff_reports *reports = &target->shared->reports;
+  target->protocol = reports->protocol;
+  target->style = reports->style;
+  target->threads = reports->threads;
+  target->overflow = reports->overflow;
+  return target->server > 0 && ff_read_reports(target);
+}
+
+void ff_restore_modules(struct ff_target *target) {
+  memcpy(target->shared->reports.modules, target->modules, target->module_count * sizeof *target->modules);
+}
+
+void ff_restore_reports(struct ff_target *target) {
+  struct ff_reports *reports = &target->shared->reports;
+  if (target->garbled && madvise(reports, sizeof target->shared->whole_pages, MADV_REMOVE))
+    memset(reports, 0, sizeof *reports);
+  target->garbled = false;
+  memset(reports, 0, offsetof(struct ff_reports, modules));
+  reports->module_count = target->module_count;
+  reports->counter_count = target->counter_count;
+  reports->edge_count = target->edge_count;
+  reports->site_count = target->site_count;
+  ff_restore_modules(target);
+}
