@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.command.build_py import build_py
 
-# Found at run time through fuzzer.resources.shipped(). MANIFEST.in puts the same folders in the sdist.
+# Found at run time through fuzzer.base.resources.shipped(). MANIFEST.in puts the same folders in the sdist.
 SHIPPED = ("instrumentation", "native", "seeds", "targets")
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks import builds, trials
 from benchmarks._command import DEFAULT_BUILDS, add_builds_flag, positive, run_and_exit
 from benchmarks.fuzzers import BUILT_IN, Mode, parse_variant
-from mutators.errors import UsageError
-from mutators.files import write_atomic
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
 
 
 def _parser() -> argparse.ArgumentParser:

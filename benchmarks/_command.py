@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from fuzzer.resources import cache_dir
-from fuzzer.text import printable
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
+from fuzzer.base.resources import cache_dir
+from fuzzer.base.text import printable
 
 DEFAULT_BUILDS = Path(cache_dir(), "bench")
 

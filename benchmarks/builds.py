@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks._command import DEFAULT_BUILDS, add_builds_flag, run_and_exit
-from mutators.errors import RunError, UsageError
+from fuzzer.base.errors import RunError, UsageError
 
 ROOT = Path(__file__).resolve().parent.parent
 MAIN_TARGETS = ("libpng", "libxml2", "sqlite3", "stb_image", "cjson")

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from benchmarks._command import add_builds_flag, positive, run_and_exit
 from benchmarks.builds import ROOT, Kind, build
+from fuzzer.base.errors import UsageError
 from fuzzer.cluster.connection import LOCAL, connected
-from fuzzer.engine.campaign import Campaign
-from fuzzer.engine.layout import saved_inputs
+from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.settings import Settings
-from fuzzer.engine.target import Target
-from mutators.errors import UsageError
+from fuzzer.output.layout import saved_inputs
+from fuzzer.target.command import Target
 
 
 def _executions(harness: Path, args: argparse.Namespace, trial: int, *flags: str) -> int:

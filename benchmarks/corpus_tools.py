@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks._command import add_builds_flag, positive, run_and_exit
 from benchmarks.builds import CLANG, ROOT, Kind, build
 from benchmarks.judge import corpus_files, measure
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
 
 FUZZER = (sys.executable, "-m", "fuzzer")
 _CAMPAIGNS = 3  # their queues are merged, as they are before a real cmin

@@ -17,7 +17,7 @@ from threading import Event
 
 from benchmarks.builds import ROOT, Kind
 from benchmarks.judge import corpus_files
-from mutators.errors import RunError, UsageError
+from fuzzer.base.errors import RunError, UsageError
 
 # A fuzzer that outlives a killed benchmark ends itself this long after its trial would have ended.
 _GRACE_S = 30

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks._command import add_builds_flag, run_and_exit
 from benchmarks.builds import LLVM, Kind, build
-from mutators.errors import RunError, UsageError
+from fuzzer.base.errors import RunError, UsageError
 
 _TIMEOUT_S = 2
 _FILES_PER_PROCESS = 250

@@ -15,9 +15,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks._command import positive, run_and_exit
-from fuzzer.engine.layout import read_json, saved_inputs
-from fuzzer.engine.status import FINDING_FOLDERS, is_running
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
+from fuzzer.output.afl_stats import FINDING_FOLDERS, is_running
+from fuzzer.output.layout import read_json, saved_inputs
 
 _MARK = "FUZZER_KILLS_MARK"
 

@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mutators import abi, batch
-from mutators.build import compile_plugin
-from mutators.host import PluginHost
-from mutators.sandbox import Sandbox
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.mutators import abi, batch
+from fuzzer.mutators.build import compile_plugin
+from fuzzer.mutators.host import PluginHost
 
 MAX_SIZE = 1 << 20
 OPERANDS = [abi.Operands(b"\1\2\3\4", b"\5\6\7\x08")]

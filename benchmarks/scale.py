@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks._command import add_builds_flag, positive, run_and_exit
 from benchmarks.builds import ROOT, Kind, build
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
 
 _FUZZER_CC = Path(sys.executable).with_name("fuzzer-cc")
 _TESTS_A_FUNCTION, _EDGES_A_TEST = 50, 3

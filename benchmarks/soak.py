@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks._command import positive, run_and_exit
-from fuzzer.engine.status import read_status
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
+from fuzzer.output.afl_stats import read_status
 
 _SAMPLES = 30
 _GROWTH_ALLOWED = 1.10

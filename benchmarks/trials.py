@@ -18,9 +18,9 @@ from benchmarks import builds, fuzzers
 from benchmarks.builds import ROOT, Kind
 from benchmarks.fuzzers import Fuzzer, Mode
 from benchmarks.judge import Coverage, Judge
-from fuzzer.text import printable
-from mutators.errors import RunError, UsageError
-from mutators.files import write_atomic
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 
 FORMAT = 1
 # The shares of a trial's time at which coverage is measured. Most is found early.

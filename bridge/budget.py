@@ -11,11 +11,11 @@ from typing import Literal
 
 import pydantic
 
-from bridge.prices import Price, Usage, cost
-from bridge.settings import AgentSettings
-from bridge.task import Spent
-from mutators.errors import RunError
-from mutators.files import write_atomic
+from fuzzer.base.errors import RunError
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.prices import Price, Usage, cost
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Spent
 
 # A reply with less room than this would be cut off, and paid for all the same.
 _LEAST_OUTPUT_TOKENS = 2000

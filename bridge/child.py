@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from mutators.sandbox import kill_group
+from fuzzer.base.sandbox import kill_group
 
 # PDEATHSIG would reach only the first process, and codex is a launcher with children. Instead a watcher
 # in the program's process group waits on a pipe that only we can write to. Any death of ours closes it.

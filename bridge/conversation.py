@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from bridge import prompts, workspace
-from bridge.budget import Budget, Grant
-from bridge.faults import BackendError
-from bridge.log import Log, Step, hide
-from bridge.prices import Price
-from bridge.task import Candidate, Outcome, Spent, Task, Verdict
+from fuzzer.bridge import prompts, workspace
+from fuzzer.bridge.budget import Budget, Grant
+from fuzzer.bridge.failures import BackendError
+from fuzzer.bridge.log import Log, Step, hide
+from fuzzer.bridge.prices import Price
+from fuzzer.bridge.task import Candidate, Outcome, Spent, Task, Verdict
 
 _MAX_EVIDENCE = 20_000
 _MAX_REASON = 2000
@@ -87,9 +87,7 @@ class Conversation:
         """The task's prompt, then how to answer through this kind of agent."""
         sources = [path.resolve() for path in self.task.source_dirs]
         left = self.task.max_attempts - self.attempts
-        text = self.hide(
-            prompts.render("bridge/request", task=self.task, agent=agent, sources=sources, left=left)
-        )
+        text = self.hide(prompts.render("request", task=self.task, agent=agent, sources=sources, left=left))
         self.note(Step.REQUEST, text)
         return text
 

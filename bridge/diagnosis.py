@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bridge.faults import ADVICE, Fault
-from bridge.log import Step, Transcript
-from bridge.task import Outcome
+from fuzzer.bridge.failures import ADVICE, Fault
+from fuzzer.bridge.log import Step, Transcript
+from fuzzer.bridge.task import Outcome
 
 _FAULTS = {fault.value: fault for fault in Fault}
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from bridge import workspace
-from bridge.task import Task
+from fuzzer.bridge import workspace
+from fuzzer.bridge.task import Task
 
 _OPENING = re.compile(r"( *)(`{3,}|~{3,})([^`]*)")
 _SUFFIXES = {

@@ -13,10 +13,10 @@ from typing import Literal
 
 import pydantic
 
-from bridge.faults import Fault
-from bridge.task import Candidate, Outcome, Spent, Task
-from bridge.workspace import folder_name
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge.failures import Fault
+from fuzzer.bridge.task import Candidate, Outcome, Spent, Task
+from fuzzer.bridge.workspace import folder_name
 
 FOLDER = "conversation_logs"
 FORMAT = 1

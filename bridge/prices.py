@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from bridge.task import Spent
+from fuzzer.bridge.task import Spent
 
 
 @dataclass(frozen=True)

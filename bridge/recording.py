@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bridge.log import Event, File, Step, Transcript
-from bridge.task import Outcome
-from mutators.errors import UsageError
-from mutators.files import write_atomic
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.log import Event, File, Step, Transcript
+from fuzzer.bridge.task import Outcome
 
 
 def trimmed(transcript: Transcript) -> str | None:

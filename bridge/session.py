@@ -5,15 +5,15 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from bridge import backends, log
-from bridge.breaker import Breaker
-from bridge.budget import Budget, OverBudget
-from bridge.conversation import Conversation, Finished, shorten
-from bridge.faults import MISCONFIGURED, BackendError, Fault
-from bridge.log import Step
-from bridge.settings import AgentSettings
-from bridge.task import Candidate, Outcome, Result, Spent, Task, Verdict
-from mutators.errors import RunError, UsageError
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.bridge import backends, log
+from fuzzer.bridge.breaker import Breaker
+from fuzzer.bridge.budget import Budget, OverBudget
+from fuzzer.bridge.conversation import Conversation, Finished, shorten
+from fuzzer.bridge.failures import MISCONFIGURED, BackendError, Fault
+from fuzzer.bridge.log import Step
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Candidate, Outcome, Result, Spent, Task, Verdict
 
 # close() does not wait longer for a caller's trial, which it cannot interrupt.
 _CLOSE_WAIT_S = 2.0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 AGENTS = ("mini", "claude", "codex", "inbox", "replay")
 PROVIDERS = ("anthropic", "openai", "openai-chat", "openai-responses")

@@ -10,9 +10,9 @@ from typing import Literal
 
 import pydantic
 
-from bridge import workspace
-from bridge.models import Tool, ToolCall
-from bridge.task import Task
+from fuzzer.bridge import workspace
+from fuzzer.bridge.models import Tool, ToolCall
+from fuzzer.bridge.task import Task
 
 _MAX_LINES = 400
 _MAX_CHARACTERS = 24_000

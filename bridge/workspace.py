@@ -8,8 +8,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge.task import Candidate, Task
-from mutators.files import write_atomic
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.task import Candidate, Task
 
 REQUEST = "request.md"
 IMPOSSIBLE = "impossible.txt"

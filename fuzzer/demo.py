@@ -7,12 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bridge.settings import AgentSettings
+from fuzzer.base.errors import RunError
+from fuzzer.base.resources import shipped
+from fuzzer.bridge.settings import AgentSettings
 from fuzzer.compiler.toolchain import ToolchainError, find_clang
 from fuzzer.engine.settings import Settings
-from fuzzer.engine.target import Target
-from fuzzer.resources import shipped
-from mutators.errors import RunError
+from fuzzer.target.command import Target
 
 LIBRARY = "libpng"
 

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from fuzzer.base.errors import RunError
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.compiler import toolchain
-from mutators.errors import RunError
-from mutators.sandbox import Sandbox
 
 _APT = "sudo apt-get install"
 _OLDEST_CLANG = 14

@@ -5,11 +5,11 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from mutators import abi
-from mutators.errors import UsageError
-from mutators.files import write_atomic
-from mutators.sandbox import Sandbox, StrPath
-from mutators.toolchain import c_compiler, rust_compiler
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.sandbox import Sandbox, StrPath
+from fuzzer.base.toolchain import c_compiler, rust_compiler
+from fuzzer.mutators import abi
 
 SUFFIXES = (".c", ".rs")
 RUST_EDITION = "2021"

@@ -21,12 +21,12 @@ from typing import NoReturn, Self
 
 import numpy as np
 
-from mutators.abi import Operands
-from mutators.batch import LENGTH
-from mutators.errors import RunError, UsageError
-from mutators.host_build import host_program
-from mutators.process import spawn
-from mutators.sandbox import Sandbox, describe_exit, kill_group
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.process import spawn
+from fuzzer.base.sandbox import Sandbox, describe_exit, kill_group
+from fuzzer.mutators.abi import Operands
+from fuzzer.mutators.batch import LENGTH
+from fuzzer.mutators.host_build import host_program
 
 BATCH_BYTES = 4 << 20
 MAX_RECORDS = 1 << 16

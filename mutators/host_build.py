@@ -6,10 +6,10 @@ import platform
 import tempfile
 from pathlib import Path
 
-from mutators import abi
-from mutators.errors import RunError
-from mutators.sandbox import Sandbox, StrPath
-from mutators.toolchain import c_compiler
+from fuzzer.base.errors import RunError
+from fuzzer.base.sandbox import Sandbox, StrPath
+from fuzzer.base.toolchain import c_compiler
+from fuzzer.mutators import abi
 
 SOURCES = Path(__file__).resolve().with_name("host_program")
 FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden", "-rdynamic", f"-I{abi.HEADER.parent}")

@@ -16,12 +16,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutators import store
-from mutators.build import RUST_EDITION, CompileError, compile_plugin
-from mutators.errors import RunError, UsageError
-from mutators.files import write_atomic
-from mutators.sandbox import Sandbox, python_paths, toolchain_paths
-from mutators.toolchain import c_compiler, rust_compiler
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.sandbox import Sandbox, python_paths, toolchain_paths
+from fuzzer.base.toolchain import c_compiler, rust_compiler
+from fuzzer.mutators import store
+from fuzzer.mutators.build import RUST_EDITION, CompileError, compile_plugin
 
 _PREFIX = "frontier-pack-"
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mutators.build import SUFFIXES
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
+from fuzzer.mutators.build import SUFFIXES
 
 FORMAT = 1
 LIBRARY = "mutator.so"

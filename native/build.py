@@ -14,7 +14,7 @@ _HEADERS = (
     "native/coverage.h",
     "native/havoc.h",
     "native/target.h",
-    "native/search.h",
+    "native/executor.h",
     "native/reach.h",
 )
 _ROOT = Path(__file__).resolve().parent.parent
@@ -26,8 +26,8 @@ for header in _HEADERS:
         "".join(re.findall(r"cffi: begin \*/(.*?)/\* cffi: end", (_ROOT / header).read_text(), re.S))
     )
 builder.set_source(
-    "fuzzer.engine._native",
-    '#include "reach.h"\n#include "search.h"',
+    "fuzzer.target._native",
+    '#include "reach.h"\n#include "executor.h"',
     sources=sorted(f"native/{path.name}" for path in _ROOT.glob("native/*.c")),
     depends=list(_HEADERS),
     include_dirs=["native"],

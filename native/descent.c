@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "search.h"
+#include "executor.h"
 
 struct climb {
   struct ff_search *search;

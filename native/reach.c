@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "search.h"
+#include "executor.h"
 
 /* Each walk stops after its part of this many blocks, which keeps the whole linear in the program's size. */
 enum { TOTAL_STEPS = 1 << 22, LEAST_STEPS = 128 };

@@ -1,7 +1,7 @@
 /* Making an input pass its checksums: write what the target computed over what the input stored. */
 #include <string.h>
 
-#include "search.h"
+#include "executor.h"
 
 enum { MAX_TRACES = 96, MAX_PLACES = 12 };
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "search.h"
+#include "executor.h"
 
 bool ff_trace(struct ff_search *search, const uint8_t *data, uint32_t size, uint8_t budget,
               const uint32_t *only, uint32_t only_count) {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "search.h"
+#include "executor.h"
 
 static bool keeps(const uint8_t *counters, const uint32_t *features, uint32_t count, uint32_t exact) {
   for (uint32_t index = 0; index < count; index++) {

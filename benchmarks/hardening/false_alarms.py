@@ -17,10 +17,10 @@ from typing import Any
 
 from independent import confirm
 
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, generator, toolchains
 from fuzzer.hardening.cell import evaluate, route
 from fuzzer.hardening.loop import cell_for
-from mutators.sandbox import Sandbox
 
 CONTROLLED = ("canary.before-return", "ibt.after-setjmp")
 CONTROL_STRIDE = 17

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import toolchains
 from fuzzer.hardening.toolchains import Toolchain
-from mutators.sandbox import Sandbox
 
 # Overflows each buffer blindly, with the address of data that holds its own address. Data can be read and
 # written, so a fault there means that the program jumped to it. Lengths: a bisection, then powers of two.

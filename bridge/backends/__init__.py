@@ -5,8 +5,8 @@ import importlib
 from pathlib import Path
 from typing import NoReturn
 
-from bridge.conversation import Conversation
-from bridge.settings import AgentSettings
+from fuzzer.bridge.conversation import Conversation
+from fuzzer.bridge.settings import AgentSettings
 
 
 class Backend(abc.ABC):

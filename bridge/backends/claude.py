@@ -4,14 +4,14 @@ import dataclasses
 import json
 import re
 
-from bridge import prompts
-from bridge.backends.program import RETRIES, Place, Program, Run, error_from
-from bridge.conversation import Conversation
-from bridge.log import Step
-from bridge.models import Json, without_version
-from bridge.prices import Usage, cost, price_of
-from bridge.settings import AgentSettings
-from bridge.task import Spent
+from fuzzer.bridge import prompts
+from fuzzer.bridge.backends.program import RETRIES, Place, Program, Run, error_from
+from fuzzer.bridge.conversation import Conversation
+from fuzzer.bridge.log import Step
+from fuzzer.bridge.models import Json, without_version
+from fuzzer.bridge.prices import Usage, cost, price_of
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Spent
 
 _ALIAS = re.compile(r"claude|fable|opus|sonnet|haiku|default")
 # Until the program reports the real figure, a Claude model that our table lacks is counted at this price.
@@ -44,7 +44,7 @@ class Claude(Program):
             *("--restricted", "--safe-mode", "--strict-mcp-config", "--disable-slash-commands"),
             *("--tools", "Read,Glob,Grep,Write,Edit", "--permission-mode", "dontAsk"),
             *("--settings", json.dumps(rules), "--no-session-persistence"),
-            *("--append-system-prompt", prompts.render("bridge/system")),
+            *("--append-system-prompt", prompts.render("system")),
             *(f"--add-dir={path}" for path in place.sources),
         ]
         if settings.model:

@@ -6,15 +6,15 @@ import re
 import time
 from pathlib import Path
 
-from bridge import child, prompts
-from bridge.backends.program import RETRIES, Place, Program, Run, error_from
-from bridge.conversation import Conversation
-from bridge.faults import BackendError, Fault
-from bridge.log import Step
-from bridge.models import Json
-from bridge.prices import Price, Usage, cost, estimate_tokens, price_of
-from bridge.task import Spent
-from mutators.sandbox import describe_exit
+from fuzzer.base.sandbox import describe_exit
+from fuzzer.bridge import child, prompts
+from fuzzer.bridge.backends.program import RETRIES, Place, Program, Run, error_from
+from fuzzer.bridge.conversation import Conversation
+from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.log import Step
+from fuzzer.bridge.models import Json
+from fuzzer.bridge.prices import Price, Usage, cost, estimate_tokens, price_of
+from fuzzer.bridge.task import Spent
 
 # Each of these reaches past the workspace, starts other agents, or never gives up.
 _FEATURES_OFF = (
@@ -58,7 +58,7 @@ class Codex(Program):
             "check_for_update_on_startup": False,
             "allow_login_shell": False,
             "shell_environment_policy.inherit": "core",
-            "developer_instructions": prompts.render("bridge/system"),
+            "developer_instructions": prompts.render("system"),
             **{f"features.{name}": False for name in _FEATURES_OFF},
             **self._permissions(place),
         }

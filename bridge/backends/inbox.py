@@ -13,12 +13,12 @@ from typing import NoReturn
 
 import pydantic
 
-from bridge import prompts, workspace
-from bridge.backends import Backend
-from bridge.conversation import Conversation, Finished
-from bridge.faults import BackendError, Fault
-from bridge.task import Candidate, Outcome, Verdict
-from mutators.files import write_atomic
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge import prompts, workspace
+from fuzzer.bridge.backends import Backend
+from fuzzer.bridge.conversation import Conversation, Finished
+from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.task import Candidate, Outcome, Verdict
 
 _POLL_S = 0.1
 # How long an answer must lie unchanged. It covers writers that reopen a file, and network file systems.
@@ -151,7 +151,7 @@ class _Request:
         self._rejected = signature if state in ("waiting", "failed") else ""
         left = self._task.max_attempts - self._conversation.attempts
         text = prompts.render(
-            "bridge/verdict", verdict=verdict, state=state, attempt=self._conversation.attempts, left=left
+            "verdict", verdict=verdict, state=state, attempt=self._conversation.attempts, left=left
         )
         self.save_status(state)
         write_atomic(self._root / workspace.VERDICT, text)

@@ -5,16 +5,16 @@ import json
 from pathlib import Path
 from typing import NoReturn
 
-from bridge import fenced, models, prompts, workspace
-from bridge.backends import Backend
-from bridge.conversation import Conversation
-from bridge.faults import Fault
-from bridge.log import Step
-from bridge.models import Reply, ToolCall
-from bridge.models.caller import Caller
-from bridge.prices import price_of
-from bridge.settings import AgentSettings
-from bridge.tools import TOOLS, Toolbox
+from fuzzer.bridge import fenced, models, prompts, workspace
+from fuzzer.bridge.backends import Backend
+from fuzzer.bridge.conversation import Conversation
+from fuzzer.bridge.failures import Fault
+from fuzzer.bridge.log import Step
+from fuzzer.bridge.models import Reply, ToolCall
+from fuzzer.bridge.models.caller import Caller
+from fuzzer.bridge.prices import price_of
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.tools import TOOLS, Toolbox
 
 MAX_STEPS = 30
 MAX_NUDGES = 2
@@ -47,7 +47,7 @@ class Mini(Backend):
             # The user is waiting, so only a server's passing error is worth another call.
             retried = frozenset({Fault.SERVER})
             caller = Caller(model, conversation, self.settings, self._price, (), _CHECK_TOKENS, 2, retried)
-            caller.call(prompts.render("bridge/system"), [model.user(prompts.render("bridge/check"))])
+            caller.call(prompts.render("system"), [model.user(prompts.render("check"))])
 
     def solve(self, conversation: Conversation) -> NoReturn:
         with contextlib.closing(models.open_model(self._endpoint, self.settings.timeout_s)) as model:
@@ -64,7 +64,7 @@ class _Loop:
 
     def run(self, model: models.Model, caller: Caller) -> NoReturn:
         conversation = self._conversation
-        system = prompts.render("bridge/system")
+        system = prompts.render("system")
         history = [model.user(conversation.request("mini"))]
         for steps_left in reversed(range(MAX_STEPS)):
             reply = caller.call(system, history)
@@ -92,7 +92,7 @@ class _Loop:
             else:
                 text = self._hand_in() if call.name == "try" else self._toolbox.run(call)
             if last and steps_left <= _WARNING_STEPS:
-                text += "\n\n" + prompts.render("bridge/hurry", steps_left=steps_left)
+                text += "\n\n" + prompts.render("hurry", steps_left=steps_left)
             results.append((call, self._tell(text)))
         if workspace.IMPOSSIBLE in self._toolbox.files:
             self._hand_in()
@@ -115,7 +115,7 @@ class _Loop:
         verdict = conversation.hand_in(self._tried)
         left = conversation.task.max_attempts - conversation.attempts
         return prompts.render(
-            "bridge/verdict", verdict=verdict, state="waiting", attempt=conversation.attempts, left=left
+            "verdict", verdict=verdict, state="waiting", attempt=conversation.attempts, left=left
         )
 
     def _nudge(self, reply: Reply) -> str:
@@ -123,7 +123,7 @@ class _Loop:
         if self._nudges > MAX_NUDGES:
             how = "was cut off" if reply.cut_off else "was prose" if reply.text.strip() else "was empty"
             self._conversation.give_up(f"{self._nudges} replies held no answer; the last {how}")
-        return prompts.render("bridge/nudge", task=self._conversation.task, cut_off=reply.cut_off)
+        return prompts.render("nudge", task=self._conversation.task, cut_off=reply.cut_off)
 
     def _tell(self, text: str) -> str:
         text = self._conversation.hide(text)

@@ -13,15 +13,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from bridge import child, prompts, workspace
-from bridge.backends import Backend
-from bridge.budget import Grant, OverBudget
-from bridge.conversation import Conversation, shorten
-from bridge.faults import MISCONFIGURED, BackendError, Fault, fault_of_status
-from bridge.log import Step
-from bridge.models import Json
-from bridge.task import Spent, Verdict
-from mutators.sandbox import describe_exit
+from fuzzer.base.sandbox import describe_exit
+from fuzzer.bridge import child, prompts, workspace
+from fuzzer.bridge.backends import Backend
+from fuzzer.bridge.budget import Grant, OverBudget
+from fuzzer.bridge.conversation import Conversation, shorten
+from fuzzer.bridge.failures import MISCONFIGURED, BackendError, Fault, fault_of_status
+from fuzzer.bridge.log import Step
+from fuzzer.bridge.models import Json
+from fuzzer.bridge.task import Spent, Verdict
 
 MAX_CALLS_IN_A_RUN = 40
 RETRIES = 2
@@ -101,7 +101,7 @@ class Program(Backend):
         with _place(()) as place:
             self.check_sandbox(place)
             timeout_s = min(self.settings.timeout_s, _CHECK_TIMEOUT_S)
-            self._run(conversation, place, prompts.render("bridge/check"), timeout_s)
+            self._run(conversation, place, prompts.render("check"), timeout_s)
 
     def solve(self, conversation: Conversation) -> NoReturn:
         task = conversation.task
@@ -120,7 +120,7 @@ class Program(Backend):
                     raise
                 verdicts.append(conversation.hand_in_folder(place.workspace))
                 left = task.max_attempts - conversation.attempts
-                prompt = prompts.render("bridge/retry", request=request, verdicts=verdicts, left=left)
+                prompt = prompts.render("retry", request=request, verdicts=verdicts, left=left)
 
     def executable(self) -> str:
         name = self.settings.agent

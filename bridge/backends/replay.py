@@ -3,13 +3,13 @@
 import functools
 from typing import NoReturn
 
-from bridge import log
-from bridge.backends import Backend
-from bridge.conversation import Conversation, Finished
-from bridge.faults import BackendError, Fault
-from bridge.log import Step
-from bridge.task import Outcome
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge import log
+from fuzzer.bridge.backends import Backend
+from fuzzer.bridge.conversation import Conversation, Finished
+from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.log import Step
+from fuzzer.bridge.task import Outcome
 
 
 class Replay(Backend):

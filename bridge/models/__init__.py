@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from bridge.faults import BackendError, Fault, fault_of_status
-from bridge.prices import Usage
-from bridge.settings import AgentSettings
+from fuzzer.bridge.failures import BackendError, Fault, fault_of_status
+from fuzzer.bridge.prices import Usage
+from fuzzer.bridge.settings import AgentSettings
 
 DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.1-terra"}
 CONNECT_TIMEOUT_S = 10.0
@@ -109,10 +109,10 @@ def open_model(endpoint: Endpoint, timeout_s: float) -> Model:
     if not endpoint.key.isascii() or not endpoint.key.isprintable():
         raise BackendError(Fault.SETUP, "the key holds a character that no key has; paste it again")
     if endpoint.protocol == "anthropic":
-        from bridge.models.messages import Messages
+        from fuzzer.bridge.models.messages import Messages
 
         return Messages(endpoint, timeout_s)
-    from bridge.models.openai_apis import ChatCompletions, Responses
+    from fuzzer.bridge.models.openai_apis import ChatCompletions, Responses
 
     return (ChatCompletions if endpoint.protocol == "openai-chat" else Responses)(endpoint, timeout_s)
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
 
-from bridge.budget import Grant
-from bridge.conversation import Conversation, Finished
-from bridge.faults import TRANSIENT, BackendError, Fault
-from bridge.models import Json, Model, Reply, Tool
-from bridge.prices import Price, Usage, cost, estimate_tokens
-from bridge.settings import AgentSettings
+from fuzzer.bridge.budget import Grant
+from fuzzer.bridge.conversation import Conversation, Finished
+from fuzzer.bridge.failures import TRANSIENT, BackendError, Fault
+from fuzzer.bridge.models import Json, Model, Reply, Tool
+from fuzzer.bridge.prices import Price, Usage, cost, estimate_tokens
+from fuzzer.bridge.settings import AgentSettings
 
 _POLL_S = 0.1
 _LONGEST_WAIT_S = 120.0

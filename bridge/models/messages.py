@@ -5,9 +5,9 @@ from typing import Any
 
 import anthropic
 
-from bridge import models
-from bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
-from bridge.prices import Usage
+from fuzzer.bridge import models
+from fuzzer.bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
+from fuzzer.bridge.prices import Usage
 
 
 class Messages(models.Model):

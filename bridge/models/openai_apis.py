@@ -7,10 +7,10 @@ from typing import Any
 
 import openai
 
-from bridge import models
-from bridge.faults import BackendError, Fault
-from bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
-from bridge.prices import Usage
+from fuzzer.bridge import models
+from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
+from fuzzer.bridge.prices import Usage
 
 
 class _OpenAI(models.Model):

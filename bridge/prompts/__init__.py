@@ -1,4 +1,4 @@
-"""Prompts, kept as Jinja2 files in this folder. One set serves every back end."""
+"""Rendering prompts, which are Jinja2 files. Those that every task shares are in this folder."""
 
 import functools
 import re
@@ -20,9 +20,9 @@ def fence(text: object, language: str = "") -> str:
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(folder),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -32,7 +32,6 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def render(name: str, /, **values: object) -> str:
-    """The prompt file `name`, filled in. A name with no suffix means NAME.md.j2 (or NAME.md, NAME.j2)."""
-    names = [name, f"{name}.md.j2", f"{name}.md", f"{name}.j2"]
-    return _environment().select_template(names).render(values)
+def render(name: str, beside: str | Path = __file__, /, **values: object) -> str:
+    """Fill in NAME.md.j2, from the folder of the module `beside`. A task passes its own `__file__`."""
+    return _environment(Path(beside).parent).get_template(f"{name}.md.j2").render(values)

@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import NoReturn
 
 from fuzzer import __version__
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.text import printable
 from fuzzer.cli._other_fuzzers import refuse_their_flags
-from fuzzer.text import printable
-from mutators.errors import RunError, UsageError
 
 
 class _Parser(argparse.ArgumentParser):

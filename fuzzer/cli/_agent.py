@@ -5,9 +5,9 @@ import math
 import os
 from pathlib import Path
 
-from bridge.settings import AGENTS, AgentSettings
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge.settings import AGENTS, AgentSettings
 from fuzzer.cli._target import seconds
-from mutators.errors import UsageError
 
 
 def _number(text: str) -> float:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.extras import require
 from fuzzer.cli._target import whole_number
-from fuzzer.extras import require
-from mutators.errors import UsageError
 
 if TYPE_CHECKING:
     from fuzzer.cluster.shards import Shards
@@ -53,7 +53,7 @@ def workers_from(args: argparse.Namespace) -> Iterator[int]:
         if not path.is_file() and not path.is_dir():
             raise UsageError(f"--ship {path}: no such file or folder")
     from fuzzer.cluster.connection import connected
-    from fuzzer.engine.preflight import refuse_shared_input_file
+    from fuzzer.engine.campaign.preflight import refuse_shared_input_file
 
     fixed_file = getattr(args, "input_file", None)
     refuse_shared_input_file(fixed_file, args.workers or 1)

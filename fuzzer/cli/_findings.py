@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuzzer.text import printable
-from mutators.errors import UsageError
-from mutators.files import write_atomic
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 
 if TYPE_CHECKING:
-    from fuzzer.engine.sources import Sources
     from fuzzer.findings.triage import Triage
+    from fuzzer.target.sources import Sources
 
 
 def notify(text: str) -> None:
@@ -68,8 +68,8 @@ def add_triage_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def sources_from(args: argparse.Namespace) -> "Sources":
-    from fuzzer.engine.layout import read_setup
-    from fuzzer.engine.sources import Sources
+    from fuzzer.output.layout import read_setup
+    from fuzzer.target.sources import Sources
 
     for folder in args.sources:
         if not folder.is_dir():

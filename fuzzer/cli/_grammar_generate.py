@@ -6,9 +6,9 @@ import secrets
 import sys
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.text import printable
 from fuzzer.cli._target import whole_number
-from fuzzer.text import printable
-from mutators.errors import UsageError
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _UNCOVERED_SHOWN = 10
@@ -65,7 +65,7 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.extras import require
+    from fuzzer.base.extras import require
     from fuzzer.grammar.batch import Recipe, draw, save
     from fuzzer.grammar.load import load
 

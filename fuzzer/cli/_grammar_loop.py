@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
 from fuzzer.cli._target import add_target_arguments, target_from, whole_number
-from fuzzer.text import printable
-from mutators.errors import UsageError
 
 if TYPE_CHECKING:
-    from fuzzer.grammar.loop.loop import Plan
-    from fuzzer.grammar.loop.store import Iteration
+    from fuzzer.grammar.strategies.loop import Plan
+    from fuzzer.grammar.strategies.store import Iteration
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,8 +79,8 @@ def _say(line: str) -> None:
 
 
 def _prompt_sets(given: list[str]) -> dict[str, str | None]:
-    from fuzzer.grammar.loop.loop import DEFAULT_PROMPT_SET
     from fuzzer.grammar.source import read_text
+    from fuzzer.grammar.strategies.loop import DEFAULT_PROMPT_SET
 
     sets = {Path(name).stem: None if name == DEFAULT_PROMPT_SET else read_text(Path(name)) for name in given}
     if len(sets) != len(given) or len(sets) > 2:
@@ -89,11 +89,11 @@ def _prompt_sets(given: list[str]) -> dict[str, str | None]:
 
 
 def _plan(args: argparse.Namespace) -> "Plan":
+    from fuzzer.base.sandbox import Sandbox
     from fuzzer.findings.build import Build
     from fuzzer.grammar.load import load
-    from fuzzer.grammar.loop.loop import Plan
-    from fuzzer.grammar.loop.recipes import DEFAULT_RECIPE, GRAMMARS, build_recipe
-    from mutators.sandbox import Sandbox
+    from fuzzer.grammar.strategies.loop import Plan
+    from fuzzer.grammar.strategies.recipes import DEFAULT_RECIPE, GRAMMARS, build_recipe
 
     target, recipe = target_from(args), args.recipe or DEFAULT_RECIPE
     if recipe not in GRAMMARS:
@@ -130,7 +130,7 @@ def _plan(args: argparse.Namespace) -> "Plan":
 
 @contextlib.contextmanager
 def _with_runner(plan: "Plan", args: argparse.Namespace) -> Iterator["Plan"]:
-    from fuzzer.grammar.loop.result_cache import ResultCache
+    from fuzzer.grammar.strategies.result_cache import ResultCache
 
     runner = plan.runner
     with shards_from(args) as shards:
@@ -144,10 +144,10 @@ def _with_runner(plan: "Plan", args: argparse.Namespace) -> Iterator["Plan"]:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bridge.session import Bridge
-    from fuzzer.extras import require
-    from fuzzer.grammar.loop.loop import Loop
-    from fuzzer.grammar.loop.store import Store
+    from fuzzer.base.extras import require
+    from fuzzer.bridge.session import Bridge
+    from fuzzer.grammar.strategies.loop import Loop
+    from fuzzer.grammar.strategies.store import Store
 
     settings = agent_settings(args)
     if settings is None:
@@ -171,8 +171,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.Namespace) -> None:
-    from fuzzer.grammar.loop.result_cache import ResultCache
-    from fuzzer.grammar.loop.tuning import compare_prompt_sets
+    from fuzzer.grammar.strategies.result_cache import ResultCache
+    from fuzzer.grammar.strategies.tuning import compare_prompt_sets
 
     test = compare_prompt_sets(history, list(plan.prompt_sets)) if len(plan.prompt_sets) == 2 else None
     failures = {key: tally.message for one in history for key, tally in one.summary.failures.items()}

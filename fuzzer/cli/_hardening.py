@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from fuzzer.text import printable
+from fuzzer.base.text import printable
 
 
 def add_toolchain_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 _AUTOMATIC = "leave it out: the scheduler adapts by itself"
 _OPERANDS = "leave it out: comparison operands are always used"

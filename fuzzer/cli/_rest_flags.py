@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fuzzer.base.errors import UsageError
 from fuzzer.rest.settings import Explorer, Settings, Strategy
-from mutators.errors import UsageError
 
 _PREFIX = "FUZZER_REST_"
 
@@ -173,7 +173,7 @@ def _read_env_file(path: Path) -> dict[str, str]:
 
     from dotenv.parser import parse_stream
 
-    from fuzzer.rest.documents import read_text
+    from fuzzer.rest.spec.documents import read_text
 
     variables = {}
     for entry in parse_stream(io.StringIO(read_text(path), newline=None)):

@@ -5,11 +5,11 @@ import json
 import shlex
 from pathlib import Path
 
+from fuzzer.base.text import printable
 from fuzzer.cli._view import agent_lines
 from fuzzer.cli._words import counted, duration
-from fuzzer.engine.campaign import Campaign
+from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.messages import Fault
-from fuzzer.text import printable
 
 _LISTED = 5
 _HEADINGS = {

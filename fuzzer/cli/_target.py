@@ -7,10 +7,10 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 if TYPE_CHECKING:
-    from fuzzer.engine.target import Target
+    from fuzzer.target.command import Target
 
 
 def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
@@ -92,7 +92,7 @@ def _check_library(library: str) -> None:
 
 
 def target_from(args: argparse.Namespace) -> "Target":
-    from fuzzer.engine.target import Target
+    from fuzzer.target.command import Target
 
     if "/" in args.extension:
         raise UsageError(f"-e {args.extension}: an extension cannot hold a slash")

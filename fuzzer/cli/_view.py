@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fuzzer.base.text import printable
 from fuzzer.cli._words import counted, duration
-from fuzzer.engine.campaign import Campaign, Observer
+from fuzzer.engine.campaign.supervisor import Campaign, Observer
 from fuzzer.engine.messages import Fault
-from fuzzer.text import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

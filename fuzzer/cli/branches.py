@@ -5,8 +5,8 @@ import json
 import os
 from pathlib import Path
 
+from fuzzer.base.text import printable
 from fuzzer.cli._target import whole_number
-from fuzzer.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def _clip(text: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.engine.snapshot import read_branches
+    from fuzzer.output.frontier_file import read_branches
 
     blockers = [blocker for blocker in read_branches(args.out) if blocker.hard or not args.hard]
     shown = blockers[: (args.count if args.count is not None else 0 if args.json else 25) or None]

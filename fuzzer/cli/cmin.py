@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.engine.measure import open_search
-    from fuzzer.findings.distil import check_destination, copy_inputs, distil
+    from fuzzer.corpus.cmin import check_destination, copy_inputs, distil
     from fuzzer.findings.inputs import list_inputs
+    from fuzzer.target.coverage import open_search
 
     target = target_from(args)
     target.check()

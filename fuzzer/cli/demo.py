@@ -26,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer import demo
+    from fuzzer.base.sandbox import Sandbox
     from fuzzer.cli._summary import print_summary
     from fuzzer.cli._view import open_view
-    from fuzzer.engine.campaign import Campaign
-    from mutators.sandbox import Sandbox
+    from fuzzer.engine.campaign.supervisor import Campaign
 
     Sandbox(not args.no_sandbox).check()
     harness = demo.build_target(args.folder.absolute() / demo.LIBRARY)

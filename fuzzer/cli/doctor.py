@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from fuzzer.text import printable
+from fuzzer.base.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

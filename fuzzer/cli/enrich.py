@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.text import printable
-from mutators.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from fuzzer.engine.enrich import Enriched
+    from fuzzer.agents.seeds.enrich import Enriched
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bridge.session import Bridge
-    from fuzzer.engine.enrich import enrich
-    from mutators.sandbox import Sandbox
+    from fuzzer.agents.seeds.enrich import enrich
+    from fuzzer.base.sandbox import Sandbox
+    from fuzzer.bridge.session import Bridge
 
     settings = agent_settings(args)
     if settings is None:

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import UsageError
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import MOST_WORKERS, add_cluster_arguments, workers_from
 from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, seconds, target_from, whole_number
-from mutators.errors import UsageError
 
 if TYPE_CHECKING:
-    from fuzzer.engine.pool import Workers
+    from fuzzer.engine.campaign.pool import Workers
     from fuzzer.engine.settings import Settings
     from fuzzer.engine.worker import Assignment
 
@@ -218,7 +218,7 @@ def settings_from(args: argparse.Namespace) -> "Settings":
 
 def _pool_for(args: argparse.Namespace) -> "Callable[[Sequence[Assignment]], Workers]":
     if args.ray is None:
-        from fuzzer.engine.pool import Pool
+        from fuzzer.engine.campaign.pool import Pool
 
         return Pool
     from fuzzer.cluster.pool import RayPool
@@ -229,7 +229,7 @@ def _pool_for(args: argparse.Namespace) -> "Callable[[Sequence[Assignment]], Wor
 def run(args: argparse.Namespace) -> int:
     from fuzzer.cli._summary import print_summary
     from fuzzer.cli._view import open_view
-    from fuzzer.engine.campaign import Campaign
+    from fuzzer.engine.campaign.supervisor import Campaign
 
     settings = settings_from(args)
     with workers_from(args) as workers, open_view(live=not settings.target.show_output) as view:

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.extras import require
+from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
 from fuzzer.cli._hardening import add_toolchain_arguments, say
 from fuzzer.cli._target import seconds, whole_number
-from fuzzer.extras import require
-from fuzzer.text import printable
-from mutators.errors import RunError, UsageError
 
 if TYPE_CHECKING:
     from fuzzer.hardening.agents import Agents
@@ -146,9 +146,9 @@ def _exit_code(args: argparse.Namespace, matrix: Mapping[str, Mapping[str, str]]
 
 
 def _check(args: argparse.Namespace) -> int:
+    from fuzzer.base.sandbox import Sandbox
     from fuzzer.hardening import catalogue, check, report, toolchains
     from fuzzer.hardening.verdicts import Outcome
-    from mutators.sandbox import Sandbox
 
     try:
         flags = shlex.split(args.flags)
@@ -182,9 +182,9 @@ def _check(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace) -> "Settings":
+    from fuzzer.base.sandbox import Sandbox
     from fuzzer.hardening import catalogue, toolchains
     from fuzzer.hardening.loop import Settings
-    from mutators.sandbox import Sandbox
 
     settings = Settings(
         out=args.out,
@@ -211,7 +211,7 @@ def _workplace(args: argparse.Namespace) -> Iterator["Agents | None"]:
         if chosen is None:
             yield None
             return
-        from bridge.session import Bridge
+        from fuzzer.bridge.session import Bridge
         from fuzzer.hardening.agents import Agents
 
         with Bridge(chosen, args.out) as bridge:

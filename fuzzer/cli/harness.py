@@ -8,10 +8,10 @@ import shlex
 import sys
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._target import whole_number
-from fuzzer.text import printable
-from mutators.errors import UsageError
 
 
 def _words(text: str) -> list[str]:
@@ -50,9 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bridge.session import Bridge
-    from fuzzer.grammar.harness.writer import Request, write_harness
-    from mutators.sandbox import Sandbox
+    from fuzzer.agents.harness.writer import Request, write_harness
+    from fuzzer.base.sandbox import Sandbox
+    from fuzzer.bridge.session import Bridge
 
     settings = agent_settings(args)
     if settings is None:

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.extras import require
 from fuzzer.cli._hardening import add_toolchain_arguments
-from fuzzer.extras import require
-from mutators.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,11 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     require("mcp", "mcp")
     require("hardening", "capstone")
+    from fuzzer.base.sandbox import Sandbox
     from fuzzer.hardening import toolchains
     from fuzzer.mcp import server
     from fuzzer.mcp.campaign_tools import CampaignTools
     from fuzzer.mcp.compiler_tools import CompilerTools
-    from mutators.sandbox import Sandbox
 
     for path in args.source:
         if not path.exists():

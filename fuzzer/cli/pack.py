@@ -7,7 +7,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from fuzzer.text import printable
+from fuzzer.base.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mutators.pack import build_pack
-    from mutators.sandbox import Sandbox
+    from fuzzer.base.sandbox import Sandbox
+    from fuzzer.mutators.pack import build_pack
 
     pack = build_pack(args.campaign, args.output, Sandbox(not args.no_sandbox), args.name, _warn)
     if args.json:

@@ -2,9 +2,9 @@
 
 import argparse
 
+from fuzzer.base.errors import UsageError
 from fuzzer.cli import _findings
 from fuzzer.cli._target import add_target_arguments, target_from, whole_number
-from mutators.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.engine.sources import Sources
     from fuzzer.findings.build import open_build
     from fuzzer.findings.inputs import list_inputs
     from fuzzer.findings.triage import regress
+    from fuzzer.target.sources import Sources
 
     if args.input_file and args.workers > 1:
         raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 from fuzzer.cli import _findings
-from fuzzer.text import printable
-from mutators.files import write_atomic
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.findings.report import render_report
+    from fuzzer.report.page import render_report
 
     _findings.check_writable(args.page)
     sources = _findings.sources_from(args)

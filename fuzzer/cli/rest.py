@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.rest.settings import Scope, Settings, Strategy
-from fuzzer.text import printable
-from mutators.errors import RunError, UsageError
-from mutators.files import write_atomic
 
 if TYPE_CHECKING:
     from fuzzer.rest.campaign import Ending
@@ -136,7 +136,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _print_ending(ending: "Ending") -> None:
-    from fuzzer.rest.analysis import COLUMNS, by_weight
+    from fuzzer.rest.results.analysis import COLUMNS, by_weight
 
     for key, title in {**COLUMNS, "stopped_by": "stopped by"}.items():
         print(f"{title:<19}{printable(str(ending.summary[key]))}")
@@ -155,7 +155,7 @@ def _print_ending(ending: "Ending") -> None:
 
 def _payloads(args: argparse.Namespace) -> int:
     from fuzzer.rest import selection
-    from fuzzer.rest.pregenerate import pregenerate
+    from fuzzer.rest.generation.pregenerate import pregenerate
 
     flags.apply_defaults(args, flags.SCOPE)
     if (agent := agent_settings(args)) is None:
@@ -187,7 +187,7 @@ def _analyze(args: argparse.Namespace) -> int:
     from rich.table import Table
     from rich.text import Text
 
-    from fuzzer.rest import analysis
+    from fuzzer.rest.results import analysis
 
     writers = {".md": analysis.as_markdown, ".html": analysis.as_html}
     for path in args.output or ():

@@ -4,10 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 from fuzzer.cli._findings import add_inputs_argument, check_writable, notify
 from fuzzer.cli._target import add_target_arguments, target_from
-from fuzzer.text import printable
-from mutators.files import write_atomic
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.engine.measure import open_search
-    from fuzzer.findings.coverage import map_inputs
+    from fuzzer.corpus.showmap import map_inputs
     from fuzzer.findings.inputs import list_inputs
+    from fuzzer.target.coverage import open_search
 
     target = target_from(args)
     target.check()

@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fuzzer.base.text import printable
 from fuzzer.cli._words import duration
-from fuzzer.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def _describe(instance: dict[str, Any]) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.engine.status import read_status
+    from fuzzer.output.afl_stats import read_status
 
     status = read_status(args.out)
     if args.json:

@@ -5,11 +5,11 @@ import json
 import math
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 from fuzzer.cli._findings import check_writable, notify
 from fuzzer.cli._target import add_target_arguments, seconds, target_from
-from fuzzer.text import printable
-from mutators.errors import UsageError
-from mutators.files import write_atomic
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,11 +8,11 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuzzer.text import printable
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
+from fuzzer.base.text import printable
 
 if TYPE_CHECKING:
-    from bridge.log import Event, Transcript
+    from fuzzer.bridge.log import Event, Transcript
 
 _SHORT_LINES = 12
 _SHORT_WIDTH = 200
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bridge import budget, log, recording
+    from fuzzer.bridge import budget, log, recording
 
     transcripts, damaged = log.read_all(args.out)
     for problem in damaged:
@@ -87,7 +87,7 @@ def _choose(transcripts: "list[Transcript]", words: list[str]) -> "list[Transcri
 
 
 def _as_json(transcript: "Transcript", detailed: bool) -> dict[str, object]:
-    from bridge.diagnosis import diagnose
+    from fuzzer.bridge.diagnosis import diagnose
 
     diagnosis = diagnose(transcript)
     steps = [event.model_dump(mode="json", exclude_defaults=True) for event in transcript.events if detailed]
@@ -146,7 +146,7 @@ def _start_of(text: str) -> str:
 
 
 def _print_diagnosis(transcripts: "list[Transcript]") -> None:
-    from bridge.diagnosis import by_cause
+    from fuzzer.bridge.diagnosis import by_cause
 
     causes = by_cause(transcripts)
     if causes:

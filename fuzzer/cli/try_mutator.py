@@ -5,7 +5,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from fuzzer.text import printable
+from fuzzer.base.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.engine.submit import try_mutator
-    from mutators.sandbox import Sandbox
+    from fuzzer.agents.mutator.submit import try_mutator
+    from fuzzer.base.sandbox import Sandbox
 
     result = try_mutator(args.file, args.out, args.branch, Sandbox(not args.no_sandbox), args.keep)
     if args.json:

@@ -18,13 +18,13 @@ from pathlib import Path
 
 import ray
 
-from fuzzer.cluster.briefing import relocated
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.cluster.bundle import Unpacked, tidy
 from fuzzer.cluster.calls import Brief, Call, Entry, Job, Reply
-from fuzzer.cluster.parcel import Unpacked, tidy
+from fuzzer.cluster.deploy import relocated
+from fuzzer.engine.campaign.pool import deliver, next_report
 from fuzzer.engine.messages import Finding, Notice, Order, Plugin, Progress, Report, Survey
-from fuzzer.engine.pool import deliver, next_report
 from fuzzer.engine.worker import Assignment
-from mutators.errors import RunError, UsageError
 
 
 def _on_this_node(brief: Brief, job: Job, files: Unpacked, scratch: Path) -> Assignment:

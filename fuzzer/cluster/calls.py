@@ -11,7 +11,7 @@ from fuzzer.engine.messages import Order, Progress, Report
 if TYPE_CHECKING:
     import ray
 
-    from fuzzer.cluster.parcel import Parcel
+    from fuzzer.cluster.bundle import Parcel
     from fuzzer.engine.worker import Assignment
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
+from fuzzer.base.errors import RunError, UsageError
 from fuzzer.cluster.actor import Keeper
-from fuzzer.cluster.briefing import pack
 from fuzzer.cluster.calls import Call, Chunk, Entry, Job, Reply
+from fuzzer.cluster.deploy import pack
 from fuzzer.cluster.log import Log
 from fuzzer.cluster.release import explain
+from fuzzer.engine.campaign.stats import add_tallies
 from fuzzer.engine.messages import Finding, Notice, Order, Plugin, Progress, Report, Suspect, digest
-from fuzzer.engine.stats import add_tallies
 from fuzzer.engine.worker import Assignment
-from mutators.errors import RunError, UsageError
 
 # Each worker is called this often, but all of them together no more than so many times a second.
 _INTERVAL_S, _CALLS_A_SECOND = 0.2, 500

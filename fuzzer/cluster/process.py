@@ -6,11 +6,11 @@ import os
 import sys
 from multiprocessing.connection import Connection
 
-from fuzzer.engine.cores import claim_cores
-from fuzzer.engine.pool import serve
-from fuzzer.engine.preflight import started
+from fuzzer.base.errors import UsageError
+from fuzzer.engine.campaign.affinity import claim_cores
+from fuzzer.engine.campaign.pool import serve
+from fuzzer.engine.campaign.preflight import started
 from fuzzer.engine.worker import Assignment, Link, work
-from mutators.errors import UsageError
 
 
 def _check_modules(assignment: Assignment, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:

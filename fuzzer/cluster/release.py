@@ -5,7 +5,7 @@ import hashlib
 from pathlib import Path
 
 import fuzzer
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 REMEDY = "install the same release of frontier-fuzzer, with its cluster extra, on every node"
 

@@ -12,11 +12,11 @@ from typing import Any, ParamSpec, TypeVar
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from fuzzer.cluster.packing import Packer
-from fuzzer.cluster.parcel import Parcel, Unpacked
+from fuzzer.base.errors import RunError
+from fuzzer.cluster.bundle import Parcel, Unpacked
+from fuzzer.cluster.bundler import Packer
 from fuzzer.cluster.release import check_release, explain, release
 from fuzzer.findings.build import Build
-from mutators.errors import RunError
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from fuzzer.base.resources import shipped
 from fuzzer.compiler.toolchain import ToolchainError, has_headers, llvm_root
-from fuzzer.resources import shipped
 
 _HARNESS_ONLY = ("harness_main", "fuzzer_mutate", "havoc")
 _C_FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer")

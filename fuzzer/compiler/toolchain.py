@@ -4,7 +4,7 @@
 import os
 import zlib
 
-from fuzzer.resources import cache_dir, shipped
+from fuzzer.base.resources import cache_dir, shipped
 
 # The tested default first, then the newest.
 _VERSIONS = (19, *range(30, 19, -1), *range(18, 13, -1))

@@ -4,7 +4,7 @@ import enum
 import functools
 import os
 
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 _VARIABLE = "FUZZER_WITHOUT"
 

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from fuzzer.engine.native import lib
+from fuzzer.target.native import lib
 
 _NOMINAL_RUN_S = 1e-5
 

@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzer.engine.snapshot import Blocker
+from fuzzer.output.frontier_file import Blocker
 
 
 def digest(data: bytes) -> bytes:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from bridge.settings import AgentSettings
+from fuzzer.bridge.settings import AgentSettings
 from fuzzer.engine.stages import Stage
-from fuzzer.engine.target import Target
+from fuzzer.target.command import Target
 
 DEFAULT_TIMEOUT_MS = 1000
 DEFAULT_MAX_INPUT = 1 << 20

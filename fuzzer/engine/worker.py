@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from fuzzer.base.errors import UsageError
+from fuzzer.corpus.files import SeedFile
 from fuzzer.engine.ablation import Technique, is_on
-from fuzzer.engine.bandit import Bandit
 from fuzzer.engine.messages import (
     Find,
     KnownCrash,
@@ -23,20 +24,19 @@ from fuzzer.engine.messages import (
     Survey,
     Suspect,
 )
-from fuzzer.engine.native import ffi, lib
-from fuzzer.engine.reentry import Reentry
-from fuzzer.engine.search import Search
-from fuzzer.engine.seeds import SeedFile
+from fuzzer.engine.schedulers.bandit import Bandit
 from fuzzer.engine.settings import Settings
 from fuzzer.engine.stages import Stage
-from fuzzer.engine.stages.coverage_queue import CoverageQueue
-from fuzzer.engine.stages.custom import Custom
-from fuzzer.engine.stages.frontier_queue import FrontierQueue
+from fuzzer.engine.stages.frontier import FrontierQueue
+from fuzzer.engine.stages.harness_mutator import Custom
 from fuzzer.engine.stages.havoc import Havoc
-from fuzzer.engine.stages.operands import Operands
+from fuzzer.engine.stages.input_to_state import Operands
+from fuzzer.engine.stages.mutational import CoverageQueue
 from fuzzer.engine.stages.plugins import Plugins
-from fuzzer.engine.workbench import Workbench
-from mutators.errors import UsageError
+from fuzzer.engine.state import Workbench
+from fuzzer.target.executor import Search
+from fuzzer.target.native import ffi, lib
+from fuzzer.target.snapshot_mode import Reentry
 
 _PROGRESS_S = 0.25
 _SURVEY_S, _SURVEY_SHARE = 2.0, 0.01

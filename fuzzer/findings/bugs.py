@@ -10,10 +10,10 @@ import signal
 from collections import Counter
 from dataclasses import dataclass
 
-from fuzzer.engine.target import Ending, FreshRun, Target
 from fuzzer.findings import sanitizer
 from fuzzer.findings.sanitizer import Frame, Report, Stack
 from fuzzer.findings.stacks import stack_printer, symbolise
+from fuzzer.target.command import Ending, FreshRun, Target
 
 LEAK = "memory-leak"
 _KEY_FRAMES = 3

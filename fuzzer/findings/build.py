@@ -8,9 +8,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.engine.target import Ending, FreshRun, Target
+from fuzzer.base.errors import RunError, UsageError
 from fuzzer.findings.bugs import Failure, failures_in, run_for_report
-from mutators.errors import RunError, UsageError
+from fuzzer.target.command import Ending, FreshRun, Target
 
 # A fresh process must also load, initialise, and write a report.
 _START_UP_S = 2.0

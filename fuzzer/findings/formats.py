@@ -8,11 +8,11 @@ from typing import Any
 from urllib.parse import quote
 
 from fuzzer import __version__
-from fuzzer.engine.sources import Sources
 from fuzzer.findings.bugs import Severity, own_frames
 from fuzzer.findings.build import short_path
 from fuzzer.findings.sanitizer import Frame
 from fuzzer.findings.triage import REPLAYS, Bug, Listed, Triage
+from fuzzer.target.sources import Sources
 
 _SHOWN_FRAMES, _SHOWN_RELATED_FRAMES, _SHOWN_FILES, _SHOWN_BYTES = 8, 3, 10, 60
 _LEVELS = {Severity.HIGH: "error", Severity.MEDIUM: "error", Severity.LOW: "warning"}

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fuzzer.engine.layout import instances, saved_inputs
+from fuzzer.base.errors import UsageError
+from fuzzer.corpus.files import SeedFile, list_seeds
 from fuzzer.engine.messages import Fault
-from fuzzer.engine.seeds import SeedFile, list_seeds
-from mutators.errors import UsageError
+from fuzzer.output.layout import instances, saved_inputs
 
 MAX_INPUT_BYTES = 64 << 20
 _CONFIRMED = (Fault.CRASH, Fault.HANG, Fault.OUT_OF_MEMORY)

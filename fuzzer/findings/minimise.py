@@ -4,15 +4,15 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from fuzzer.engine.measure import open_search
-from fuzzer.engine.native import lib
-from fuzzer.engine.search import Search
-from fuzzer.engine.target import Ending
+from fuzzer.base.errors import UsageError
+from fuzzer.corpus.showmap import run_fast
 from fuzzer.findings.bugs import Failure
 from fuzzer.findings.build import Build
-from fuzzer.findings.coverage import run_fast
 from fuzzer.findings.shrink import shrink
-from mutators.errors import UsageError
+from fuzzer.target.command import Ending
+from fuzzer.target.coverage import open_search
+from fuzzer.target.executor import Search
+from fuzzer.target.native import lib
 
 _SLOWER, _LEAST_TIMEOUT_MS = 10, 100
 _STACK_OVERFLOW_REPEATS = 5

@@ -12,10 +12,10 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from fuzzer.base.errors import RunError
+from fuzzer.base.resources import cache_dir
+from fuzzer.base.toolchain import c_compiler
 from fuzzer.findings.sanitizer import Frame
-from fuzzer.resources import cache_dir
-from mutators.errors import RunError
-from mutators.toolchain import c_compiler
 
 _SOURCE = Path(__file__).with_name("stack_printer.c")
 _FLAGS = ("-std=c11", "-O1", "-fPIC", "-shared", "-static-libgcc", "-Wl,-z,now", "-Wl,--exclude-libs,ALL")

@@ -7,17 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzer.engine.layout import Setup, find_instance, instances, read_setup, saved_inputs
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.corpus.files import SeedFile
 from fuzzer.engine.messages import Fault
-from fuzzer.engine.seeds import SeedFile
-from fuzzer.engine.target import Ending
 from fuzzer.findings.bugs import LEAK, Failure, Severity, failures_in
 from fuzzer.findings.build import Build, LeakCheckError, open_build, short_path
 from fuzzer.findings.inputs import read_input
 from fuzzer.findings.minimise import keep_bug
 from fuzzer.findings.stacks import missing_tools
-from mutators.errors import UsageError
-from mutators.files import write_atomic
+from fuzzer.output.layout import Setup, find_instance, instances, read_setup, saved_inputs
+from fuzzer.target.command import Ending
 
 REPLAYS = 5
 _CANDIDATES = 3  # of a group's shortest inputs, tried for one that fails every time

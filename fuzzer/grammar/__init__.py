@@ -18,9 +18,9 @@ def generate(
 
     `constraints` is the file that shapes its `>name<` placeholders. A fault in a file raises ValueError.
     """
+    from fuzzer.base.errors import UsageError
     from fuzzer.grammar.batch import Recipe, draw
     from fuzzer.grammar.load import load
-    from mutators.errors import UsageError
 
     if count < 0:
         raise ValueError(f"count is {count}; it must be 0 or more")

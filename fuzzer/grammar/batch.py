@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
 from fuzzer.grammar.generator import Generator
 from fuzzer.grammar.rules import Grammar, Item, Kind
-from mutators.errors import UsageError
 
 DEFAULT_DEPTH = 60
 DEFAULT_LENGTH, DEFAULT_UNIFORM_LENGTH = 4096, 256

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fuzzer.extras import require
+from fuzzer.base.errors import UsageError
+from fuzzer.base.extras import require
 from fuzzer.grammar.constraints import read_constraints
 from fuzzer.grammar.dictionary import START, read_dictionary
 from fuzzer.grammar.rules import Builder, Grammar
 from fuzzer.grammar.shapes import Shape
 from fuzzer.grammar.source import Place, read_text, suggestion
-from mutators.errors import UsageError
 
 SHIPPED = {path.stem.lower(): path for path in sorted(Path(__file__).with_name("grammars").glob("*.*"))}
 _CONSTRAINTS = (".constraints", ".txt")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from fuzzer.base.files import write_atomic
 from fuzzer.grammar.shapes import Shape
-from mutators.files import write_atomic
 
 _MOST_BINS = 40
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 
 @dataclass(frozen=True)

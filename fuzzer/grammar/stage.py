@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fuzzer.engine.corpus import Seed
-from fuzzer.engine.native import ffi, lib
-from fuzzer.engine.scheduler import Queue
+from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.engine.schedulers.thompson import Queue
 from fuzzer.engine.stages import Stage
-from fuzzer.engine.workbench import Workbench
+from fuzzer.engine.state import Workbench
 from fuzzer.grammar.load import load
 from fuzzer.grammar.mutation import Tree, TreeMutator
 from fuzzer.grammar.rules import Grammar
-from mutators.batch import pack
+from fuzzer.mutators.batch import pack
+from fuzzer.target.native import ffi, lib
 
 STAGE = "grammar"
 _MOST_MUTANTS = 512  # in a round: making them takes time too

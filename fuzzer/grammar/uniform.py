@@ -4,9 +4,9 @@ import random
 
 import numpy as np
 
+from fuzzer.base.errors import UsageError
 from fuzzer.grammar.generator import Generator
 from fuzzer.grammar.rules import Alternative, Grammar, Item, references
-from mutators.errors import UsageError
 
 MAX_LENGTH = 2048
 

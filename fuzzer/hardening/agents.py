@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from bridge.prompts import render
-from bridge.session import Bridge
-from bridge.task import Candidate, Outcome, Task
-from bridge.task import Verdict as Trial
+from fuzzer.bridge.prompts import render
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.task import Candidate, Outcome, Task
+from fuzzer.bridge.task import Verdict as Trial
 from fuzzer.hardening.build import RUNTIME_DIR
 from fuzzer.hardening.generator import Program
 from fuzzer.hardening.state import Finding, sha256
@@ -90,7 +90,7 @@ class Agents:
             return Trial(True, "Accepted.")
 
         header = (RUNTIME_DIR / "hardening.h").read_text()
-        prompt = render(f"hardening-{role}", header=header, **values)
+        prompt = render(f"prompts/{role}", __file__, header=header, **values)
         task = Task(f"hardening-{role}", key, f"{role}: {key}", prompt, answers)
         result = self.bridge.solve(task, trial)
         if result.outcome is Outcome.ACCEPTED:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from elftools.common.exceptions import ELFError
 
+from fuzzer.base.sandbox import Result, Sandbox, toolchain_paths
 from fuzzer.hardening import observations, toolchains
 from fuzzer.hardening.objects import ObjectFile
 from fuzzer.hardening.toolchains import BuildError, Toolchain
-from mutators.sandbox import Result, Sandbox, toolchain_paths
 
 RUNTIME_DIR = Path(__file__).with_name("runtime")
 # The runtime finds frames through the unwind tables, which not every target emits by default.

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Sequence
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import toolchains
 from fuzzer.hardening.checkers import Invariant, Mechanism
 from fuzzer.hardening.checkers.canary import CANARY
@@ -11,8 +13,6 @@ from fuzzer.hardening.checkers.fortify import FORTIFY
 from fuzzer.hardening.checkers.ibt import IBT
 from fuzzer.hardening.checkers.shadow_stack import SHADOW_STACK
 from fuzzer.hardening.toolchains import Toolchain
-from mutators.errors import UsageError
-from mutators.sandbox import Sandbox
 
 MECHANISMS = {mechanism.name: mechanism for mechanism in (CANARY, IBT, FORTIFY, CFI, SHADOW_STACK)}
 INVARIANTS = {entry.id: entry for mechanism in MECHANISMS.values() for entry in mechanism.invariants}

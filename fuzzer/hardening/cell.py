@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, coverage, toolchains
 from fuzzer.hardening.build import Build
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 from fuzzer.hardening.verdicts import Verdict, error, not_applicable
-from mutators.sandbox import Sandbox
 
 Inspector = Callable[[Build, Sequence[str]], Mapping[str, Verdict]]
 

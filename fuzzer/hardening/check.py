@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening.cell import Cell, enabled, evaluate
 from fuzzer.hardening.checkers import Invariant
 from fuzzer.hardening.toolchains import Toolchain
 from fuzzer.hardening.verdicts import Verdict
-from mutators.errors import UsageError
-from mutators.sandbox import Sandbox
 
 
 def read_source(path: Path) -> str:

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from fuzzer.base.sandbox import toolchain_paths
 from fuzzer.hardening.build import Build
 from fuzzer.hardening.toolchains import BuildError, Toolchain
-from mutators.sandbox import toolchain_paths
 
 PROBE_VARIABLE = "HARDENING_PROBES"
 PROBE_MARK = "hardening-probe"

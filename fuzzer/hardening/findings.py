@@ -5,13 +5,13 @@ import shlex
 import textwrap
 from pathlib import Path
 
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 from fuzzer.hardening import catalogue, toolchains
 from fuzzer.hardening.build import COMPILE_FLAGS, RUNTIME_DIR, RUNTIME_FLAGS, link_flags
 from fuzzer.hardening.checkers import Method
 from fuzzer.hardening.state import Finding, sha256
 from fuzzer.hardening.toolchains import Identity, Toolchain
-from fuzzer.text import printable
-from mutators.files import write_atomic
 
 
 def folder_name(finding: Finding) -> str:

@@ -11,6 +11,8 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import findings, generator, report, state, toolchains
 from fuzzer.hardening.build import OutOfTime
 from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route
@@ -21,8 +23,6 @@ from fuzzer.hardening.reduce import Target, reduce
 from fuzzer.hardening.state import Finding, Note, State, Tally
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 from fuzzer.hardening.verdicts import Outcome, Standing
-from mutators.errors import UsageError
-from mutators.sandbox import Sandbox
 
 if TYPE_CHECKING:
     from fuzzer.hardening.agents import Agents

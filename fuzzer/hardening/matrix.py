@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, Future
 
+from fuzzer.base.errors import RunError
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import toolchains
 from fuzzer.hardening.build import OutOfTime
 from fuzzer.hardening.cell import Cell, Judgement, evaluate
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 from fuzzer.hardening.verdicts import Outcome
-from mutators.errors import RunError
-from mutators.sandbox import Sandbox
 
 _fingerprints: dict[Toolchain, str] = {}
 

@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fuzzer.base.sandbox import Sandbox, kill_group
 from fuzzer.hardening import catalogue, toolchains
 from fuzzer.hardening.build import RUNTIME_DIR, OutOfTime
 from fuzzer.hardening.cell import Cell, evaluate
-from mutators.sandbox import Sandbox, kill_group
 
 # A reducer drifts towards programs that are not C, whose failures would prove nothing.
 STRICT_FLAGS = (

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from fuzzer.findings.page import render_page
+from fuzzer.base.files import write_atomic
+from fuzzer.base.html import render_page
+from fuzzer.base.text import printable
 from fuzzer.hardening.state import State, Tally
-from fuzzer.text import printable
-from mutators.files import write_atomic
 
 REPORT_FILE = "report.html"
 _SHORT = {"not applicable": "-", "defect": "DEFECT"}

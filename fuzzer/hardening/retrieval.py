@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
 
 _DOCUMENTS = {".md", ".txt", ".rst", ".texi", ".html", ".htm", ".adoc", ".org", ""}
 _SOURCES = {".c", ".cc", ".cpp", ".cxx"}

@@ -9,10 +9,10 @@ from typing import TypeVar
 
 import pydantic
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
 from fuzzer.hardening.generator import Program
 from fuzzer.hardening.verdicts import LABELS
-from mutators.errors import UsageError
-from mutators.files import write_atomic
 
 FORMAT = 1
 STATE_FILE = "hardening.json"

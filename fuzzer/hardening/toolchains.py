@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pydantic
 
-from mutators.errors import UsageError
-from mutators.sandbox import Sandbox, toolchain_paths
+from fuzzer.base.errors import UsageError
+from fuzzer.base.sandbox import Sandbox, toolchain_paths
 
 _DEBIAN_ISAS = ("x86_64", "aarch64", "riscv64")
 _ASK_S = 60

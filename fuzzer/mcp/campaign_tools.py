@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fuzzer.engine.snapshot import read_branches
-from fuzzer.engine.status import read_status
-from fuzzer.engine.submit import try_mutator
-from mutators import abi
-from mutators.errors import UsageError
-from mutators.sandbox import Sandbox
+from fuzzer.agents.mutator.submit import try_mutator
+from fuzzer.base.errors import UsageError
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.mutators import abi
+from fuzzer.output.afl_stats import read_status
+from fuzzer.output.frontier_file import read_branches
 
 _INPUT_BYTES = 2048
 

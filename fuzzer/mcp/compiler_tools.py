@@ -9,13 +9,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, check, coverage, reduce, retrieval
 from fuzzer.hardening.build import RUNTIME_DIR, Build
 from fuzzer.hardening.cell import Cell, evaluate
 from fuzzer.hardening.toolchains import Toolchain
 from fuzzer.hardening.verdicts import Outcome
-from mutators.errors import RunError, UsageError
-from mutators.sandbox import Sandbox
 
 Source = Annotated[str, Field(description="The text of a C file.", min_length=1, max_length=200_000)]
 Compiler = Annotated[

@@ -7,8 +7,8 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
 from fuzzer import __version__
+from fuzzer.base.errors import RunError
 from fuzzer.hardening.toolchains import BuildError
-from mutators.errors import RunError
 
 Tool = Callable[..., object]
 

@@ -12,25 +12,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bridge.session import Bridge
-from bridge.settings import AgentSettings
 from fuzzer import __version__
-from fuzzer.rest import explorers, payloads, selection
-from fuzzer.rest.advisor import Advisor
-from fuzzer.rest.client import Budget, BudgetSpent, Client, parse_target
-from fuzzer.rest.dependencies import Graph
-from fuzzer.rest.dictionary import Dictionary
-from fuzzer.rest.documents import public_name
-from fuzzer.rest.findings import Findings
-from fuzzer.rest.log import FORMAT, Log, Record
-from fuzzer.rest.masking import Masker
-from fuzzer.rest.replay import Replayer
-from fuzzer.rest.sender import Sender, TargetLost
-from fuzzer.rest.session import Session
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.rest import selection
+from fuzzer.rest.exploration import explorers
+from fuzzer.rest.exploration.planner import Advisor
+from fuzzer.rest.exploration.sender import Sender, TargetLost
+from fuzzer.rest.exploration.session import Session
+from fuzzer.rest.generation import payloads
+from fuzzer.rest.generation.dictionary import Dictionary
+from fuzzer.rest.http.client import Budget, BudgetSpent, Client, parse_target
+from fuzzer.rest.http.masking import Masker
+from fuzzer.rest.results.findings import Findings
+from fuzzer.rest.results.log import FORMAT, Log, Record
+from fuzzer.rest.results.replay import Replayer
 from fuzzer.rest.settings import Explorer, Settings, Strategy
-from fuzzer.rest.spec import Spec
-from mutators.errors import UsageError
-from mutators.files import write_atomic
+from fuzzer.rest.spec.dependencies import Graph
+from fuzzer.rest.spec.documents import public_name
+from fuzzer.rest.spec.operations import Spec
 
 _STEADY_SHARE = 0.1  # Of the budget used so far, for minimising as findings come.
 _FINAL_SHARE = 0.2  # The most that is kept for minimising at the end.

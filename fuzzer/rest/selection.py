@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import re
 
-from fuzzer.rest.accounts import aims_at_us
-from fuzzer.rest.client import fetch_document, parse_target
-from fuzzer.rest.dependencies import Graph
-from fuzzer.rest.documents import Documents, public_name
+from fuzzer.base.errors import UsageError
+from fuzzer.rest.generation.accounts import aims_at_us
+from fuzzer.rest.http.client import fetch_document, parse_target
 from fuzzer.rest.settings import Scope
-from fuzzer.rest.spec import Operation, Spec, read_spec
-from mutators.errors import UsageError
+from fuzzer.rest.spec.dependencies import Graph
+from fuzzer.rest.spec.documents import Documents, public_name
+from fuzzer.rest.spec.operations import Operation, Spec, read_spec
 
 
 def load(scope: Scope) -> Spec:

@@ -1,5 +1,5 @@
 /* The seccomp filter of a re-entered program, and the undoing of what it lets through. */
-#include "reentry.h"
+#include "snapshot_mode.h"
 
 #if defined(__x86_64__) && defined(SYS_close_range)
 #include <errno.h>

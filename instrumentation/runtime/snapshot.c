@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "reentry.h"
+#include "snapshot_mode.h"
 
 enum {
   PAGE = 4096,

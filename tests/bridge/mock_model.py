@@ -30,8 +30,8 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from bridge.settings import AgentSettings
-from fuzzer.resources import cache_dir
+from fuzzer.base.resources import cache_dir
+from fuzzer.bridge.settings import AgentSettings
 
 KEY = "sk-made-up-key-0123456789abcdef"
 PROGRAMS = Path(__file__).resolve().parents[2] / ".tools/agents/node_modules/.bin"

@@ -2,8 +2,8 @@
 
 import time
 
-from bridge.session import Bridge
-from bridge.task import Task, Verdict
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.task import Task, Verdict
 
 GOOD = {"mutator.c": b"int good;\n"}
 BAD = {"mutator.c": b"int bad;\n"}

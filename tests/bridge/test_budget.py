@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bridge.breaker import Breaker
-from bridge.budget import Budget, OverBudget
-from bridge.prices import Usage, cost, price_of
-from bridge.session import Bridge
-from bridge.settings import AgentSettings
-from bridge.task import Outcome, Spent
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
+from fuzzer.bridge.breaker import Breaker
+from fuzzer.bridge.budget import Budget, OverBudget
+from fuzzer.bridge.prices import Usage, cost, price_of
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Outcome, Spent
 from tests.bridge.mock_model import MockModel, Reply, Status, call
 from tests.bridge.support import GOOD, judge, solve, task
 

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bridge.backends import inbox
-from bridge.session import Bridge
-from bridge.settings import AgentSettings
-from bridge.task import Outcome, Verdict
+from fuzzer.bridge.backends import inbox
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Outcome, Verdict
 from tests.bridge.support import GOOD, judge, task, until
 
 SETTLE_S = 0.1

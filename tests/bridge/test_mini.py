@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from bridge import log
-from bridge.backends.mini import MAX_STEPS
-from bridge.session import Bridge
-from bridge.settings import AgentSettings
-from bridge.task import Outcome, Verdict
-from mutators.errors import RunError, UsageError
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.bridge import log
+from fuzzer.bridge.backends.mini import MAX_STEPS
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Outcome, Verdict
 from tests.bridge.mock_model import KEY, Cut, MockModel, Reply, Silence, Status, call
 from tests.bridge.support import BAD, GOOD, everything_under, judge, learner, solve, task, until
 

@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from bridge import fenced, log
-from bridge.models import ToolCall, endpoint_for
-from bridge.prompts import fence
-from bridge.settings import AgentSettings, without_keys
-from bridge.tools import Toolbox
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge import fenced, log
+from fuzzer.bridge.models import ToolCall, endpoint_for
+from fuzzer.bridge.prompts import fence
+from fuzzer.bridge.settings import AgentSettings, without_keys
+from fuzzer.bridge.tools import Toolbox
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from mutators.errors import UsageError
 from tests.bridge.mock_model import KEY
 from tests.bridge.support import task
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bridge import log
-from bridge.session import Bridge
-from bridge.settings import AgentSettings
-from bridge.task import Outcome
-from mutators.errors import UsageError
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge import log
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Outcome
 from tests.bridge.mock_model import (
     KEY,
     PROGRAMS,

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from bridge import log
-from bridge.session import Bridge
-from bridge.settings import AgentSettings
-from bridge.task import Outcome, Verdict
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge import log
+from fuzzer.bridge.session import Bridge
+from fuzzer.bridge.settings import AgentSettings
+from fuzzer.bridge.task import Outcome, Verdict
 from fuzzer.cli import main
-from mutators.errors import UsageError
 from tests.bridge.mock_model import MockModel, Reply, Status
 from tests.bridge.support import BAD, GOOD, everything_under, judge, learner, solve, task
 

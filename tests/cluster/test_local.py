@@ -14,17 +14,17 @@ import pytest
 
 from benchmarks.kills import survivors
 from fuzzer.cluster.connection import LOCAL, connected
-from fuzzer.engine.campaign import Campaign
+from fuzzer.engine.campaign.dedup import Sieve
+from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.messages import Claim, Fault, Find
 from fuzzer.engine.settings import Settings
-from fuzzer.engine.sieve import Sieve
-from fuzzer.engine.status import read_stats
-from fuzzer.engine.target import Target
+from fuzzer.output.afl_stats import read_stats
+from fuzzer.target.command import Target
+from tests.agents.test_mutator import SEALED, Running
 from tests.bridge.mock_model import KEY, MockModel, clean_environ, own_network
 from tests.cluster.hosts import commands_under
 from tests.engine.support import assert_refused, wait_for
-from tests.loop.support import LOCKS, build, campaign, fuzzer, harness, write_seed
-from tests.loop.test_agent import SEALED, Running
+from tests.quality.support import LOCKS, build, campaign, fuzzer, harness, write_seed
 
 
 def named(parent, words):

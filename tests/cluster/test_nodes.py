@@ -7,14 +7,14 @@ import signal
 import pytest
 
 from benchmarks.kills import check_folder
-from fuzzer.engine.snapshot import read_branches
-from fuzzer.engine.status import read_stats
+from fuzzer.output.afl_stats import read_stats
+from fuzzer.output.frontier_file import read_branches
 from tests.bridge.mock_model import MockModel
 from tests.cluster.hosts import HEAD, Network
 from tests.engine.support import wait_for
 from tests.grammar.support import compile_with, write
-from tests.grammar.test_loop import GOOD, PARSER
-from tests.loop.support import LOCKS, ROOT, build, fuzzer, harness, write_seed
+from tests.grammar.test_strategies import GOOD, PARSER
+from tests.quality.support import LOCKS, ROOT, build, fuzzer, harness, write_seed
 
 PASSWORD = b"only-on-node-a"
 # Only node a compares with the password, so only there can it be found. The others notice it by its hash.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzer.engine.elf import NONE
-from fuzzer.engine.measure import open_search
-from fuzzer.engine.native import lib
-from fuzzer.engine.target import Target
+from fuzzer.target.command import Target
+from fuzzer.target.coverage import open_search
+from fuzzer.target.elf import NONE
+from fuzzer.target.native import lib
 
 PROGRAMS = Path(__file__).parent / "programs"
 

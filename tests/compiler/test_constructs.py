@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from fuzzer.engine.native import lib
+from fuzzer.target.native import lib
 from tests.compiler.support import PROGRAMS, assert_variants_agree, functions, fuzzing, sh, write
 
 INPUTS = [letter * 16 for letter in (b"a", b"b", b"c")]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fuzzer.engine.native import lib
+from fuzzer.target.native import lib
 from tests.compiler.support import PROGRAMS, assert_variants_agree, attempt, fuzzing, sh, taken, write
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fuzzer.engine.native import lib
+from fuzzer.target.native import lib
 from tests.compiler.support import (
     HARNESS,
     LIBRARY,

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.resources import shipped
 from fuzzer.compiler import toolchain
-from fuzzer.engine.measure import open_search
-from fuzzer.engine.target import Target
-from fuzzer.resources import shipped
-from mutators.errors import UsageError
+from fuzzer.target.command import Target
+from fuzzer.target.coverage import open_search
 from tests.compiler.support import (
     HARNESS,
     LIBRARY,

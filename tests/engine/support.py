@@ -1,4 +1,4 @@
-"""Building habits.c in each style, and running campaigns on it as a user would."""
+"""Building behaviours.c in each style, and running campaigns on it as a user would."""
 
 import contextlib
 import json
@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from benchmarks.kills import survivors
-from fuzzer.engine.layout import saved_inputs
-from fuzzer.engine.status import read_stats
+from fuzzer.output.afl_stats import read_stats
+from fuzzer.output.layout import saved_inputs
 
 HERE = Path(__file__).parent
 FUZZER_CC = Path(sys.executable).with_name("fuzzer-cc")
@@ -51,7 +51,7 @@ class Builds:
         return str(path)
 
     def habits(self, build):
-        return self.make(build, HERE / "habits.c", "-pthread", *_BUILDS[build])
+        return self.make(build, HERE / "behaviours.c", "-pthread", *_BUILDS[build])
 
     def steps(self, variant=None):
         compiler = ("env", f"FUZZER_INST_MODE={variant}", FUZZER_CC) if variant else (FUZZER_CC,)
@@ -61,7 +61,7 @@ class Builds:
 
     def libfuzzer(self):
         flags = ("-g", "-DHARNESS", "-fsanitize=address,fuzzer")
-        return self.make("libfuzzer", HERE / "habits.c", *flags, compiler="clang-19")
+        return self.make("libfuzzer", HERE / "behaviours.c", *flags, compiler="clang-19")
 
     def afl(self):
         return self.make("afl", HERE / "steps.c", "-fsanitize=fuzzer", compiler="afl-clang-fast")

@@ -5,8 +5,8 @@ import re
 import shutil
 import signal
 
-from fuzzer.engine.stats import PLOT_COLUMNS
-from fuzzer.engine.status import read_status
+from fuzzer.engine.campaign.stats import PLOT_COLUMNS
+from fuzzer.output.afl_stats import read_status
 from tests.engine.support import assert_refused, wait_for
 
 AFL_SETTINGS = dict.fromkeys(

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from benchmarks.kills import check_folder, kill_and_resume, saved
-from mutators.errors import RunError
+from fuzzer.base.errors import RunError
 from tests.engine.support import FUZZER, assert_refused, wait_for
 
 LEFT = {"cmdline", "crashes", "frontier.json", "fuzzer_setup", "fuzzer_stats", "hangs", "plot_data", "queue"}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fuzzer.engine.seeds import list_seeds
+from fuzzer.corpus.files import list_seeds
 from tests.engine.support import KINDS, assert_refused
 
 

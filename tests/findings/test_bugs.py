@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fuzzer.engine.target import Ending, Target
 from fuzzer.findings import stacks
 from fuzzer.findings.bugs import Failure, bug_key, replay
 from fuzzer.findings.sanitizer import read_report
+from fuzzer.target.command import Ending, Target
 
 
 @pytest.mark.parametrize(

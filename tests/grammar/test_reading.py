@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from fuzzer.base.errors import UsageError
 from fuzzer.grammar.batch import Recipe, draw
 from fuzzer.grammar.load import load
-from mutators.errors import UsageError
 from tests.grammar.support import inputs_of, write
 
 

@@ -7,10 +7,10 @@ from random import Random
 
 import pytest
 
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, check, generator, toolchains
 from fuzzer.hardening.cell import Cell, evaluate
 from fuzzer.hardening.toolchains import Toolchain
-from mutators.sandbox import Sandbox
 
 SANDBOX = Sandbox()
 FAULTY = str(Path(__file__).with_name("faulty-cc"))

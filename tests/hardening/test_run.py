@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.cli import main
 from fuzzer.hardening import reduce, state, toolchains
 from fuzzer.hardening.cell import Cell
-from mutators.sandbox import Sandbox
 
 AARCH64 = "aarch64-linux-gnu-gcc"
 VLA = """void sink(void *, unsigned long);

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from mutators import abi
-from mutators.build import compile_plugin
-from mutators.host import PluginHost
-from mutators.sandbox import Sandbox
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.mutators import abi
+from fuzzer.mutators.build import compile_plugin
+from fuzzer.mutators.host import PluginHost
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from mutators import abi, build
-from mutators.batch import unpack
-from mutators.build import CompileError, compile_plugin
-from mutators.errors import UsageError
-from mutators.sandbox import Sandbox
-from mutators.toolchain import Toolchain
+from fuzzer.base.errors import UsageError
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.toolchain import Toolchain
+from fuzzer.mutators import abi, build
+from fuzzer.mutators.batch import unpack
+from fuzzer.mutators.build import CompileError, compile_plugin
 
 HEAD = '#include "frontier_mutator.h"\n'
 MUTATE = "size_t frontier_mutate(uint8_t *data, size_t size, const frontier_context *ctx)"

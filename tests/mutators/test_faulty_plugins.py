@@ -9,9 +9,9 @@ import time
 import psutil
 import pytest
 
-from mutators.batch import pack, unpack
-from mutators.errors import UsageError
-from mutators.host import PluginError, _well_formed
+from fuzzer.base.errors import UsageError
+from fuzzer.mutators.batch import pack, unpack
+from fuzzer.mutators.host import PluginError, _well_formed
 
 HEAD = "".join(f"#include <{name}.h>\n" for name in ("errno", "stdio", "unistd", "sys/socket"))
 HEAD += '#include "frontier_mutator.h"\n'
@@ -137,7 +137,7 @@ def test_a_stuck_host_dies_with_its_parent(load, tmp_path, host_cache):
     load(mutator("sleep(99)")).close()
     script = f"""if 1:
         import os, pathlib, threading
-        from mutators.host import PluginHost, Sandbox
+        from fuzzer.mutators.host import PluginHost, Sandbox
         library, cache = map(pathlib.Path, {(str(tmp_path / "plugin0.so"), str(host_cache))})
         host = PluginHost(library, Sandbox(), cache, 9)
         threading.Timer(0.1, print, ["stuck"], {{"flush": True}}).start()

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mutators import abi
-from mutators.abi import OperandKind, Operands
-from mutators.batch import pack, unpack
-from mutators.host import BATCH_BYTES, Abi, PluginError
-from mutators.host_build import FLAGS, SOURCES, host_program
-from mutators.sandbox import Sandbox
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.mutators import abi
+from fuzzer.mutators.abi import OperandKind, Operands
+from fuzzer.mutators.batch import pack, unpack
+from fuzzer.mutators.host import BATCH_BYTES, Abi, PluginError
+from fuzzer.mutators.host_build import FLAGS, SOURCES, host_program
 
 HEAD = '#include "frontier_mutator.h"\n#include <stdio.h>\n#include <unistd.h>\n'
 

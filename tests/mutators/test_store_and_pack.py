@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from fuzzer.base.errors import UsageError
 from fuzzer.cli import main
-from mutators import abi, pack, store
-from mutators.batch import unpack
-from mutators.errors import UsageError
+from fuzzer.mutators import abi, pack, store
+from fuzzer.mutators.batch import unpack
 
 IN_C, IN_RUST = abi.EXAMPLES / "checksum.c", abi.EXAMPLES / "checksum.rs"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fuzzer.engine.native import ffi, lib, pointer
+from fuzzer.target.native import ffi, lib, pointer
 
 ROUNDS = int(os.environ.get("FUZZER_TEST_ROUNDS", "1"))
 BLOCK = 128

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fuzzer.engine.native import ffi, lib
+from fuzzer.target.native import ffi, lib
 
 ROUNDS = int(os.environ.get("FUZZER_TEST_ROUNDS", "1"))
 OPERATORS = {

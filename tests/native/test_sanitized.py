@@ -43,7 +43,7 @@ def sanitized(tmp_path_factory):
 
 def test_the_core_is_clean_under_the_sanitizers(sanitized, tmp_path):
     # One test, so that only one of pytest's workers builds the copy.
-    overrun = "from fuzzer.engine.native import *; lib.ff_path_hash(ffi.new('uint8_t[]', 1024), 2048)"
+    overrun = "from fuzzer.target.native import *; lib.ff_path_hash(ffi.new('uint8_t[]', 1024), 2048)"
     assert "heap-buffer-overflow" in sanitized("-c", overrun).stderr
 
     tests = ("tests/native/test_havoc.py", "tests/native/test_coverage.py")
@@ -53,7 +53,7 @@ def test_the_core_is_clean_under_the_sanitizers(sanitized, tmp_path):
     # Between them, these reach operand patches, descent, repair and trimming.
     (tmp_path / "seed").write_bytes(b"hello")
     for lock in ("operand_checksum", "operand_distance", "operand_keywords", "operand_length"):
-        program, source = tmp_path / lock, ROOT / f"targets/locks/{lock}.c"
+        program, source = tmp_path / lock, ROOT / f"targets/puzzles/{lock}.c"
         compiler = Path(sys.executable).with_name("fuzzer-cc")
         subprocess.run([compiler, "-O1", "-fsanitize=fuzzer", source, "-o", program], check=True)
         flags = ("-i", tmp_path / "seed", "-o", tmp_path / f"{lock}.out", "-s", 1, "-E", 30000 * ROUNDS)

@@ -120,7 +120,7 @@ def test_slow_huge_and_malformed_replies(tmp_path):
 
 
 def test_a_server_that_dies_leaves_results_that_name_the_request(tmp_path, monkeypatch):
-    monkeypatch.setattr("fuzzer.rest.sender._RESTART_PAUSES_S", (0.01,))
+    monkeypatch.setattr("fuzzer.rest.exploration.sender._RESTART_PAUSES_S", (0.01,))
 
     def answer(request):
         if request.path != "/fatal":

@@ -8,16 +8,17 @@ import subprocess
 import jsonschema
 import pytest
 
-from fuzzer.rest import checks, selection
-from fuzzer.rest.client import Reply
-from fuzzer.rest.dictionary import AWKWARD, Dictionary
-from fuzzer.rest.masking import Masker
-from fuzzer.rest.script import curl_script
+from fuzzer.base.errors import UsageError
+from fuzzer.rest import selection
+from fuzzer.rest.generation.dictionary import AWKWARD, Dictionary
+from fuzzer.rest.generation.values import Scalars
+from fuzzer.rest.http.client import Reply
+from fuzzer.rest.http.masking import Masker
+from fuzzer.rest.http.steps import Step
+from fuzzer.rest.http.wire import encode
+from fuzzer.rest.results import checks
+from fuzzer.rest.results.script import curl_script
 from fuzzer.rest.settings import Scope
-from fuzzer.rest.steps import Step
-from fuzzer.rest.values import Scalars
-from fuzzer.rest.wire import encode
-from mutators.errors import UsageError
 from tests.rest.support import plain_server, run, write_spec
 
 SWAGGER = """\

@@ -10,8 +10,8 @@ from benchmarks import ablations, fuzzers, report
 from benchmarks.builds import ROOT, Kind
 from benchmarks.judge import measure
 from benchmarks.trials import Result
+from fuzzer.base.errors import UsageError
 from fuzzer.engine.ablation import Technique
-from mutators.errors import UsageError
 
 LIBRARY = """
 #include <stdlib.h>

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.builds import ROOT, targets
 from benchmarks.judge import corpus_files, measure
-from fuzzer.resources import cache_dir
+from fuzzer.base.resources import cache_dir
 
 COVERAGE = "-O0 -fprofile-instr-generate -fcoverage-mapping"
 

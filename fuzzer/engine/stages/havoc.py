@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fuzzer.engine.ablation import Technique, is_on
-from fuzzer.engine.bandit import Bandit
-from fuzzer.engine.corpus import Seed, TokenList
-from fuzzer.engine.intake import Gain
-from fuzzer.engine.native import ffi, lib
-from fuzzer.engine.workbench import Workbench
-from mutators.batch import unpack
+from fuzzer.engine.feedback.evaluator import Gain
+from fuzzer.engine.schedulers.bandit import Bandit
+from fuzzer.engine.schedulers.corpus import Seed, TokenList
+from fuzzer.engine.state import Workbench
+from fuzzer.mutators.batch import unpack
+from fuzzer.target.native import ffi, lib
 
 _VALUES = [
     lib.FF_FLIP_BIT,

@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzer.engine.bandit import Bandit
-from fuzzer.engine.corpus import Seed
-from fuzzer.engine.elf import NONE
-from fuzzer.engine.intake import Gain
+from fuzzer.agents.mutator.validation import live_operands
+from fuzzer.base.errors import RunError
+from fuzzer.base.resources import cache_dir
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.engine.feedback.evaluator import Gain
 from fuzzer.engine.messages import Notice, Plugin, PluginTally
-from fuzzer.engine.native import Bytes, ffi, lib
+from fuzzer.engine.schedulers.bandit import Bandit
+from fuzzer.engine.schedulers.corpus import Seed
 from fuzzer.engine.stages.havoc import MIXES, Havoc
-from fuzzer.engine.trial import live_operands
-from fuzzer.engine.workbench import Workbench
-from fuzzer.resources import cache_dir
-from mutators.errors import RunError
-from mutators.host import PluginError, PluginHost
-from mutators.sandbox import Sandbox
+from fuzzer.engine.state import Workbench
+from fuzzer.mutators.host import PluginError, PluginHost
+from fuzzer.target.elf import NONE
+from fuzzer.target.native import Bytes, ffi, lib
 
 STAGE_PREFIX = "mutator-"
 _SEEDS_SCANNED = 1500

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fuzzer.engine.corpus import Seed
-from fuzzer.engine.native import ffi, lib, pointer
-from fuzzer.engine.workbench import Workbench
+from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.engine.state import Workbench
+from fuzzer.target.native import ffi, lib, pointer
 
 _MOST_RUNS, _ROUNDS = 256, 0.5
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from fuzzer.base.errors import UsageError
 from fuzzer.hardening.pipeline import audit, checkers, invariants, mapping, probes
 from fuzzer.hardening.pipeline.records import Job, Variant
-from mutators.errors import UsageError
 
 STAGES: dict[str, Callable[[Job], None]] = {
     "invariants": invariants.run,

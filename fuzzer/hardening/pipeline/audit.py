@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from bridge.task import Candidate
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.task import Candidate
 from fuzzer.hardening import catalogue, toolchains
 from fuzzer.hardening.agents import text_of
 from fuzzer.hardening.cell import Judgement, evaluate
@@ -14,7 +15,6 @@ from fuzzer.hardening.pipeline.records import Checkers, Frozen, Job, Probes, Var
 from fuzzer.hardening.pipeline.written import WrittenCheckers
 from fuzzer.hardening.state import Note
 from fuzzer.hardening.verdicts import Outcome
-from mutators.files import write_atomic
 
 
 def _frozen(job: Job) -> tuple[dict[str, Frozen], str]:

@@ -4,7 +4,9 @@ from dataclasses import replace
 from functools import partial
 from random import Random
 
-from bridge.task import Candidate
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.task import Candidate
 from fuzzer.hardening import catalogue, generator, state, toolchains
 from fuzzer.hardening.agents import Rejected, text_of
 from fuzzer.hardening.cell import Cell, enabled, evaluate
@@ -13,8 +15,6 @@ from fuzzer.hardening.pipeline.records import Checkers, Drawn, Example, Frozen, 
 from fuzzer.hardening.pipeline.written import WrittenCheckers
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 from fuzzer.hardening.verdicts import Outcome, Verdict
-from mutators.errors import RunError, UsageError
-from mutators.files import write_atomic
 
 _OTHER_PROGRAMS = 2
 

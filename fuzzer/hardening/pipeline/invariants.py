@@ -5,13 +5,13 @@ from functools import partial
 
 import pydantic
 
-from bridge.task import Candidate
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.bridge.task import Candidate
 from fuzzer.hardening import catalogue, retrieval, state
 from fuzzer.hardening.agents import Rejected, text_of
 from fuzzer.hardening.pipeline import records
 from fuzzer.hardening.pipeline.records import Drawn, Invariants, Job, Variant
 from fuzzer.hardening.retrieval import Passage
-from mutators.errors import RunError, UsageError
 
 QUERIES = {
     "canary": "canary stack_protector stack_protect stack_chk_fail stack_chk_guard smashing",

@@ -5,14 +5,14 @@ from functools import partial
 
 import pydantic
 
-from bridge.task import Candidate
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge.task import Candidate
 from fuzzer.hardening import retrieval, state
 from fuzzer.hardening.agents import Rejected, text_of
 from fuzzer.hardening.pipeline import records
 from fuzzer.hardening.pipeline.invariants import QUERIES
 from fuzzer.hardening.pipeline.records import Checkers, Job, Mapped, Site
 from fuzzer.hardening.retrieval import Passage
-from mutators.errors import UsageError
 
 _CANDIDATES = 25
 _MAX_SITES = 12

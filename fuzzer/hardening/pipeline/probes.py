@@ -8,12 +8,12 @@ import re
 import subprocess
 from pathlib import Path
 
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import write_atomic
 from fuzzer.hardening import retrieval
 from fuzzer.hardening.coverage import PROBE_MARK, PROBE_VARIABLE
 from fuzzer.hardening.pipeline import records
 from fuzzer.hardening.pipeline.records import Job, Mapped, Probes
-from mutators.errors import RunError, UsageError
-from mutators.files import write_atomic
 
 _OPEN, _CLOSE = f"/*{PROBE_MARK}*/", f"/*end-{PROBE_MARK}*/"
 _PROBE = re.compile(f"{re.escape(_OPEN)}.*?{re.escape(_CLOSE)}")

@@ -8,10 +8,10 @@ from typing import ClassVar, TypeVar
 
 import pydantic
 
+from fuzzer.base.errors import RunError, UsageError
 from fuzzer.hardening import state
 from fuzzer.hardening.agents import Agents, Rejected
 from fuzzer.hardening.loop import Settings
-from mutators.errors import RunError, UsageError
 
 Parsed = TypeVar("Parsed")
 

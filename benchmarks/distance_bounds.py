@@ -1,0 +1,76 @@
+"""What closing the gates of settled comparisons saves: one corpus, timed with them closed and left open.
+
+A campaign's speed depends too much on the inputs that it happens to favour to show so small a cost.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks._command import add_builds_flag, positive, run_and_exit
+from benchmarks.builds import Kind, build
+from benchmarks.judge import corpus_files
+from fuzzer.base.errors import UsageError
+from fuzzer.engine.clock import Clock
+from fuzzer.engine.feedback.frontier import FAR, Frontier
+from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.mutators.batch import pack
+from fuzzer.target.command import Target
+from fuzzer.target.executor import Search
+from fuzzer.target.native import ffi, lib
+
+_MAX_INPUT = 1 << 20
+
+
+def _seconds(search: Search, packed: bytes) -> float:
+    inputs, done, began = ffi.from_buffer("uint8_t[]", packed), 0, time.perf_counter()
+    while done < len(packed):
+        search.refresh()
+        done += lib.ff_run_packed(search.c, inputs + done, len(packed) - done)
+        lib.ff_clear_events(search.c)
+    return time.perf_counter() - began
+
+
+def _ratios(search: Search, corpus: Sequence[bytes], pairs: int) -> list[float]:
+    frontier = Frontier(search, Clock(search.c, False))
+    for data in corpus:
+        frontier.add(Seed(data, b"", 0), search.edges(data))
+    gated = search.sites["flags"] & lib.FF_SITE_GATED > 0
+    settled, packed = np.flatnonzero(gated & (search.nearest == 0)), pack(corpus)
+
+    def timed(distances: Sequence[int]) -> float:
+        for site, distance in zip(settled.tolist(), distances, strict=True):
+            search.nearest[site] = distance
+            lib.ff_set_gate(search.c, site, distance)
+        return _seconds(search, packed)
+
+    # A first pass brings each gate down to the corpus's least distance, so that no timed input is news.
+    timed([FAR] * len(settled))
+    least = search.nearest[settled].tolist()
+    return [timed(least) / timed([0] * len(settled)) for _ in range(pairs)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.distance_bounds", description=__doc__)
+    parser.add_argument("target")
+    parser.add_argument("corpus", type=Path, help="a folder of inputs, such as a campaign's queue")
+    parser.add_argument("--pairs", type=positive, default=15, metavar="N", help="of passes (default: 15)")
+    add_builds_flag(parser)
+    args = parser.parse_args()
+    if not (corpus := [file.read_bytes() for file in corpus_files(args.corpus)]):
+        raise UsageError(f"{args.corpus}: holds no inputs")
+    target = Target((str(build(args.target, Kind.OURS, args.builds) / "harness"),))
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with tempfile.TemporaryDirectory() as scratch, Search(target, Path(scratch), _MAX_INPUT) as search:
+        low, middle, high = statistics.quantiles(_ratios(search, corpus, max(args.pairs, 2)))
+    print(f"{args.target}: open / closed {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
+
+
+if __name__ == "__main__":
+    run_and_exit(main)

@@ -1,0 +1,101 @@
+"""The user's library as instrumented archives, and compiling against it."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.compiler.arguments import Command
+from fuzzer.compiler.toolchain import ToolchainError, find_clang, pass_file, runtime_dir
+
+FLAGS = ("-O1", "-g", "-fsanitize=address", "-fno-omit-frame-pointer")
+CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
+_NOT_LIBRARY = re.compile(
+    r"\..*|(test|example|sample|demo|bench(mark)?|fuzz(er|ing)?|doc|contrib|CMakeFile)s?"
+)
+_MOST_FILES = 400
+
+
+@dataclass(frozen=True)
+class Library:
+    sources: tuple[Path, ...]  # folders that the agent may read; all paths here are absolute
+    includes: tuple[Path, ...]
+    archives: tuple[Path, ...]
+    flags: tuple[str, ...]  # the user's, for compiling and for linking
+
+    @property
+    def compile_flags(self) -> list[str]:
+        return [*FLAGS, *(f"-I{folder}" for folder in self.includes)]
+
+    def link_arguments(self, harness: Path, output: Path) -> list[str]:
+        # The library may be C++ where the harness is C.
+        archives = ["-Wl,--start-group", *map(str, self.archives), "-Wl,--end-group"]
+        rest = [*archives, *self.flags, "-lstdc++", "-lm", "-o", str(output)]
+        return [*self.compile_flags, "-fsanitize=fuzzer", str(harness), *rest]
+
+
+def compiler_command(arguments: Sequence[str], cxx: bool) -> tuple[list[str], list[Path]]:
+    """What fuzzer-cc would run, and our files that it needs: the sandbox cannot build or find those."""
+    try:
+        clang, command = find_clang(), Command(list(arguments), cxx)
+        plugin, runtime = pass_file(clang), runtime_dir(clang)
+    except ToolchainError as error:
+        raise RunError(str(error)) from None
+    words = command.for_clang(
+        plugin if command.needs_pass else None, runtime if command.needs_runtime else None
+    )
+    return [clang, *(["--driver-mode=g++"] if cxx else []), *words], [Path(plugin), Path(runtime)]
+
+
+def source_files(folders: Sequence[Path]) -> list[Path]:
+    found = []
+    for folder in folders:
+        for parent, children, names in os.walk(folder):
+            children[:] = [child for child in children if not _NOT_LIBRARY.fullmatch(child)]
+            found += [Path(parent, name) for name in names if name.endswith((".c", *CXX_SUFFIXES))]
+    if len(found) > _MOST_FILES:
+        raise UsageError(
+            f"{folders[0]}: {len(found)} source files are too many to compile blind; "
+            "build the library with CC=fuzzer-cc, and name its archive with --library"
+        )
+    return sorted(set(found))
+
+
+def compile_archive(
+    library: Library, files: Sequence[Path], archive: Path, say: Callable[[str], None]
+) -> None:
+    """Files that do not compile are left out: projects hold programs and ports beside their library."""
+
+    def compile_one(number: int) -> str | None:
+        # A program's `main` must not be taken in place of the fuzzer's.
+        arguments = [
+            *library.compile_flags,
+            *library.flags,
+            "-w",
+            "-Dmain=main_of_library",
+            "-c",
+            str(files[number]),
+        ]
+        command, _ = compiler_command([*arguments, "-o", objects[number]], files[number].suffix != ".c")
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        lines = [line for line in done.stderr.splitlines() if "error" in line]
+        return (lines or ["the compiler failed"])[0] if done.returncode else None
+
+    objects = [str(archive.with_name(f"{number}.o")) for number in range(len(files))]
+    say(f"compiling {len(files)} files of the library")
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        errors = list(pool.map(compile_one, range(len(files))))
+    if files and all(errors):
+        raise UsageError(
+            f"no file of the library compiles ({errors[0]}); add -I or --flags, or use --library"
+        )
+    for file, error in zip(files, errors, strict=True):
+        if error:
+            say(f"left out {file}: {error}")
+    made = [name for name, error in zip(objects, errors, strict=True) if not error]
+    if subprocess.run(["ar", "rcs", archive, *made]).returncode:
+        raise RunError(f"{archive}: ar could not write it")

@@ -1,0 +1,1 @@
+"""Asking for a mutator that passes a stalled branch."""

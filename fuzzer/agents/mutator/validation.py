@@ -1,0 +1,161 @@
+"""The trial: whether a plugin makes the target take the side of a branch that it was written for."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from fuzzer.base.errors import UsageError
+from fuzzer.mutators import abi
+from fuzzer.mutators.batch import unpack
+from fuzzer.mutators.host import PluginError, PluginHost
+from fuzzer.output.frontier_file import Blocker
+from fuzzer.target.elf import NONE
+from fuzzer.target.executor import Comparison, Search
+from fuzzer.target.native import Bytes, lib
+
+_KINDS = {
+    "integer": abi.OperandKind.INTEGER,
+    "float": abi.OperandKind.FLOAT,
+    "memory": abi.OperandKind.MEMORY,
+}
+_MOST_MUTANTS, _BATCH, _LIMIT_S = 20_000, 250, 6.0
+_ENOUGH_MUTANTS, _KEPT_WINNERS, _SHOWN = 1000, 16, 4
+_OPERANDS = 32
+
+
+def live_operands(search: Search, data: bytes, sites: Sequence[int]) -> list[abi.Operands]:
+    """What `sites` compared when the target ran `data`, in order."""
+    if not sites:
+        return []
+    count = min(len(search.trace(data, _OPERANDS, sites)), _OPERANDS)
+    return [abi.Operands(c.left, c.right, _KINDS[c.kind]) for c in map(search.comparison, range(count))]
+
+
+@dataclass(frozen=True)
+class Aim:
+    """A blocker in the numbering of one running target."""
+
+    blocker: Blocker
+    sides: list[int]
+    side_edges: list[int]
+    branch_edges: list[int]
+    sites: list[int]
+
+    @classmethod
+    def locate(cls, search: Search, blocker: Blocker) -> "Aim":
+        search.run(blocker.input)  # it may load a library
+        search.take_events()
+        search.refresh()
+        graph, named = search.graph, search.graph.sides_named(blocker.id)
+        if not named:
+            raise UsageError(
+                f"{blocker.id}: the target has no such branch now; resume the campaign after a rebuild"
+            )
+        sides = [named[copy] for copy in blocker.copies if copy < len(named)] or named
+        branches = graph.branches[graph.sides["branch"][sides]]
+        sites = sorted({site for site in branches["site"].tolist() if site != NONE})
+        return cls(blocker, sides, graph.sides["edge"][sides].tolist(), branches["edge"].tolist(), sites)
+
+    def reached_by(self, edges: Bytes) -> bool:
+        return any(edges[edge] for edge in self.branch_edges)
+
+    def taken_by(self, edges: Bytes) -> bool:
+        return any(edges[edge] for edge in self.side_edges)
+
+
+@dataclass
+class Trial:
+    mutants: int = 0
+    unchanged: int = 0
+    reached: int = 0
+    taken: int = 0
+    winners: list[bytes] = field(default_factory=list)
+    crashes: list[bytes] = field(default_factory=list)
+    near_misses: dict[Comparison, bytes] = field(default_factory=dict)
+    turned_away: Counter[str] = field(default_factory=Counter)  # where mutants left the seed's path
+    failure: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.taken > 0 and not self.failure
+
+    def evidence(self) -> str:
+        """What happened, for whoever wrote the plugin."""
+        if self.failure:
+            return self.failure
+        lines = [
+            f"Of {self.mutants} inputs from the mutator, {self.reached} reached the branch "
+            f"and {self.taken} took the wanted side."
+        ]
+        if self.taken:
+            return lines[0]
+        if not self.mutants:
+            lines.append("It returned 0 every time.")
+        if self.unchanged:
+            lines.append(f"{self.unchanged} were the same as the input that it was given.")
+        for comparison, data in sorted(self.near_misses.items(), key=lambda miss: miss[0].distance)[:_SHOWN]:
+            left, right = comparison.show(comparison.left), comparison.show(comparison.right)
+            lines.append(
+                f"The branch compared {left} with {right} for {len(data)} bytes: {data[:96].hex()}..."
+            )
+        if self.turned_away:
+            places = ", ".join(f"{place} ({count})" for place, count in self.turned_away.most_common(6))
+            lines.append(f"Inputs that missed the branch left the original input's path at: {places}")
+        return "\n".join(lines)
+
+
+def _note_miss(search: Search, aim: Aim, trial: Trial, data: bytes, edges: Bytes, usual: Bytes) -> None:
+    if aim.reached_by(edges):
+        if aim.sites and trial.reached <= _ENOUGH_MUTANTS:
+            trial.near_misses |= dict.fromkeys(search.closest_comparisons(data, aim.sites).values(), data)
+    elif trial.mutants - trial.reached <= 50:
+        graph = search.graph
+        # Sides of branches that the original met too: where the two parted.
+        parted = graph.sides[
+            (edges > usual)[graph.sides["edge"]] & (usual[graph.branches["edge"][graph.sides["branch"]]] > 0)
+        ]
+        trial.turned_away.update({str(graph.branch_place(branch)) for branch in parted["branch"].tolist()})
+
+
+def _batch(
+    search: Search, host: PluginHost, aim: Aim, seed: bytes, other: bytes, rng: random.Random
+) -> bytes:
+    packed = host.mutate(seed, _BATCH, rng.getrandbits(64), live_operands(search, seed, aim.sites), other)
+    if host.has_repair:
+        capacity = min(len(seed) + 256, search.c.max_input)
+        packed += host.repair(search.havoc_batch(seed, capacity, _BATCH // 2), rng.getrandbits(64))
+    return packed
+
+
+def run_trial(search: Search, host: PluginHost, aim: Aim, inputs: Sequence[bytes]) -> Trial:
+    """`inputs` reach the branch. A repair must also survive mutants of the inputs that win."""
+    trial, rng, deadline = Trial(), random.Random(0), time.monotonic() + _LIMIT_S
+    search.c.havoc.stack_bits = 2
+    try:
+        for turn in range(_MOST_MUTANTS // _BATCH):
+            seed = inputs[turn % len(inputs)]
+            usual = search.edges(seed).copy()
+            for data in unpack(_batch(search, host, aim, seed, rng.choice(inputs), rng)):
+                edges = search.edges(data)
+                trial.mutants += 1
+                trial.unchanged += data == seed
+                trial.reached += aim.reached_by(edges)
+                if search.last_outcome == lib.FF_CRASHED and len(trial.crashes) < _KEPT_WINNERS:
+                    trial.crashes.append(data)
+                if aim.taken_by(edges) and not aim.taken_by(usual):
+                    trial.taken += 1
+                    trial.winners += [data][: _KEPT_WINNERS - len(trial.winners)]
+                elif not trial.taken:
+                    _note_miss(search, aim, trial, data, edges, usual)
+                if time.monotonic() > deadline:
+                    break
+            if time.monotonic() > deadline or (trial.taken and trial.mutants >= _ENOUGH_MUTANTS):
+                break
+        for winner in trial.winners[:4]:
+            _batch(search, host, aim, winner, inputs[0], rng)
+    except PluginError as error:
+        trial.failure = str(error)
+    search.take_events()
+    return trial

@@ -1,0 +1,1 @@
+"""Asking for seeds and a dictionary."""

@@ -1,0 +1,1 @@
+"""Folders of inputs, dictionaries, `cmin` and `showmap`. Private."""

@@ -1,0 +1,200 @@
+"""Writing one instance's folder, in AFL++'s layout. A saved input is never changed or deleted."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
+from fuzzer.engine.messages import Fault, Find, Finding, Origin, digest
+from fuzzer.engine.settings import Settings
+from fuzzer.mutators.batch import unpack
+from fuzzer.output.layout import FORMAT, Setup, read_json, saved_inputs
+
+_NUMBER = re.compile(r"id:(\d+)")
+_UNREAD = ".unread_seeds"
+# The workers of a campaign that was just killed hold its lock a moment longer, as `fuzzer status` does.
+_LOCK_PATIENCE_S = 1.0
+
+
+def _safe(text: str) -> str:
+    return re.sub(r"[^\w.,:+-]", "_", text, flags=re.ASCII)[:120]
+
+
+class _Shelf:
+    """A folder of numbered inputs. Numbers are contiguous, because peers sync by the last that they saw."""
+
+    def __init__(self, folder: Path, durable: bool = False) -> None:
+        self.folder, self._durable = folder, durable
+        self.paths = saved_inputs(folder)
+        self.numbers: dict[bytes, int] = {}
+        self._next = 0
+        for path in self.paths:
+            if numbered := _NUMBER.match(path.name):
+                self.numbers[digest(path.read_bytes())] = int(numbered[1])
+                self._next = max(self._next, int(numbered[1]) + 1)
+
+    def save(self, data: bytes, description: str) -> Path | None:
+        """None if the same bytes are here already."""
+        key = digest(data)
+        if key in self.numbers:
+            return None
+        path = self.folder / f"id:{self._next:06},{description}"
+        self.folder.mkdir(exist_ok=True)
+        # Written outside the folder, where a peer that syncs from it cannot meet half a file.
+        staged = self.folder.with_name(".scratch") / "staged"
+        try:
+            with open(staged, "wb") as file:
+                file.write(data)
+                file.flush()
+                if self._durable:
+                    os.fsync(file.fileno())
+            staged.rename(path)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.folder)) from None
+        self.numbers[key] = self._next
+        self._next += 1
+        self.paths.append(path)
+        return path
+
+
+def has_inputs(settings: Settings) -> bool:
+    return bool(saved_inputs(settings.out / settings.name / "queue"))
+
+
+def unread_seeds(settings: Settings) -> Path | None:
+    """The folder of seeds that the last run did not live to copy into its queue."""
+    try:
+        return Path(os.fsdecode((settings.out / settings.name / _UNREAD).read_bytes()))
+    except FileNotFoundError:
+        return None
+
+
+@contextlib.contextmanager
+def rescue(data: bytes) -> Iterator[None]:
+    """If the output folder cannot take a failing input, the temporary folder may, and the error says so."""
+    try:
+        yield
+    except OSError as error:
+        try:
+            with tempfile.NamedTemporaryFile(prefix="fuzzer-finding-", delete=False) as file:
+                file.write(data)
+        except OSError:
+            raise error from None
+        cause = f"{error.strerror}, so an input on which the target failed went to {file.name}"
+        raise OSError(error.errno, cause, error.filename) from None
+
+
+def _lock(folder: Path) -> int:
+    """AFL++ locks the folder itself too, so either refuses the other."""
+    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_PATIENCE_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        time.sleep(0.05)
+    os.close(descriptor)
+    raise UsageError(f"{folder}: another fuzzer is running here; join it with -S NAME, or stop it")
+
+
+class Output:
+    def __init__(self, settings: Settings) -> None:
+        self.folder = settings.out / settings.name
+        self.scratch = self.folder / ".scratch"
+        self._pending = self.folder / ".pending"
+        marker = settings.out / "campaign.json"
+        if marker.exists():
+            read_json(marker)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock = _lock(self.folder)
+            self._clear_leftovers()
+            for name in (".scratch", ".pending", "queue", "crashes", "hangs"):
+                (self.folder / name).mkdir(exist_ok=True)
+            if not marker.exists():
+                # By way of the scratch folder, so that a kill leaves nothing among the other instances.
+                write_atomic(self.scratch / marker.name, json.dumps({"format": FORMAT}) + "\n")
+                shutil.move(self.scratch / marker.name, marker)
+        except OSError as error:
+            raise UsageError(f"{settings.out}: cannot write the output folder: {error.strerror}") from None
+        self.queue = _Shelf(self.folder / "queue")
+        self.findings = {fault: _Shelf(self.folder / fault.value, durable=True) for fault in Fault}
+        self._is_main = settings.is_main
+
+    def _clear_leftovers(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        for partial in (*self.folder.glob(".partial-*"), *self._pending.glob(".partial-*")):
+            partial.unlink()
+        (self.folder / "is_main_node").unlink(missing_ok=True)
+
+    def describe(self, setup: Setup) -> None:
+        setup.write(self.folder)
+        write_atomic(
+            self.folder / "cmdline", b"".join(os.fsencode(word) + b"\n" for word in setup.target.argv)
+        )
+        write_atomic(self.folder / "fuzzer_setup", f"# command line:\n{printable(shlex.join(sys.argv))}\n")
+        if self._is_main:
+            (self.folder / "is_main_node").touch()
+
+    def note_unread_seeds(self, folder: Path | None) -> None:
+        if folder:
+            write_atomic(self.folder / _UNREAD, os.fsencode(folder.absolute()))
+        else:
+            (self.folder / _UNREAD).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._clear_leftovers()
+        os.close(self._lock)
+
+    def _history(self, origin: Origin, stamp: str) -> str:
+        if origin.is_seed:
+            return f"{stamp},orig:{_safe(origin.label.rpartition('orig:')[2])}"
+        if origin.label:
+            return _safe(origin.label)
+        parent = self.queue.numbers.get(origin.parent)
+        return ("" if parent is None else f"src:{parent:06},") + f"{stamp},op:{_safe(origin.stage)}"
+
+    def save_find(self, find: Find, stamp: str) -> Path | None:
+        gained = ",+cov" if find.new_edges and not find.origin.is_seed else ""
+        return self.queue.save(find.data, self._history(find.origin, stamp) + gained)
+
+    def suspects(self) -> list[Path]:
+        return sorted(self._pending.iterdir())
+
+    def save_suspect(self, data: bytes) -> None:
+        write_atomic(self._pending / digest(data).hex(), data)
+
+    @staticmethod
+    def history_of(finding: Path) -> Path:
+        """The folder for the inputs that ran before an unconfirmed crash."""
+        return finding.with_name(f"before-{finding.name[3:9]}")
+
+    def save_finding(self, finding: Finding, stamp: str) -> Path | None:
+        path = None
+        if finding.fault:
+            signal = f"sig:{finding.signal:02}," if finding.signal else ""
+            path = self.findings[finding.fault].save(
+                finding.data, signal + self._history(finding.origin, stamp)
+            )
+        if path and finding.history:
+            # A harness replays the files that it is given in order, so `./harness FOLDER/*` repeats the run.
+            staged = self.scratch / "history"
+            staged.mkdir()
+            for number, data in enumerate([*unpack(finding.history), finding.data]):
+                (staged / f"{number:04}").write_bytes(data)
+            # One may be there from an input of the same number that the user has since removed.
+            shutil.rmtree(self.history_of(path), ignore_errors=True)
+            staged.rename(self.history_of(path))
+        if finding.suspect:
+            (self._pending / finding.suspect.hex()).unlink(missing_ok=True)
+        return path

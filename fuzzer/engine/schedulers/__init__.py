@@ -1,0 +1,1 @@
+"""Choosing what to work on next."""

@@ -1,0 +1,81 @@
+"""How the instances in an output folder are doing, ours and AFL++'s, running or not."""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from fuzzer.output.layout import instances, saved_inputs
+
+# Counted in the folders, because fuzzer_stats may be seconds older than the last file.
+FINDING_FOLDERS = ("crashes", "hangs", "ooms", "unconfirmed")
+_MAX_STATS_BYTES = 1 << 16
+_LARGEST = 2**64  # a figure past this, like one that is no number, is damage
+
+
+def read_stats(instance: Path) -> dict[str, str]:
+    """The instance's fuzzer_stats; empty if it has none."""
+    try:
+        with open(instance / "fuzzer_stats", errors="replace") as file:
+            lines = file.read(_MAX_STATS_BYTES).splitlines()
+    except OSError:
+        return {}
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def is_running(instance: Path) -> bool:
+    """A live fuzzer holds the folder's lock. Its process number would not do: those are reused."""
+    descriptor = os.open(instance, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _instance(folder: Path) -> dict[str, Any]:
+    stats, running = read_stats(folder), is_running(folder)
+
+    def number(key: str) -> float:
+        try:
+            value = float(stats.get(key, "").removesuffix("%"))
+        except ValueError:
+            return 0.0
+        return value if 0 <= value < _LARGEST else 0.0
+
+    def count(key: str) -> int | None:
+        return int(number(key)) if key in stats else None
+
+    found_at = number("last_find")
+    return {
+        "name": folder.name,
+        "fuzzer": "frontier-fuzzer" if (folder / "target.json").is_file() else "afl++",
+        "target": stats.get("afl_banner", ""),
+        "running": running,
+        "pid": count("fuzzer_pid") if running else None,
+        "seconds": int(number("run_time")),
+        "executions": int(number("execs_done")),
+        "executions_per_s": (number("execs_ps_last_min") or number("execs_per_sec")) if running else 0.0,
+        "edges": int(number("edges_found")),
+        "total_edges": count("total_edges"),
+        "frontier": count("frontier_branches"),
+        "corpus": len(saved_inputs(folder / "queue")),
+        "stability": round(number("stability") / 100, 4) if "stability" in stats else None,
+        "seconds_since_find": max(int(time.time() - found_at), 0) if found_at else None,
+        "bugs": count("bugs"),
+        **{name: len(saved_inputs(folder / name)) for name in FINDING_FOLDERS},
+    }
+
+
+def read_status(out: Path) -> dict[str, Any]:
+    """Totals, and each instance's figures. A figure that an instance does not keep is None."""
+    found = [_instance(folder) for folder in instances(out)]
+    summed = ("executions", "executions_per_s", *FINDING_FOLDERS)
+    return {
+        "running": any(instance["running"] for instance in found),
+        **{key: sum(instance[key] for instance in found) for key in summed},
+        "instances": found,
+    }

@@ -1,0 +1,79 @@
+"""What became of each request to an agent: OUT/NAME/requests.json."""
+
+import dataclasses
+import json
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.bridge.task import Outcome
+from fuzzer.output.layout import FORMAT, find_instance, read_json
+
+_FILE = "requests.json"
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str  # of the branch's side
+    place: str
+    state: str  # an Outcome's value once it has ended
+    reason: str = ""
+    attempts: int = 0
+    usd: float | None = 0.0  # None when the model has no known price
+    tokens: int = 0
+    recorded: bool = False
+    mutator: str = ""
+    edges: int = 0  # found by that mutator itself, in all runs
+
+    @property
+    def settled(self) -> bool:
+        """Whether it is never asked again."""
+        return self.state in (Outcome.ACCEPTED.value, Outcome.IMPOSSIBLE.value)
+
+    def __str__(self) -> str:
+        parts = [f"{self.place}: {self.state}" + (" (a recording)" if self.recorded else "")]
+        parts += [f"+{self.edges:,} edges"] if self.mutator else []
+        parts += [f"${self.usd:.2f}"] if self.usd else []
+        parts += [" ".join(self.reason.split())[:160]] if self.reason and not self.mutator else []
+        return ", ".join(parts)
+
+
+def _read(path: Path) -> list[Request]:
+    try:
+        return [Request(**row) for row in read_json(path)["requests"]] if path.exists() else []
+    except (KeyError, TypeError):
+        raise UsageError(f"{path}: damaged; move it away, and the agent is asked afresh") from None
+
+
+def read_requests(out: Path) -> list[Request]:
+    return _read(find_instance(out) / _FILE)
+
+
+class Ledger:
+    """Any thread may use it."""
+
+    def __init__(self, instance: Path) -> None:
+        self._path = instance / _FILE
+        self._lock = threading.Lock()
+        self._requests = {request.id: request for request in _read(self._path)}
+        for request in self.all():
+            if request.state not in [outcome.value for outcome in Outcome]:
+                self._requests[request.id] = dataclasses.replace(request, state=Outcome.CANCELLED.value)
+
+    def all(self) -> list[Request]:
+        return list(self._requests.values())
+
+    def get(self, branch_id: str) -> Request | None:
+        return self._requests.get(branch_id)
+
+    def update(self, branch_id: str, **changes: Any) -> None:
+        with self._lock:
+            old = self._requests.get(branch_id)
+            new = dataclasses.replace(old or Request(branch_id, "", ""), **changes)
+            if new != old:
+                self._requests[branch_id] = new
+                rows = [dataclasses.asdict(request) for request in self.all()]
+                write_atomic(self._path, json.dumps({"format": FORMAT, "requests": rows}, indent=2))

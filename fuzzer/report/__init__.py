@@ -1,0 +1,1 @@
+"""A campaign's HTML report. Private."""

@@ -1,0 +1,1 @@
+"""Choosing which operations to try, and running each attempt."""

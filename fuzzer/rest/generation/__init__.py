@@ -1,0 +1,1 @@
+"""Building valid and invalid requests."""

@@ -1,0 +1,1 @@
+"""Encoding and sending requests, and masking credentials."""

@@ -1,0 +1,1 @@
+"""Judging replies, and logging, minimising and comparing what was found."""

@@ -1,0 +1,199 @@
+"""The program as the pass saw it: edges, comparisons and branches, numbered as the runtime numbers them."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuzzer.target.elf import NONE, NUMBERS, ROWS, TEXT_COLUMNS, Module, Table
+from fuzzer.target.native import Bytes, Words, ffi, lib, pointer
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    file: str
+    line: int
+    column: int = 0
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def _offsets(sorted_keys: NDArray[np.uint32], count: int) -> Words:
+    """Where each key's run begins, and the end."""
+    return np.searchsorted(sorted_keys, np.arange(count + 1)).astype(np.uint32)
+
+
+class Graph:
+    """Grows by a module each time the target loads one; numbers once given never change."""
+
+    def __init__(self) -> None:
+        self._tables = {name: np.empty(0, row) for name, row in ROWS.items()}
+        self._text = np.empty(0, np.uint32)
+        self._units = np.empty(0, np.intp)
+        self._side_ids: dict[int, str] = {}
+        self.paths: list[str] = []
+        self._index()
+
+    def add(self, path: str, module: Module) -> None:
+        sizes = {name: len(table) for name, table in self._tables.items()}
+        for name, rows in module.tables.items():
+            table = rows.copy()
+            for column in table.dtype.names or ():
+                if column in TEXT_COLUMNS:
+                    table[column] += len(self._text)
+                elif column in NUMBERS:
+                    table[column][table[column] != NONE] += sizes[NUMBERS[column]]
+            self._tables[name] = np.concatenate([self._tables[name], table])
+        self._text = np.concatenate([self._text, module.text])
+        self._units = np.concatenate([self._units, module.unit_of_function + self._units.max(initial=0)])
+        self.paths.append(path)
+        self._index()
+
+    def _index(self) -> None:
+        self.functions: Table = self._tables["functions"]
+        self.edges: Table = self._tables["edges"]
+        self.sites: Table = self._tables["sites"]
+        self.branches: Table = self._tables["branches"]
+        self.sides: Table = self._tables["sides"]
+        self.entries = (np.cumsum(self.functions["edges"]) - self.functions["edges"]).astype(np.uint32)
+        self.first_side = _offsets(self.sides["branch"], len(self.branches))
+        self.case_values = self.sides["case_high"].astype(np.uint64) << np.uint64(32) | self.sides["case_low"]
+        self.side_of_edge = np.full(len(self.edges), NONE, np.uint32)
+        self.side_of_edge[self.sides["edge"]] = np.arange(len(self.sides))
+        self._calls: tuple[Words, Words] | None = None
+        self._next: tuple[Words, Words] | None = None
+        self._lines: NDArray[np.intp] | None = None
+        self._sides_by_id: dict[str, list[int]] | None = None
+        self._by_position: tuple[NDArray[np.uint64], NDArray[np.intp]] | None = None
+        self._copies: dict[str, list[int]] = {}
+
+    def raw(self, offset: int) -> bytes:
+        size = int(self._text[offset])
+        return self._text[offset + 1 : offset + 1 + (size + 3) // 4].tobytes()[:size]
+
+    def text(self, offset: int) -> str:
+        return self.raw(offset).decode(errors="replace")
+
+    def function_of(self, edge: int) -> int:
+        return int(np.searchsorted(self.entries, edge, "right")) - 1
+
+    def edge_place(self, edge: int) -> Place:
+        row = self.edges[edge]
+        name = self.text(self.functions["name"][self.function_of(edge)])
+        return Place(os.path.normpath(self.text(row["file"])), int(row["line"]), 0, name)
+
+    def branch_place(self, branch: int) -> Place:
+        _, _, file, line, column, function = self.branches[branch].item()
+        return Place(os.path.normpath(self.text(file)), line, column, self.text(function))
+
+    def side_label(self, side: int) -> str:
+        label = self.text(self.sides["label"][side])
+        return f"case {int(self.case_values[side]):#x}" if label == "case" else label
+
+    def side_id(self, side: int) -> str:
+        """The public name of a side. It survives a rebuild, and copies made by inlining share it."""
+        if side not in self._side_ids:
+            place = self.branch_place(int(self.sides["branch"][side]))
+            parts = (
+                os.path.basename(place.file),
+                place.function,
+                place.line,
+                place.column,
+                self.side_label(side),
+            )
+            self._side_ids[side] = hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:12]
+        return self._side_ids[side]
+
+    def sides_named(self, side_id: str) -> list[int]:
+        if self._sides_by_id is None:
+            self._sides_by_id = {}
+            for side in range(len(self.sides)):
+                self._sides_by_id.setdefault(self.side_id(side), []).append(side)
+        return self._sides_by_id.get(side_id, [])
+
+    def copies_of(self, side: int) -> list[int]:
+        """`sides_named` for this side's id, which names only the sides at its line and column."""
+        if (side_id := self.side_id(side)) not in self._copies:
+            if self._by_position is None:
+                branches = self.branches[self.sides["branch"]]
+                keys = branches["line"].astype(np.uint64) << np.uint64(32) | branches["column"]
+                order = np.argsort(keys, kind="stable")
+                self._by_position = keys[order], order
+            keys, order = self._by_position
+            _, _, _, line, column, _ = self.branches[self.sides["branch"][side]].item()
+            start, end = keys.searchsorted(np.array([0, 1], np.uint64) + np.uint64(line << 32 | column))
+            for other in order[start:end].tolist():
+                self._copies.setdefault(self.side_id(other), []).append(other)
+        return self._copies[side_id]
+
+    def calls(self) -> tuple[Words, Words]:
+        """Calling edges, and the functions that they call. A static function is seen only in its own unit."""
+        if self._calls is None:
+            named: dict[tuple[int, bytes], int] = {}
+            scopes = np.where(self.functions["local"], self._units, -1).tolist()
+            for index, (scope, name) in enumerate(zip(scopes, self.functions["name"].tolist(), strict=True)):
+                named.setdefault((scope, self.raw(name)), index)
+            rows = self._tables["calls"]
+            # A name's offset belongs to one unit, so each distinct offset needs looking up only once.
+            offsets, first, inverse = np.unique(rows["name"], return_index=True, return_inverse=True)
+            units = self._units[np.searchsorted(self.entries, rows["edge"][first], "right") - 1].tolist()
+            names = map(self.raw, offsets.tolist())
+            found = [named.get((u, n), named.get((-1, n), NONE)) for u, n in zip(units, names, strict=True)]
+            callees = np.array(found, np.uint32)[inverse]
+            self._calls = rows["edge"][callees != NONE], callees[callees != NONE]
+        return self._calls
+
+    def _unseen_weights(self, covered: Bytes) -> Words:
+        """Inlining, unrolling and vectorising copy code. A copy of a line that has run counts for little."""
+        if self._lines is None:
+            keys = self.edges["file"].astype(np.uint64) << np.uint64(32) | self.edges["line"]
+            self._lines = np.unique(keys, return_inverse=True)[1]
+        has_run = np.zeros(len(self.edges), bool)
+        has_run[self._lines[(covered > 0) & (self.edges["weight"] > 0) & (self.edges["line"] > 0)]] = True
+        weights: Words = np.where(has_run[self._lines], self.edges["weight"] // 16, self.edges["weight"])
+        return weights
+
+    def weigh_behind(self, covered: Bytes, starts: Words) -> tuple[Words, NDArray[np.float32]]:
+        """Uncovered instructions behind each of the edges `starts`: all, and each one's own share."""
+        if self._next is None:
+            callers, callees = self.calls()
+            sources = np.concatenate([self._tables["flows"]["edge"], callers])
+            order = np.argsort(sources, kind="stable")
+            following = np.concatenate([self._tables["flows"]["next"], self.entries[callees]])[order]
+            self._next = _offsets(sources[order], len(self.edges)), following
+        weights, starts = self._unseen_weights(covered), np.ascontiguousarray(starts)
+        arrays = [pointer("uint32_t", array) for array in (*self._next, weights)]
+        flow = ffi.new("struct ff_flow_graph *", (len(self.edges), *arrays, pointer("uint8_t", covered)))
+        total, share = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.float32)
+        lib.ff_weigh_behind(
+            flow,
+            pointer("uint32_t", starts),
+            len(starts),
+            pointer("uint32_t", total),
+            pointer("float", share),
+        )
+        return total, share
+
+    def compared_constants(self) -> list[bytes]:
+        """The strings that the program compares with, and its wider numbers in both byte orders."""
+        tokens: dict[bytes, None] = {}
+        numbers = {value.to_bytes(8, "little") for value in np.unique(self.case_values).tolist()}
+        for kind, offset in sorted(
+            set(zip(self.sites["kind"].tolist(), self.sites["constant"].tolist(), strict=True))
+        ):
+            if kind == lib.FF_SITE_INTEGER:
+                numbers.add(self.raw(offset))
+            elif len(self.raw(offset)) > 1:
+                tokens[self.raw(offset)] = None
+        for number in sorted(numbers):
+            if sum(byte not in (0, 1, 0x7F, 0x80, 0xFF) for byte in number) >= 2:
+                short = number.rstrip(b"\0")
+                tokens.update({short: None, short[::-1]: None})
+        return list(tokens)
+
+    def words(self) -> list[bytes]:
+        return list(dict.fromkeys(map(self.raw, self._tables["words"]["word"].tolist())))

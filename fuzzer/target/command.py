@@ -1,0 +1,216 @@
+"""The program under test: its command line, its environment, and running it once in a fresh process."""
+
+import contextlib
+import ctypes
+import dataclasses
+import enum
+import functools
+import os
+import resource
+import selectors
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from fuzzer.base.errors import UsageError
+from fuzzer.bridge.settings import without_keys
+
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+_KEPT_OUTPUT_BYTES = 256 << 10
+_OUT_OF_MEMORY_SIGNS = (b": out-of-memory", b": allocation-size-too-big", b": out of memory: allocator")
+
+# The user's own options come after the first of each pair, and so override it; nothing overrides the second.
+_ABORT = "abort_on_error=1:disable_coredump=1"
+_SANITIZER_OPTIONS = {
+    "ASAN_OPTIONS": ("detect_leaks=0:detect_odr_violation=0:allocator_may_return_null=1", _ABORT),
+    "MSAN_OPTIONS": ("allocator_may_return_null=1", _ABORT),
+    "UBSAN_OPTIONS": ("halt_on_error=1:print_stacktrace=1", _ABORT),
+    "TSAN_OPTIONS": ("halt_on_error=1", _ABORT),
+    "LSAN_OPTIONS": ("", _ABORT),
+}
+
+
+class Ending(enum.Enum):
+    EXITED = "exited"
+    CRASHED = "crash"
+    HUNG = "hang"
+    OUT_OF_MEMORY = "out of memory"
+
+
+@dataclass(frozen=True)
+class FreshRun:
+    ending: Ending
+    code: int  # the exit code, or minus the signal
+    stderr: bytes  # its end, if it was long
+    seconds: float
+
+
+def die_with_parent() -> None:
+    """The signal comes when the *thread* that made this process ends, so make it from a lifelong one."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _prepare_child(parent: int) -> None:
+    die_with_parent()
+    if os.getppid() != parent:  # killed before that could take effect
+        os._exit(1)
+    # A limit of 1 also stops the kernel from piping a core dump to a helper, which would look like a hang.
+    hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    resource.setrlimit(resource.RLIMIT_CORE, (1 if hard else 0, hard))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def end_process_group(process: "subprocess.Popen[bytes]") -> None:
+    """For a process from `Target.spawn` that has not been reaped, so that its number is still its own."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+@dataclass(frozen=True)
+class Target:
+    argv: tuple[str, ...]
+    limit_mb: int = 2048  # 0 is no limit
+    input_file: str | None = None  # the fixed path that it reads
+    extension: str = ""
+    preload: str | None = None
+    show_output: bool = False
+    cwd: str = field(default_factory=os.getcwd)
+
+    def check(self) -> None:
+        if not self.argv:
+            raise UsageError("no target: put its command after `--`, as in -- ./target @@")
+        name = self.argv[0]
+        path = Path(self.cwd, name)
+        if shutil.which(path if os.sep in name else name):
+            return
+        if path.is_dir():
+            raise UsageError(f"{name}: the target is a folder, not a program")
+        if not path.exists():
+            raise UsageError(f"{name}: the target does not exist")
+        if os.sep not in name:
+            raise UsageError(f"{name}: the target is not on PATH; for the one in this folder, write ./{name}")
+        raise UsageError(f"{name}: the target is not executable; run chmod +x on it")
+
+    @property
+    def takes_path(self) -> bool:
+        return any("@@" in word for word in self.argv[1:])
+
+    def alone(self, harness: bool, program: str | None = None) -> "Target":
+        """As it runs with no fuzzer, perhaps as another build. Any engine's harness replays a named file."""
+        path = ("@@",) if harness and not self.takes_path else ()
+        return dataclasses.replace(self, argv=(program or self.argv[0], *self.argv[1:], *path))
+
+    def input_path(self, folder: Path, stem: str) -> str:
+        """Where inputs go for it to read; empty for standard input."""
+        if self.input_file:
+            return os.path.join(self.cwd, self.input_file)
+        suffix = f".{self.extension.lstrip('.')}" if self.extension else ""
+        return os.path.abspath(folder / (stem + suffix)) if self.takes_path else ""
+
+    def command(self, path: str) -> list[str]:
+        return [self.argv[0], *(word.replace("@@", path) for word in self.argv[1:])]
+
+    def reproduce(self, path: str, harness: bool = False) -> str:
+        """A shell command that runs it on the file `path`."""
+        quoted = shlex.quote(path)
+        prefix = f"LD_PRELOAD={shlex.quote(self.preload)} " if self.preload else ""
+        suffix = f".{self.extension.lstrip('.')}" if self.extension and self.takes_path else ""
+        if self.input_file or not path.endswith(suffix):
+            copy = self.input_file or f"./reproduce{suffix}"
+            return f"cp {quoted} {shlex.quote(copy)} && {prefix}{shlex.join(self.command(copy))}"
+        command = prefix + shlex.join(self.command(path))
+        return command if self.takes_path else f"{command} {quoted}" if harness else f"{command} < {quoted}"
+
+    def inherited(self) -> dict[str, str]:
+        """The user's environment, less model keys."""
+        return without_keys(os.environ)
+
+    def environment(self, sanitizer_options: str = "") -> dict[str, str]:
+        """`sanitizer_options` override the user's for every sanitizer."""
+        environment = self.inherited()
+        for name, (defaults, required) in _SANITIZER_OPTIONS.items():
+            parts = (defaults, environment.get(name, ""), required, sanitizer_options)
+            environment[name] = ":".join(part for part in parts if part)
+        environment["FUZZER_ALLOCATION_LIMIT_MB"] = str(self.limit_mb)
+        environment.setdefault("LIBC_FATAL_STDERR_", "1")
+        if self.preload:
+            environment["LD_PRELOAD"] = self.preload
+        return environment
+
+    def spawn(self, path: str, environment: Mapping[str, str], **streams: Any) -> "subprocess.Popen[bytes]":
+        """Start it as the leader of a process group that ends with the calling thread."""
+        try:
+            return subprocess.Popen(
+                self.command(path),
+                cwd=self.cwd,
+                env=environment,
+                start_new_session=True,
+                preexec_fn=functools.partial(_prepare_child, os.getpid()),
+                **streams,
+            )
+        except OSError as error:
+            raise UsageError(f"{self.argv[0]}: cannot start the target: {error.strerror}") from None
+
+    def run_fresh(
+        self,
+        data: bytes,
+        timeout_s: float,
+        sanitizer_options: str = "symbolize=0",
+        variables: Mapping[str, str] | None = None,
+        scratch: Path | None = None,
+    ) -> FreshRun:
+        """Run it once, as a user would, with no fuzzer attached. The input file is made under `scratch`."""
+        with contextlib.ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".fresh-", dir=scratch)))
+            path = self.input_path(folder, "input")
+            with contextlib.suppress(OSError):  # the target may have left it read-only
+                os.chmod(path, os.stat(path).st_mode | 0o600)
+            Path(path or folder / "input").write_bytes(data)
+            stdin = stack.enter_context(open(os.devnull if path else folder / "input", "rb"))
+            environment = self.environment(sanitizer_options) | dict(variables or {})
+            started = time.monotonic()
+            process = self.spawn(
+                path, environment, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+            )
+            with process:
+                try:
+                    ending, stderr = self._watch(process, started + timeout_s)
+                finally:
+                    end_process_group(process)
+        if ending is Ending.EXITED and process.returncode < 0:
+            too_large = any(sign in stderr for sign in _OUT_OF_MEMORY_SIGNS)
+            ending = Ending.OUT_OF_MEMORY if too_large else Ending.CRASHED
+        return FreshRun(ending, process.returncode, stderr, time.monotonic() - started)
+
+    def _watch(self, process: "subprocess.Popen[bytes]", deadline: float) -> tuple[Ending, bytes]:
+        assert process.stderr
+        stderr, pipe, ended = b"", process.stderr.fileno(), os.pidfd_open(process.pid)
+        with selectors.DefaultSelector() as selector, open(ended, "rb"):
+            selector.register(pipe, selectors.EVENT_READ)
+            selector.register(ended, selectors.EVENT_READ)
+            while True:
+                ready = [key.fd for key, _ in selector.select(0.01)]
+                if pipe in ready:
+                    chunk = os.read(pipe, 1 << 16)
+                    stderr = (stderr + chunk)[-_KEPT_OUTPUT_BYTES:]
+                    if not chunk:
+                        selector.unregister(pipe)
+                elif ended in ready:
+                    return Ending.EXITED, stderr
+                if time.monotonic() > deadline:
+                    return Ending.EXITED if ended in ready else Ending.HUNG, stderr
+                memory = psutil.Process(process.pid).memory_info()
+                if self.limit_mb and memory.rss - memory.shared > self.limit_mb << 20:
+                    return Ending.OUT_OF_MEMORY, stderr

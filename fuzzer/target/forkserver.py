@@ -1,0 +1,143 @@
+"""One running copy of the target: starting its fork server, explaining a failed start, and stopping it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.target.command import Ending, Target, end_process_group
+from fuzzer.target.native import ffi, lib
+
+_START_LIMIT_S = 20
+# Stacks and their symbols wait for the fresh process that confirms a crash.
+_WHILE_FUZZING = "symbolize=0:malloc_context_size=0:print_stacktrace=0"
+
+
+def _folder_in_memory() -> Path | None:
+    """Rewriting a file on a disk costs several times what a small program's run does."""
+    try:
+        return Path(tempfile.mkdtemp(prefix="frontier-fuzzer-", dir="/dev/shm"))
+    except OSError:
+        return None
+
+
+class Executor:
+    """Use it from one lifelong thread: the target dies with the thread that started it."""
+
+    def __init__(self, target: Target, scratch: Path, max_input: int, notify: Callable[[str], None]) -> None:
+        self.target = target
+        self.c: Any = ffi.new("struct ff_target *")
+        self._notify = notify
+        self._in_memory = _folder_in_memory() if target.takes_path and not target.input_file else None
+        self._path = target.input_path(self._in_memory or scratch, "input")
+        self._process: subprocess.Popen[bytes] | None = None
+        self._fork_early = False
+        if len(os.fsencode(self._path)) > 4000:
+            raise UsageError(f"{self._path}: the path is too long")
+        if not lib.ff_target_open(self.c, os.fsencode(self._path), max_input):
+            raise RunError(f"cannot make shared memory: {os.strerror(ffi.errno)}")
+        lib.ff_name_input_folder(self.c, os.fsencode(self._in_memory or ""))
+        self.c.timeout_ms = 1000
+        self.c.limit_mb = target.limit_mb
+        try:
+            self._start()
+            self._avoid_threads()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def is_harness(self) -> bool:
+        return bool(self.c.style & lib.FF_STYLE_HARNESS)
+
+    def module_paths(self) -> list[str]:
+        return [os.fsdecode(ffi.string(self.c.modules[index].path)) for index in range(self.c.module_count)]
+
+    def module_sizes(self) -> list[int]:
+        """The number of edges in each."""
+        return [self.c.modules[index].edges for index in range(self.c.module_count)]
+
+    def _start(self) -> None:
+        self._stop()
+        lib.ff_target_reset(self.c, self._fork_early)
+        environment = self.target.environment(_WHILE_FUZZING) | {"FUZZER_SHARED_FD": str(self.c.descriptor)}
+        # Bound once in the server, not again in each process that it forks.
+        environment.setdefault("LD_BIND_NOW", "1")
+        output = 2 if self.target.show_output else subprocess.DEVNULL
+        with open(os.devnull if self._path else os.memfd_create("input"), "r+b") as stdin:
+            streams = {"stdin": stdin, "stdout": output, "stderr": output, "pass_fds": [self.c.descriptor]}
+            self._process = self.target.spawn(self._path, environment, **streams)
+        self.c.process = self._process.pid
+        if not lib.ff_target_await_server(self.c, _START_LIMIT_S * 1000):
+            self._stop()
+            raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
+        if self.c.overflow:
+            limits = (
+                f"{lib.FF_MAX_EDGES} edges, {lib.FF_MAX_SITES} comparisons or {lib.FF_MAX_MODULES} modules"
+            )
+            raise UsageError(
+                f"{self.target.argv[0]}: over the limit of {limits}; use FUZZER_ALLOWLIST when building"
+            )
+
+    def _why_no_server(self) -> str:
+        if self.c.protocol not in (0, lib.FF_PROTOCOL):
+            return "built by another version of fuzzer-cc; rebuild it"
+        run = self.target.run_fresh(b"", 2.0)
+        lines = run.stderr.decode(errors="replace").strip().splitlines()
+        said = f"; it said: {' | '.join(lines[:3])[:500]}" if lines else ""
+        if b"error while loading shared libraries" in run.stderr:
+            return f"a shared library is missing, so set LD_LIBRARY_PATH{said}"
+        if not self.c.protocol:
+            return f"not instrumented; build it with CC=fuzzer-cc CXX=fuzzer-c++{said}"
+        if run.ending is Ending.CRASHED:
+            return f"dies of {signal.strsignal(-run.code)} before it reads any input{said}"
+        if run.ending is Ending.EXITED:
+            return f"exits with code {run.code} before it reads any input{said}"
+        return f"did not reach its first input in {_START_LIMIT_S} s{said}"
+
+    def _avoid_threads(self) -> None:
+        """Threads do not survive a fork, so fork before whatever starts them."""
+        if self.c.threads <= 1:
+            return
+        self._fork_early = True
+        self._start()
+        if self.c.threads <= 1:
+            self._notify(
+                "the target starts threads while it initialises, so each process repeats its start-up"
+            )
+        else:
+            self._notify(
+                "a library starts threads before the fork point; they are lost there, and inputs may hang"
+            )
+
+    def revive(self) -> None:
+        """Start the server again if it was lost."""
+        if not self.c.lost:
+            return
+        if self.c.delivery_errno:
+            cause = os.strerror(self.c.delivery_errno)
+            raise RunError(f"{self._path or 'standard input'}: cannot write the input: {cause}")
+        if self.c.idle_deaths > 1:
+            raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
+        if self.c.garbled:
+            self._notify("the target overwrote the memory that it shares with us, and was started again")
+        else:
+            self._notify("the fork server died, and was started again")
+        self._start()
+
+    def _stop(self) -> None:
+        if self._process:
+            lib.ff_target_end_runner(self.c)
+            end_process_group(self._process)
+            self._process = None
+
+    def close(self) -> None:
+        self._stop()
+        lib.ff_target_close(self.c)
+        if self._in_memory:
+            shutil.rmtree(self._in_memory, ignore_errors=True)

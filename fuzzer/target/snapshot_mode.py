@@ -1,0 +1,68 @@
+"""Whether a plain program may run its inputs in one process, checked against forked runs."""
+
+from collections.abc import Callable, Sequence
+
+from fuzzer.target.executor import Search
+from fuzzer.target.native import lib
+
+_REASONS = {
+    lib.FF_REFUSED_SANITIZER: "a sanitizer's state cannot be restored",
+    lib.FF_REFUSED_MEMORY: "it has too much memory to restore",
+    lib.FF_REFUSED_GUARD: "it opens files before main, or this is not x86-64 Linux 5.9+ with seccomp",
+}
+# x86-64's numbers for the calls that programs most often meet this with.
+_CALLS = {
+    **dict.fromkeys((56, 57, 58, 435), "starts a thread or process"),
+    **dict.fromkeys((9, 10, 11, 25), "changes its mappings"),
+    **dict.fromkeys((33, 292, 436), "replaces or closes its descriptors"),
+    **dict.fromkeys((37, 38, 222), "sets a timer"),
+    **dict.fromkeys((80, 81), "changes folder"),
+    59: "runs another program",
+}
+
+
+class Reentry:
+    def __init__(self, search: Search, wanted: bool, notify: Callable[[str], None]) -> None:
+        self._search, self._notify = search, notify
+        self._active = wanted and search.fast.c.style == lib.FF_STYLE_MAIN
+        self._switch(self._active)
+
+    def _switch(self, on: bool) -> None:
+        lib.ff_allow_reentry(self._search.fast.c, on)
+
+    def _give_up(self, reason: str) -> None:
+        self._active = False
+        self._switch(False)
+        self._notify(f"forking for each input, which is slower: {reason}")
+
+    @property
+    def active(self) -> bool:
+        if self._active and (refusal := lib.ff_reentry_refusal(self._search.fast.c)):
+            call = _CALLS.get(refusal, f"makes system call {refusal}, which we cannot undo")
+            self._give_up(_REASONS.get(refusal, f"the target {call}"))
+        return self._active
+
+    def _paths(self, inputs: Sequence[bytes], reenter: bool) -> list[tuple[int, int]]:
+        self._switch(reenter)
+        fast = self._search.fast.c
+        return [
+            (self._search.run(data), lib.ff_path_hash(fast.counters, fast.counter_count)) for data in inputs
+        ]
+
+    def check(self, inputs: Sequence[bytes]) -> None:
+        """Fall back to forking if an input that repeats when forked goes another way when re-entered."""
+        if not self.active:
+            return
+        forked, reentered = self._paths(inputs, False), self._paths([*inputs, *inputs], True)
+        suspects = [
+            n for n, path in enumerate(forked) if {reentered[n], reentered[n + len(inputs)]} != {path}
+        ]
+        # A program that reads the clock differs from itself too, but not always in the same way.
+        for number in suspects[:3]:
+            again = [inputs[number]] * 4
+            if set(self._paths(again, False)) == {forked[number]} and set(
+                self._paths([*inputs, *again], True)[-4:]
+            ) != {forked[number]}:
+                self._give_up("an input took another path when main was re-entered")
+                return
+        self._switch(self.active)

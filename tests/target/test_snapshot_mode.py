@@ -1,0 +1,99 @@
+"""A plain program's main runs again in one process, and no input sees what an earlier one did."""
+
+import os
+
+import pytest
+
+from tests.quality.support import build, campaign
+
+PROGRAM = """
+#include <errno.h>
+#include <fcntl.h>
+#include <locale.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+static int runs, ended;
+static char large[8 << 20];
+static void at_end(void) { if (ended++) abort(); }
+static void handler(int number) {}
+static void *in_thread(void *unused) { return unused; }
+int main(int argc, char **argv) {
+  if (errno) abort();
+  FILE *log = fopen("pids", "a");
+  fprintf(log, "%d\\n", getpid());
+  fclose(log);
+  BODY
+  FILE *input = fopen(argv[argc - 1], "rb");
+  if (fgetc(input) == 'x') _exit(3);
+  if (fgetc(input) == 'y') exit(4);
+  return 0;
+}
+"""
+RESTORED = """
+  if (runs++ || large[5 << 20]++) abort();
+  if (getopt(argc, argv, "q") != 'q') abort();
+  if (getenv("LEFT_BEHIND") || setenv("LEFT_BEHIND", "1", 1)) abort();
+  if (signal(SIGUSR2, handler) != SIG_DFL) abort();
+  sigset_t all, old;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, &old);
+  if (sigismember(&old, SIGUSR2)) abort();
+  if (open("/dev/null", O_RDONLY) != 3) abort();
+  if (strcmp(setlocale(LC_ALL, NULL), "C") || !setlocale(LC_ALL, "C.UTF-8")) abort();
+  static char *volatile leak;
+  memset(leak = malloc(1 << 18), 1, 1 << 18);
+  memset(mmap(0, 1 << 16, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 1 << 16);
+  if (fputs("text", stdout) < 0 || fclose(stdout)) abort();
+  atexit(at_end);
+"""
+
+
+def run(folder, body, *flags, build_flags=("-O1",)):
+    build(folder, PROGRAM.replace("BODY", body), flags=build_flags)
+    summary = campaign(folder, "-s", 1, "-E", 1500, "-m", 100, *flags, command=("./target", "-q", "@@"))
+    assert not (summary["crashes"] or summary["unconfirmed"] or summary["hangs"] or summary["ooms"])
+    pids = (folder / "pids").read_text().split()
+    return summary, len(set(pids)) / len(pids)
+
+
+def test_globals_heap_descriptors_signals_and_libc_are_restored(tmp_path):
+    summary, processes_a_run = run(tmp_path, RESTORED)
+    assert "forking" not in summary["stderr"]
+    assert processes_a_run < 0.1
+    assert summary["stability"] == 1
+
+
+def test_a_flag_forces_forking(tmp_path):
+    assert run(tmp_path, "", "--always-fork")[1] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("body", "flags", "reason"),
+    [
+        (
+            "pthread_t t; pthread_create(&t, 0, in_thread, 0); pthread_join(t, 0);",
+            (),
+            "forking for each input",
+        ),
+        ("if (!fork()) _exit(0); wait(0);", (), "starts a thread or process"),
+        ("alarm(100);", (), "sets a timer"),
+        ("", ("-fsanitize=address",), "sanitizer"),
+    ],
+)
+def test_what_cannot_be_undone_means_forking(tmp_path, body, flags, reason):
+    summary, processes_a_run = run(tmp_path, body, build_flags=("-O1", *flags))
+    assert reason in summary["stderr"]
+    assert processes_a_run > 0.9
+
+
+def test_a_difference_from_forked_runs_means_forking(tmp_path):
+    # Close-on-exec is kept by the kernel for each process, and nothing puts it back.
+    summary, _ = run(tmp_path, 'if (fcntl(2, F_GETFD)) puts("again"); fcntl(2, F_SETFD, FD_CLOEXEC);')
+    assert "took another path" in summary["stderr"]
+
+
+def test_the_input_file_in_memory_is_removed(tmp_path):
+    run(tmp_path, 'FILE *note = fopen("path", "w"); fputs(argv[2], note); fclose(note);')
+    assert not os.path.exists(os.path.dirname((tmp_path / "path").read_text()))
