@@ -21,17 +21,19 @@ from fuzzer.output.layout import saved_inputs
 from fuzzer.target.command import Target
 
 
-def _executions(harness: Path, args: argparse.Namespace, trial: int, *flags: str) -> int:
+def _executions(harness: Path, args: argparse.Namespace, validation: int, *flags: str) -> int:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "fuzzer", "-i", ROOT / "seeds" / args.target, "-o", out, "--json"]
-        command += ["-V", str(args.seconds), "-s", str(trial), "-j", "2", *flags, "--", harness]
+        command += ["-V", str(args.seconds), "-s", str(validation), "-j", "2", *flags, "--", harness]
         return int(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["executions"])
 
 
 def _speed(harness: Path, args: argparse.Namespace) -> None:
     pairs = []
-    for trial in range(args.trials):
-        pairs.append((_executions(harness, args, trial), _executions(harness, args, trial, "--ray", LOCAL)))
+    for validation in range(args.trials):
+        pairs.append(
+            (_executions(harness, args, validation), _executions(harness, args, validation, "--ray", LOCAL))
+        )
         print(f"local {pairs[-1][0]:,}, Ray {pairs[-1][1]:,}", file=sys.stderr)
     local, on_ray = map(statistics.median, zip(*pairs, strict=True))
     print(

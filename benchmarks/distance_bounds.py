@@ -19,40 +19,40 @@ from benchmarks.judge import corpus_files
 from fuzzer.base.errors import UsageError
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.frontier import FAR, Frontier
-from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.mutators.batch import pack
 from fuzzer.target.command import Target
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import ffi, lib
 
 _MAX_INPUT = 1 << 20
 
 
-def _seconds(search: Search, packed: bytes) -> float:
+def _seconds(executor: Executor, packed: bytes) -> float:
     inputs, done, began = ffi.from_buffer("uint8_t[]", packed), 0, time.perf_counter()
     while done < len(packed):
-        search.refresh()
-        done += lib.ff_run_packed(search.c, inputs + done, len(packed) - done)
-        lib.ff_clear_events(search.c)
+        executor.refresh()
+        done += lib.ff_run_packed(executor.c, inputs + done, len(packed) - done)
+        lib.ff_clear_events(executor.c)
     return time.perf_counter() - began
 
 
-def _ratios(search: Search, corpus: Sequence[bytes], pairs: int) -> list[float]:
-    frontier = Frontier(search, Clock(search.c, False))
+def _ratios(executor: Executor, corpus: Sequence[bytes], pairs: int) -> list[float]:
+    frontier = Frontier(executor, Clock(executor.c, False))
     for data in corpus:
-        frontier.add(Seed(data, b"", 0), search.edges(data))
-    gated = search.sites["flags"] & lib.FF_SITE_GATED > 0
-    settled, packed = np.flatnonzero(gated & (search.nearest == 0)), pack(corpus)
+        frontier.add(CorpusEntry(data, b"", 0), executor.edges(data))
+    gated = executor.sites["flags"] & lib.FF_SITE_BOUNDED > 0
+    settled, packed = np.flatnonzero(gated & (executor.least_distances == 0)), pack(corpus)
 
     def timed(distances: Sequence[int]) -> float:
         for site, distance in zip(settled.tolist(), distances, strict=True):
-            search.nearest[site] = distance
-            lib.ff_set_gate(search.c, site, distance)
-        return _seconds(search, packed)
+            executor.least_distances[site] = distance
+            lib.ff_set_distance_bound(executor.c, site, distance)
+        return _seconds(executor, packed)
 
     # A first pass brings each gate down to the corpus's least distance, so that no timed input is news.
     timed([FAR] * len(settled))
-    least = search.nearest[settled].tolist()
+    least = executor.least_distances[settled].tolist()
     return [timed(least) / timed([0] * len(settled)) for _ in range(pairs)]
 
 
@@ -67,8 +67,8 @@ def main() -> None:
         raise UsageError(f"{args.corpus}: holds no inputs")
     target = Target((str(build(args.target, Kind.OURS, args.builds) / "harness"),))
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as scratch, Search(target, Path(scratch), _MAX_INPUT) as search:
-        low, middle, high = statistics.quantiles(_ratios(search, corpus, max(args.pairs, 2)))
+    with tempfile.TemporaryDirectory() as scratch, Executor(target, Path(scratch), _MAX_INPUT) as executor:
+        low, middle, high = statistics.quantiles(_ratios(executor, corpus, max(args.pairs, 2)))
     print(f"{args.target}: open / closed {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
 
 

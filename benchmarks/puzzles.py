@@ -1,4 +1,4 @@
-"""Opening each lock from `hello`: the slowest trial's seconds from launch, and median executions."""
+"""Opening each puzzle from `hello`: the slowest trial's seconds from launch, and median executions."""
 
 import argparse
 import json
@@ -41,19 +41,19 @@ def main() -> None:
     parser.add_argument("--trials", type=positive, default=3, help="default: 3")
     parser.add_argument("--seconds", type=positive, default=30, help="when to give up (default: 30)")
     parser.add_argument("--without", nargs="+", choices=list(Technique), default=[], help="one more row each")
-    parser.add_argument("--set", choices=_SETS, default=_SETS[0], help="which locks (default: %(default)s)")
+    parser.add_argument("--set", choices=_SETS, default=_SETS[0], help="which puzzles (default: %(default)s)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        locks = {}
+        puzzles = {}
         for source in sorted((ROOT / "targets" / "puzzles").glob(f"{args.set}_*.c")):
-            locks[source.stem] = harness = Path(folder, source.stem)
+            puzzles[source.stem] = harness = Path(folder, source.stem)
             compiler = Path(sys.executable).with_name("fuzzer-cc")
             subprocess.run([compiler, "-O2", "-fsanitize=fuzzer", source, "-o", harness], check=True)
-        print(f"| without | {' | '.join(locks)} |\n|---|{'--:|' * len(locks)}")
+        print(f"| without | {' | '.join(puzzles)} |\n|---|{'--:|' * len(puzzles)}")
         for without in ("", *args.without):
             cells = [
                 _cell([_open(harness, args.seconds, n, without) for n in range(args.trials)])
-                for harness in locks.values()
+                for harness in puzzles.values()
             ]
             print(f"| {without or 'nothing'} | {' | '.join(cells)} |", flush=True)
 

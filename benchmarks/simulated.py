@@ -8,8 +8,8 @@ import ray
 
 from fuzzer.cluster.calls import Call, Reply
 from fuzzer.cluster.pool import Exchange, RayPool
-from fuzzer.engine.messages import Claim, Find, Origin, Progress, Report
-from fuzzer.engine.worker import Assignment
+from fuzzer.engine.messages import FromWorker, NewCoverage, NoveltyKey, Origin, Progress
+from fuzzer.engine.worker import WorkerConfig
 
 _WORKERS_A_NODE = 50
 
@@ -33,10 +33,10 @@ class _Workers:
         waited_s = now - self._called_at.get(worker, now)
         self._called_at[worker], self.worst_s = now, max(self.worst_s, waited_s)
         due, self._owed[worker] = divmod(self._owed[worker] + waited_s * self._rate, 1)
-        reports: list[Report] = []
+        reports: list[FromWorker] = []
         for number in itertools.islice(self._numbers, 0 if call.stop else int(due)):
             data = self._inputs[number % len(self._inputs)] + b"%d" % number
-            reports.append(Find(data, Origin("havoc"), 1, 1, Claim(0, (number // self._copies,))))
+            reports.append(NewCoverage(data, Origin("havoc"), 1, 1, NoveltyKey(0, (number // self._copies,))))
         offset, progress = call.offset + len(chunks), Progress(started=True, executions=1)
         return Reply(node, "", self._tickets[worker], offset, reports, progress, ended=call.stop)
 
@@ -53,8 +53,8 @@ class Crowd:
         number = next(self._numbers)
         return lambda call, chunks: self._actor.exchange.remote(number, call, *chunks)
 
-    def pool(self, assignments: Sequence[Assignment]) -> RayPool:
-        return RayPool(assignments, place=self._place)
+    def pool(self, configs: Sequence[WorkerConfig]) -> RayPool:
+        return RayPool(configs, place=self._place)
 
     def worst_wait_s(self) -> float:
         """The longest that a worker went without a call."""

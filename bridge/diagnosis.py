@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fuzzer.bridge.failures import ADVICE, Fault
+from fuzzer.bridge.failures import ADVICE, BackendFailure
 from fuzzer.bridge.log import Step, Transcript
 from fuzzer.bridge.task import Outcome
 
-_FAULTS = {fault.value: fault for fault in Fault}
+_FAULTS = {fault.value: fault for fault in BackendFailure}
 
 
 @dataclass(frozen=True)

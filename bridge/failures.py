@@ -3,7 +3,7 @@
 import enum
 
 
-class Fault(enum.Enum):
+class BackendFailure(enum.Enum):
     KEY = "key refused"
     MODEL = "model or address not found"
     CREDIT = "out of credit"
@@ -18,28 +18,40 @@ class Fault(enum.Enum):
 
 
 # The user's settings are wrong, so asking again cannot help.
-MISCONFIGURED = frozenset({Fault.KEY, Fault.MODEL, Fault.CREDIT, Fault.SETUP})
-TRANSIENT = frozenset({Fault.UNREACHABLE, Fault.RATE_LIMIT, Fault.SERVER, Fault.CUT, Fault.SILENCE})
+MISCONFIGURED = frozenset(
+    {BackendFailure.KEY, BackendFailure.MODEL, BackendFailure.CREDIT, BackendFailure.SETUP}
+)
+TRANSIENT = frozenset(
+    {
+        BackendFailure.UNREACHABLE,
+        BackendFailure.RATE_LIMIT,
+        BackendFailure.SERVER,
+        BackendFailure.CUT,
+        BackendFailure.SILENCE,
+    }
+)
 
 ADVICE = {
-    Fault.KEY: "check FUZZER_AGENT_API_KEY or the provider's own key variable, or log the agent program in",
-    Fault.MODEL: "check --agent-model, FUZZER_AGENT_BASE_URL and FUZZER_AGENT_PROVIDER",
-    Fault.CREDIT: "add credit to the account, or use another key",
-    Fault.SETUP: "",
-    Fault.UNREACHABLE: "check FUZZER_AGENT_BASE_URL, the network, and that the server is running",
-    Fault.RATE_LIMIT: "wait, raise the account's limits, or add --agent-fallback",
-    Fault.SERVER: "try again later, or add --agent-fallback",
-    Fault.REQUEST: "check --agent-model, and that its context window holds the request",
-    Fault.CUT: "check FUZZER_AGENT_BASE_URL and any proxy on the way, or add --agent-fallback",
-    Fault.SILENCE: "raise --agent-timeout if the model is slow, or check the server",
-    Fault.PROGRAM: "check that the program runs by itself and is up to date",
+    BackendFailure.KEY: (
+        "check FUZZER_AGENT_API_KEY or the provider's own key variable, or log the agent program in"
+    ),
+    BackendFailure.MODEL: "check --agent-model, FUZZER_AGENT_BASE_URL and FUZZER_AGENT_PROVIDER",
+    BackendFailure.CREDIT: "add credit to the account, or use another key",
+    BackendFailure.SETUP: "",
+    BackendFailure.UNREACHABLE: "check FUZZER_AGENT_BASE_URL, the network, and that the server is running",
+    BackendFailure.RATE_LIMIT: "wait, raise the account's limits, or add --agent-fallback",
+    BackendFailure.SERVER: "try again later, or add --agent-fallback",
+    BackendFailure.REQUEST: "check --agent-model, and that its context window holds the request",
+    BackendFailure.CUT: "check FUZZER_AGENT_BASE_URL and any proxy on the way, or add --agent-fallback",
+    BackendFailure.SILENCE: "raise --agent-timeout if the model is slow, or check the server",
+    BackendFailure.PROGRAM: "check that the program runs by itself and is up to date",
 }
 
 
 class BackendError(Exception):
     """A back end could not do its work, through no fault of the task."""
 
-    def __init__(self, fault: Fault, detail: str, retry_after_s: float | None = None) -> None:
+    def __init__(self, fault: BackendFailure, detail: str, retry_after_s: float | None = None) -> None:
         self.fault = fault
         self.detail = " ".join("".join(c if c.isprintable() else " " for c in detail).split())
         self.retry_after_s = retry_after_s
@@ -47,15 +59,15 @@ class BackendError(Exception):
         super().__init__(f"{fault.value} ({self.detail}); {advice}" if advice else self.detail)
 
 
-def fault_of_status(status: int, message: str) -> Fault:
+def failure_of_status(status: int, message: str) -> BackendFailure:
     """What an HTTP error from a model's server means."""
     text = message.lower()
     if status == 402 or "insufficient_quota" in text or "credit balance" in text:
-        return Fault.CREDIT
+        return BackendFailure.CREDIT
     if status in (401, 403):
-        return Fault.KEY
+        return BackendFailure.KEY
     if status in (404, 405) or 300 <= status < 400 or "model_not_found" in text or "invalid model" in text:
-        return Fault.MODEL
+        return BackendFailure.MODEL
     if status == 429:
-        return Fault.RATE_LIMIT
-    return Fault.SERVER if status >= 500 or status in (408, 409) else Fault.REQUEST
+        return BackendFailure.RATE_LIMIT
+    return BackendFailure.SERVER if status >= 500 or status in (408, 409) else BackendFailure.REQUEST

@@ -14,7 +14,7 @@ from typing import Literal
 import pydantic
 
 from fuzzer.base.errors import UsageError
-from fuzzer.bridge.failures import Fault
+from fuzzer.bridge.failures import BackendFailure
 from fuzzer.bridge.task import Candidate, Outcome, Spent, Task
 from fuzzer.bridge.workspace import folder_name
 
@@ -112,7 +112,7 @@ class Log:
         *,
         files: Candidate | None = None,
         accepted: bool | None = None,
-        fault: Fault | None = None,
+        fault: BackendFailure | None = None,
         spent: Spent | None = None,
         outcome: Outcome | None = None,
     ) -> None:

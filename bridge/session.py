@@ -10,7 +10,7 @@ from fuzzer.bridge import backends, log
 from fuzzer.bridge.breaker import Breaker
 from fuzzer.bridge.budget import Budget, OverBudget
 from fuzzer.bridge.conversation import Conversation, Finished, shorten
-from fuzzer.bridge.failures import MISCONFIGURED, BackendError, Fault
+from fuzzer.bridge.failures import MISCONFIGURED, BackendError, BackendFailure
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.bridge.task import Candidate, Outcome, Result, Spent, Task, Verdict
@@ -53,7 +53,7 @@ class Bridge:
         """False only when replay has no recording, and nothing stands behind it."""
         return any(backend.has_answer(kind, key) for backend, _ in self._chain)
 
-    def check(self, warn: Callable[[str], None] = _print_warning) -> None:
+    def check(self, notify: Callable[[str], None] = _print_warning) -> None:
         """Raise UsageError or RunError unless the agent works. A paid back end makes one tiny call.
 
         `warn` is told of a price that is not known, a cap already reached, and a back end that is down
@@ -69,10 +69,12 @@ class Bridge:
                 return
             except BackendError as error:
                 message = self._explain(backend, error)
-                if error.fault in MISCONFIGURED or error.fault is Fault.REQUEST:
+                if error.fault in MISCONFIGURED or error.fault is BackendFailure.REQUEST:
                     raise UsageError(message) from None
                 warnings.append(message)
-                if error.fault is not Fault.RATE_LIMIT:  # A rate limit shows that the key and URL are right.
+                if (
+                    error.fault is not BackendFailure.RATE_LIMIT
+                ):  # A rate limit shows that the key and URL are right.
                     down.append(message)
                     breaker.failed(for_certain=True)
             if not backend.priced:
@@ -84,7 +86,7 @@ class Bridge:
         if len(down) == len(self._chain):
             raise RunError("\n".join(down))
         for warning in warnings:
-            warn(warning)
+            notify(warning)
 
     def solve(
         self,
@@ -144,9 +146,9 @@ class Bridge:
                 end = Finished(Outcome.OVER_BUDGET, str(error))  # A free back end may stand behind this one.
             except BackendError as error:
                 conversation.note_error(error)
-                if error.fault is not Fault.REQUEST:  # That one is about this task alone.
+                if error.fault is not BackendFailure.REQUEST:  # That one is about this task alone.
                     breaker.failed(for_certain=error.fault in MISCONFIGURED)
-                outcome = Outcome.FAILED if error.fault is Fault.REQUEST else Outcome.UNAVAILABLE
+                outcome = Outcome.FAILED if error.fault is BackendFailure.REQUEST else Outcome.UNAVAILABLE
                 end = Finished(outcome, self._explain(backend, error))
         assert end is not None
         return end, False

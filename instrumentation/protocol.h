@@ -48,7 +48,7 @@ enum ff_style {
 enum ff_refusal { FF_REFUSED_SANITIZER = -1, FF_REFUSED_MEMORY = -2, FF_REFUSED_GUARD = -3 };
 
 /* Why a runner handed a batch back. */
-enum ff_stop { FF_STOP_END, FF_STOP_LOOK, FF_STOP_HALTED };
+enum ff_stop { FF_STOP_END, FF_STOP_INSPECT, FF_STOP_HALTED };
 
 /* An executable or shared library, and its share of each map. The table outlives the target's processes. */
 struct ff_module {
@@ -71,14 +71,14 @@ struct ff_byte_record {
 /* cffi: end */
 
 /* A gate with this value makes its comparison find the operands equal. */
-#define FF_GATE_FORCED UINT64_MAX
+#define FF_CMP_BYPASS UINT64_MAX
 
 struct ff_slot {
   uint32_t offset, size;
 };
 
 /* Written by the fuzzer; read-only in the target. */
-struct ff_orders {
+struct ff_control {
   uint32_t protocol;
   uint32_t fork_early; /* fork before constructors and initialisers, which start threads */
   uint32_t max_input;
@@ -87,21 +87,21 @@ struct ff_orders {
   uint32_t spawns;   /* futex: the server forks a runner whenever this differs from `deaths` */
   uint32_t requests; /* futex: the runner starts a batch whenever this differs from `served` */
   uint32_t count, variant;
-  uint32_t inspect;       /* hand every input back with its maps untouched */
-  uint32_t halt;          /* hand the batch back at the next input */
-  uint32_t gates_version; /* changes whenever the fuzzer has written a gate */
-  uint32_t mutate_seed;   /* not 0: pass each input through the harness's own mutator first */
+  uint32_t inspect;        /* hand every input back with its maps untouched */
+  uint32_t halt;           /* hand the batch back at the next input */
+  uint32_t bounds_version; /* changes whenever the fuzzer has written a gate */
+  uint32_t mutate_seed;    /* not 0: pass each input through the harness's own mutator first */
   uint32_t mutate_limit;
   struct ff_slot slots[FF_MAX_BATCH];
   char input_folder[256]; /* not empty: a folder in memory that the server removes if the fuzzer is killed */
-  uint32_t reenter;       /* a plain program may run main again in place of forking */
+  uint32_t snapshot_mode; /* a plain program may run main again in place of forking */
 
-  _Alignas(4096) uint8_t known[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
+  _Alignas(4096) uint8_t runner_seen[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
   uint8_t arena[2 * FF_MAX_INPUT];
 };
 
 /* Written by the target. */
-struct ff_reports {
+struct ff_feedback {
   uint32_t protocol;  /* these two stay first in every version, so that a mismatch can be named */
   uint32_t events;    /* futex: changes on hello, on a batch handed back and on a death */
   int32_t server_pid; /* not 0: the server is ready */
@@ -118,11 +118,11 @@ struct ff_reports {
   uint32_t record_count, byte_record_count, mutated_size;
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
-  int32_t reentry_refusal;
+  int32_t snapshot_refusal;
 
   _Alignas(4096) uint8_t counters[FF_MAX_EDGES];
   uint8_t edges[FF_MAX_EDGES];
-  uint64_t gates[FF_MAX_SITES];
+  uint64_t distance_bounds[FF_MAX_SITES];
   uint8_t budgets[FF_MAX_SITES]; /* how many more records each site may write */
   struct ff_record records[FF_MAX_RECORDS];
   struct ff_byte_record byte_records[FF_MAX_BYTE_RECORDS];
@@ -131,10 +131,10 @@ struct ff_reports {
 
 struct ff_shared {
   union { /* padded, so that `orders` starts a page whatever the page size */
-    struct ff_reports reports;
-    char whole_pages[(sizeof(struct ff_reports) + 65535) / 65536 * 65536];
+    struct ff_feedback feedback;
+    char whole_pages[(sizeof(struct ff_feedback) + 65535) / 65536 * 65536];
   };
-  struct ff_orders orders;
+  struct ff_control control;
 };
 
 static inline uint32_t ff_load(const uint32_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }

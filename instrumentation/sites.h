@@ -16,8 +16,8 @@ enum ff_site_flag {
   FF_SITE_CONSTANT = 1, /* the right operand is a constant */
   FF_SITE_ORDERED = 2,  /* less or greater, not equality */
   FF_SITE_SIGNED = 4,
-  FF_SITE_GATED = 8,     /* the fast variant can report its distance */
-  FF_SITE_FORCEABLE = 16 /* the fast variant can be told to treat its operands as equal */
+  FF_SITE_BOUNDED = 8,    /* the fast variant can report its distance */
+  FF_SITE_BYPASSABLE = 16 /* the fast variant can be told to treat its operands as equal */
 };
 
 enum ff_variant { FF_FAST, FF_FULL, FF_TRACE };

@@ -14,11 +14,11 @@ static const uint8_t high_buckets[16] = {0,   32,  64,  64,  64,  64,  64,  64,
 
 uint8_t ff_bucket(uint8_t count) { return count < 16 ? low_buckets[count] : high_buckets[count >> 4]; }
 
-static bool sweep_portable(uint8_t *counters, const uint8_t *known, size_t size) {
+static bool sweep_portable(uint8_t *counters, const uint8_t *runner_seen, size_t size) {
   for (size_t start = 0; start < size; start += FF_BLOCK) {
     bool hit = false;
     FF_EACH_HIT(index, counters + start, FF_BLOCK) {
-      if (ff_bucket(counters[start + index]) & ~known[start + index]) return true;
+      if (ff_bucket(counters[start + index]) & ~runner_seen[start + index]) return true;
       hit = true;
     }
     if (hit) __builtin_memset(counters + start, 0, FF_BLOCK);
@@ -27,12 +27,13 @@ static bool sweep_portable(uint8_t *counters, const uint8_t *known, size_t size)
 }
 
 #if defined(__x86_64__)
-__attribute__((target("avx2"))) static bool sweep_avx2(uint8_t *counters, const uint8_t *known, size_t size) {
+__attribute__((target("avx2"))) static bool sweep_avx2(uint8_t *counters, const uint8_t *runner_seen,
+                                                       size_t size) {
   const __m256i low = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)low_buckets));
   const __m256i high = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)high_buckets));
   const __m256i nibble = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
   for (size_t start = 0; start < size; start += FF_BLOCK) {
-    __m256i *block = (__m256i *)(counters + start), counts[4], any = zero, news = zero;
+    __m256i *block = (__m256i *)(counters + start), counts[4], any = zero, unseen = zero;
     for (int part = 0; part < 4; part++)
       any = _mm256_or_si256(any, counts[part] = _mm256_loadu_si256(block + part));
     if (_mm256_testz_si256(any, any)) continue;
@@ -41,10 +42,11 @@ __attribute__((target("avx2"))) static bool sweep_avx2(uint8_t *counters, const 
       __m256i buckets = _mm256_max_epu8(
           _mm256_shuffle_epi8(low, _mm256_and_si256(counts[part], nibble)),
           _mm256_shuffle_epi8(high, _mm256_and_si256(_mm256_srli_epi16(counts[part], 4), nibble)));
-      news = _mm256_or_si256(
-          news, _mm256_andnot_si256(_mm256_loadu_si256((const __m256i *)(known + start) + part), buckets));
+      unseen = _mm256_or_si256(
+          unseen,
+          _mm256_andnot_si256(_mm256_loadu_si256((const __m256i *)(runner_seen + start) + part), buckets));
     }
-    if (!_mm256_testz_si256(news, news)) return true;
+    if (!_mm256_testz_si256(unseen, unseen)) return true;
     for (int part = 0; part < 4; part++) _mm256_storeu_si256(block + part, zero);
   }
   return false;
@@ -64,14 +66,14 @@ enum ff_sweeper ff_best_sweeper(void) {
 enum ff_sweeper ff_best_sweeper(void) { return FF_SWEEP_PORTABLE; }
 #endif
 
-bool ff_sweep_with(enum ff_sweeper sweeper, uint8_t *counters, const uint8_t *known, size_t size) {
-  return (sweeper == FF_SWEEP_AVX2 ? sweep_avx2 : sweep_portable)(counters, known, size);
+bool ff_sweep_with(enum ff_sweeper sweeper, uint8_t *counters, const uint8_t *runner_seen, size_t size) {
+  return (sweeper == FF_SWEEP_AVX2 ? sweep_avx2 : sweep_portable)(counters, runner_seen, size);
 }
 
-bool ff_sweep(uint8_t *counters, const uint8_t *known, size_t size) {
+bool ff_sweep(uint8_t *counters, const uint8_t *runner_seen, size_t size) {
   static int sweeper = -1;
   if (sweeper < 0) sweeper = ff_best_sweeper();
-  return ff_sweep_with(sweeper, counters, known, size);
+  return ff_sweep_with(sweeper, counters, runner_seen, size);
 }
 
 uint64_t ff_path_hash(const uint8_t *counters, size_t size) {

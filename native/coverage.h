@@ -18,8 +18,8 @@ uint8_t ff_bucket(uint8_t count);
 
 /* Whether a counter is in a bucket that `known` lacks. Clears all counters if not; if so, it leaves alone
  * the first block with news and all after it. */
-bool ff_sweep(uint8_t *counters, const uint8_t *known, size_t size);
-bool ff_sweep_with(enum ff_sweeper sweeper, uint8_t *counters, const uint8_t *known, size_t size);
+bool ff_sweep(uint8_t *counters, const uint8_t *runner_seen, size_t size);
+bool ff_sweep_with(enum ff_sweeper sweeper, uint8_t *counters, const uint8_t *runner_seen, size_t size);
 enum ff_sweeper ff_best_sweeper(void);
 
 /* A hash of which counters were hit, and of their buckets. */

@@ -5,34 +5,34 @@
 #include "executor.h"
 
 struct climb {
-  struct ff_search *search;
+  struct ff_executor *executor;
   uint8_t *data;
   uint32_t size, site, effort;
   uint64_t best;
 };
 
-static bool exhausted(const struct climb *climb) { return !climb->effort || ff_must_stop(climb->search); }
+static bool exhausted(const struct climb *climb) { return !climb->effort || ff_must_stop(climb->executor); }
 
 static uint64_t measure(struct climb *climb) {
-  struct ff_search *search = climb->search;
+  struct ff_executor *executor = climb->executor;
   if (exhausted(climb)) return FF_UNREACHED;
   climb->effort--;
   /* A crash in the trace variant is a finding too, and only the fast variant reports those. */
-  if (!ff_trace(search, climb->data, climb->size, UINT8_MAX, &climb->site, 1)) {
-    ff_probe(search, climb->data, climb->size, FF_FAST);
+  if (!ff_trace(executor, climb->data, climb->size, UINT8_MAX, &climb->site, 1)) {
+    ff_probe(executor, climb->data, climb->size, FF_FAST);
     return FF_UNREACHED;
   }
   uint64_t least = FF_UNREACHED;
-  for (uint32_t index = 0; index < search->record_count; index++) {
-    uint64_t distance = ff_distance(search, &search->records[index]);
+  for (uint32_t index = 0; index < executor->record_count; index++) {
+    uint64_t distance = ff_distance(executor, &executor->records[index]);
     if (distance < least) least = distance;
   }
   return least;
 }
 
-static struct climb start(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+static struct climb start(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
                           uint32_t effort) {
-  struct climb climb = {search, memcpy(ff_allocate(NULL, size), seed, size), size, site, effort, 0};
+  struct climb climb = {executor, memcpy(ff_allocate(NULL, size), seed, size), size, site, effort, 0};
   climb.best = measure(&climb);
   return climb;
 }
@@ -45,9 +45,9 @@ static uint64_t measure_flipped(struct climb *climb, struct ff_slot range, uint8
 }
 
 /* Halves every range that makes a difference. A byte whose change only loses the site is not hot. */
-uint32_t ff_hot_bytes(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+uint32_t ff_hot_bytes(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
                       uint32_t effort, uint32_t *offsets, uint32_t room) {
-  struct climb climb = start(search, seed, size, site, effort);
+  struct climb climb = start(executor, seed, size, site, effort);
   struct ff_slot ranges[64] = {{0, size}};
   uint32_t count = 0, pending = size && climb.best != FF_UNREACHED && measure(&climb) == climb.best;
   while (pending && count < room && !exhausted(&climb)) {
@@ -78,8 +78,8 @@ static bool try_adding(struct climb *climb, uint32_t at, unsigned width, bool bi
   }
   /* An ordering is passed by overshooting, which the distance does not show. */
   if (distance != FF_UNREACHED && distance != climb->best &&
-      climb->search->sites[climb->site].flags & FF_SITE_ORDERED)
-    ff_probe(climb->search, climb->data, climb->size, FF_FAST);
+      climb->executor->sites[climb->site].flags & FF_SITE_ORDERED)
+    ff_probe(climb->executor, climb->data, climb->size, FF_FAST);
   ff_put(climb->data + at, width, big, old);
   return false;
 }
@@ -91,7 +91,7 @@ static void descend_field(struct climb *climb, uint32_t at, unsigned width, bool
     for (int sign = -1; sign <= 1; sign += 2)
       for (int repeats = 0; repeats < 4 && try_adding(climb, at, width, big, step * sign); repeats++)
         continue;
-  if (climb->best < before) ff_probe(climb->search, climb->data, climb->size, FF_FAST);
+  if (climb->best < before) ff_probe(climb->executor, climb->data, climb->size, FF_FAST);
 }
 
 static bool all_hot(const uint32_t *offsets, uint32_t count, uint32_t at, unsigned width) {
@@ -100,9 +100,9 @@ static bool all_hot(const uint32_t *offsets, uint32_t count, uint32_t at, unsign
   return hot == width;
 }
 
-void ff_descend(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+void ff_descend(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
                 const uint32_t *offsets, uint32_t count, uint32_t effort) {
-  struct climb climb = start(search, seed, size, site, effort);
+  struct climb climb = start(executor, seed, size, site, effort);
   /* Single bytes are cheapest. Wider fields carry between bytes, which gets out of the corners that those
    * reach. */
   for (unsigned width = 1; width <= 8 && climb.best && climb.best != FF_UNREACHED && !exhausted(&climb);) {

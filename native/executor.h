@@ -1,11 +1,11 @@
 /* The repeating half of the fuzzer. Python picks a seed, a stage and a budget; these functions mutate, run
  * and test for novelty, and queue an event for whatever Python should see.
  *
- * Python owns the `ff_search`, its targets and every array that it points at, except `events`: those belong
+ * Python owns the `ff_executor`, its targets and every array that it points at, except `events`: those belong
  * to the search until ff_clear_events. Input buffers belong to the caller. A *packed batch* is a run of
  * inputs, each after its length as 32 little-endian bits. */
-#ifndef FF_SEARCH_H
-#define FF_SEARCH_H
+#ifndef FF_EXECUTOR_H
+#define FF_EXECUTOR_H
 
 #include "coverage.h"
 #include "havoc.h"
@@ -14,15 +14,21 @@
 /* cffi: begin */
 #define FF_FAULT_PLACES 65536
 
-enum ff_event_kind { FF_EVENT_CRASH, FF_EVENT_HANG, FF_EVENT_OUT_OF_MEMORY, FF_EVENT_FIND, FF_EVENT_CLOSER };
+enum ff_event_kind {
+  FF_EVENT_CRASH,
+  FF_EVENT_HANG,
+  FF_EVENT_OUT_OF_MEMORY,
+  FF_EVENT_COVERAGE,
+  FF_EVENT_CLOSER
+};
 
 struct ff_event {
   enum ff_event_kind kind;
   int status;
   uint8_t *data, *history; /* history: for a crash, the batch's earlier inputs, packed */
   uint32_t size, history_size;
-  uint32_t *news; /* a find's new features; a fault's new entries in its map; the sites that came closer */
-  uint32_t news_count;
+  uint32_t *keys; /* a find's new features; a fault's new entries in its map; the sites that came closer */
+  uint32_t key_count;
 };
 
 struct ff_site {
@@ -36,7 +42,7 @@ struct ff_patch {
   uint8_t bytes[68];
 };
 
-struct ff_search {
+struct ff_executor {
   struct ff_target *targets[3]; /* by variant; one target usually serves all three */
   struct ff_havoc havoc;
   uint32_t max_input;
@@ -46,11 +52,11 @@ struct ff_search {
   const struct ff_site *sites;
   const uint64_t *case_values;
   const uint8_t *case_open;
-  uint64_t *nearest;  /* for each site, the least distance so far; 0 if it is not watched */
-  uint8_t *faults[3]; /* by event kind: FF_FAULT_PLACES entries, then one for each counter */
+  uint64_t *least_distances; /* for each site, the least distance so far; 0 if it is not watched */
+  uint8_t *faults[3];        /* by event kind: FF_FAULT_PLACES entries, then one for each counter */
 
   uint64_t executions, execution_limit, deadline_ns;
-  uint64_t fault_counts[3], garblings;
+  uint64_t fault_counts[3], corruptions;
   uint32_t batch_limit, batch_count, batch_bytes;
 
   struct ff_event *events;
@@ -63,66 +69,67 @@ struct ff_search {
 };
 
 /* search.c */
-bool ff_must_stop(const struct ff_search *search);
-void ff_clear_events(struct ff_search *search);
+bool ff_must_stop(const struct ff_executor *executor);
+void ff_clear_events(struct ff_executor *executor);
 void ff_name_input_folder(struct ff_target *target, const char *folder);
-void ff_allow_reentry(struct ff_target *target, bool allowed);
-int ff_reentry_refusal(const struct ff_target *target);
-void ff_set_gate(struct ff_search *search, uint32_t site, uint64_t value);
-void ff_restore_gates(struct ff_search *search);
+void ff_allow_snapshot_mode(struct ff_target *target, bool allowed);
+int ff_snapshot_refusal(const struct ff_target *target);
+void ff_set_distance_bound(struct ff_executor *executor, uint32_t site, uint64_t value);
+void ff_restore_distance_bounds(struct ff_executor *executor);
 /* Runs one input and leaves its maps to be read. Anything new in them is queued too. */
-enum ff_outcome ff_probe(struct ff_search *search, const uint8_t *data, uint32_t size,
+enum ff_outcome ff_probe(struct ff_executor *executor, const uint8_t *data, uint32_t size,
                          enum ff_variant variant);
-void ff_run_havoc(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t count);
-void ff_run_custom(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t count);
+void ff_run_havoc(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t count);
+void ff_run_custom(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t count);
 /* These two return how far they got, in bytes and in patches, so that the caller can go on from there. */
-size_t ff_run_packed(struct ff_search *search, const uint8_t *packed, size_t size);
-uint32_t ff_run_patches(struct ff_search *search, const uint8_t *seed, uint32_t size,
+size_t ff_run_packed(struct ff_executor *executor, const uint8_t *packed, size_t size);
+uint32_t ff_run_patches(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
                         const struct ff_patch *patches, uint32_t count);
-size_t ff_pack_havoc(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t capacity,
+size_t ff_pack_havoc(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t capacity,
                      uint32_t count, uint8_t *packed, size_t room);
 
 /* trace.c. Each site writes at most `budget` records; with `only`, the others write none. */
-bool ff_trace(struct ff_search *search, const uint8_t *data, uint32_t size, uint8_t budget,
+bool ff_trace(struct ff_executor *executor, const uint8_t *data, uint32_t size, uint8_t budget,
               const uint32_t *only, uint32_t only_count);
-uint64_t ff_distance(const struct ff_search *search, const struct ff_record *record);
+uint64_t ff_distance(const struct ff_executor *executor, const struct ff_record *record);
 /* From the last trace: the index of each site's closest record. */
-uint32_t ff_closest_records(const struct ff_search *search, uint32_t *indexes, uint32_t room);
+uint32_t ff_closest_records(const struct ff_executor *executor, uint32_t *indexes, uint32_t room);
 /* From the last trace: queues the watched sites that `data` comes closer to. */
-void ff_note_distances(struct ff_search *search, const uint8_t *data, uint32_t size);
-uint32_t ff_collect_swaps(struct ff_search *search, const uint8_t *data, uint32_t size, struct ff_swap *swaps,
-                          uint32_t room);
+void ff_note_distances(struct ff_executor *executor, const uint8_t *data, uint32_t size);
+uint32_t ff_collect_swaps(struct ff_executor *executor, const uint8_t *data, uint32_t size,
+                          struct ff_swap *swaps, uint32_t room);
 
 /* operands.c. Patches that put a wanted operand where the input supplies the other, the best first. */
-uint32_t ff_operand_patches(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t effort,
-                            struct ff_patch *patches, uint32_t room);
+uint32_t ff_input_to_state_patches(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
+                                   uint32_t effort, struct ff_patch *patches, uint32_t room);
 
 /* trim.c. Shortens `data` while the first `exact` features keep their bucket and the rest are still hit. */
-uint32_t ff_trim(struct ff_search *search, uint8_t *data, uint32_t size, const uint32_t *features,
+uint32_t ff_trim(struct ff_executor *executor, uint8_t *data, uint32_t size, const uint32_t *features,
                  uint32_t count, uint32_t exact, uint32_t effort);
 
 /* descent.c */
-uint32_t ff_hot_bytes(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+uint32_t ff_hot_bytes(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
                       uint32_t effort, uint32_t *offsets, uint32_t room);
-void ff_descend(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t site,
+void ff_descend(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
                 const uint32_t *offsets, uint32_t count, uint32_t effort);
 
 /* repair.c. Rewrites stored values until the sites compare equal. Returns how many; *failed is a site that it
  * could not satisfy, or UINT32_MAX. */
-uint32_t ff_repair(struct ff_search *search, uint8_t *data, uint32_t size, const uint32_t *sites,
+uint32_t ff_repair(struct ff_executor *executor, uint8_t *data, uint32_t size, const uint32_t *sites,
                    uint32_t count, uint32_t *failed);
 /* cffi: end */
 
 #define FF_UNREACHED UINT64_MAX
 
-struct ff_event *ff_queue_event(struct ff_search *search, enum ff_event_kind kind, const uint8_t *data,
+struct ff_event *ff_queue_event(struct ff_executor *executor, enum ff_event_kind kind, const uint8_t *data,
                                 uint32_t size);
-void ff_add_news(struct ff_event *event, uint32_t value);
+void ff_add_key(struct ff_event *event, uint32_t value);
 void *ff_allocate(void *old, size_t size);
 
 double ff_real(uint64_t bits, unsigned bytes);
 /* The record's bytes, or NULL if it is about numbers. */
-const struct ff_byte_record *ff_record_bytes(const struct ff_search *search, const struct ff_record *record);
+const struct ff_byte_record *ff_record_bytes(const struct ff_executor *executor,
+                                             const struct ff_record *record);
 
 static inline uint64_t ff_mask(unsigned bytes) {
   return bytes >= 8 ? UINT64_MAX : ((uint64_t)1 << bytes * 8) - 1;

@@ -10,26 +10,26 @@ enum { MAX_ERRNO = 4095 };
 
 /* The byte before a map is unused, so a write that runs on into the map shows there. */
 static bool maps_are_apart(const struct ff_target *target) {
-  const uint8_t *start = (const uint8_t *)&target->shared->reports;
-  if (start[offsetof(struct ff_reports, counters) - 1]) return false;
-  return target->edge_count == FF_MAX_EDGES ||
-         !(start[offsetof(struct ff_reports, edges) - 1] | start[offsetof(struct ff_reports, gates) - 1]);
+  const uint8_t *start = (const uint8_t *)&target->shared->feedback;
+  if (start[offsetof(struct ff_feedback, counters) - 1]) return false;
+  return target->edge_count == FF_MAX_EDGES || !(start[offsetof(struct ff_feedback, edges) - 1] |
+                                                 start[offsetof(struct ff_feedback, distance_bounds) - 1]);
 }
 
-bool ff_reports_look_whole(const struct ff_target *target) {
-  const struct ff_reports *reports = &target->shared->reports;
+bool ff_feedback_is_intact(const struct ff_target *target) {
+  const struct ff_feedback *feedback = &target->shared->feedback;
   /* After an early fork, it is the runner that finds the harness's mutator. */
-  bool same_style = !((reports->style ^ target->style) & ~FF_STYLE_MUTATOR);
-  return reports->protocol == FF_PROTOCOL && reports->server_pid == target->server && same_style &&
-         reports->threads == target->threads && target->shared->orders.spawns - reports->deaths <= 1 &&
-         (uint32_t)reports->delivery_errno <= MAX_ERRNO && maps_are_apart(target);
+  bool same_style = !((feedback->style ^ target->style) & ~FF_STYLE_MUTATOR);
+  return feedback->protocol == FF_PROTOCOL && feedback->server_pid == target->server && same_style &&
+         feedback->threads == target->threads && target->shared->control.spawns - feedback->deaths <= 1 &&
+         (uint32_t)feedback->delivery_errno <= MAX_ERRNO && maps_are_apart(target);
 }
 
 /* Takes in the table's next module, if its share starts where the last one's ends. */
 static bool read_module(struct ff_target *target) {
   if (target->module_count == FF_MAX_MODULES) return false;
   struct ff_module *module = &target->modules[target->module_count];
-  *module = target->shared->reports.modules[target->module_count];
+  *module = target->shared->feedback.modules[target->module_count];
   bool follows = module->first_counter == target->counter_count && module->first_edge == target->edge_count &&
                  module->first_site == target->site_count;
   bool fits = module->counters <= FF_MAX_EDGES - target->counter_count &&
@@ -44,42 +44,42 @@ static bool read_module(struct ff_target *target) {
   return true;
 }
 
-bool ff_read_reports(struct ff_target *target) {
-  const struct ff_reports *reports = &target->shared->reports;
+bool ff_read_feedback(struct ff_target *target) {
+  const struct ff_feedback *feedback = &target->shared->feedback;
   target->delivery_errno = 0;
-  if (!ff_reports_look_whole(target)) return false;
-  while (target->module_count < reports->module_count)
+  if (!ff_feedback_is_intact(target)) return false;
+  while (target->module_count < feedback->module_count)
     if (!read_module(target)) return false;
-  if (reports->module_count != target->module_count || reports->counter_count != target->counter_count ||
-      reports->edge_count != target->edge_count || reports->site_count != target->site_count)
+  if (feedback->module_count != target->module_count || feedback->counter_count != target->counter_count ||
+      feedback->edge_count != target->edge_count || feedback->site_count != target->site_count)
     return false;
-  target->style = reports->style;
-  target->delivery_errno = reports->delivery_errno;
+  target->style = feedback->style;
+  target->delivery_errno = feedback->delivery_errno;
   return true;
 }
 
 bool ff_read_hello(struct ff_target *target) {
-  const struct ff_reports *reports = &target->shared->reports;
-  target->protocol = reports->protocol;
-  target->style = reports->style;
-  target->threads = reports->threads;
-  target->overflow = reports->overflow;
-  return target->server > 0 && ff_read_reports(target);
+  const struct ff_feedback *feedback = &target->shared->feedback;
+  target->protocol = feedback->protocol;
+  target->style = feedback->style;
+  target->threads = feedback->threads;
+  target->overflow = feedback->overflow;
+  return target->server > 0 && ff_read_feedback(target);
 }
 
 void ff_restore_modules(struct ff_target *target) {
-  memcpy(target->shared->reports.modules, target->modules, target->module_count * sizeof *target->modules);
+  memcpy(target->shared->feedback.modules, target->modules, target->module_count * sizeof *target->modules);
 }
 
-void ff_restore_reports(struct ff_target *target) {
-  struct ff_reports *reports = &target->shared->reports;
-  if (target->garbled && madvise(reports, sizeof target->shared->whole_pages, MADV_REMOVE))
-    memset(reports, 0, sizeof *reports);
-  target->garbled = false;
-  memset(reports, 0, offsetof(struct ff_reports, modules));
-  reports->module_count = target->module_count;
-  reports->counter_count = target->counter_count;
-  reports->edge_count = target->edge_count;
-  reports->site_count = target->site_count;
+void ff_restore_feedback(struct ff_target *target) {
+  struct ff_feedback *feedback = &target->shared->feedback;
+  if (target->shm_corrupted && madvise(feedback, sizeof target->shared->whole_pages, MADV_REMOVE))
+    memset(feedback, 0, sizeof *feedback);
+  target->shm_corrupted = false;
+  memset(feedback, 0, offsetof(struct ff_feedback, modules));
+  feedback->module_count = target->module_count;
+  feedback->counter_count = target->counter_count;
+  feedback->edge_count = target->edge_count;
+  feedback->site_count = target->site_count;
   ff_restore_modules(target);
 }

@@ -13,9 +13,9 @@
 enum { RECORDS_A_SITE = 48, GUESSES = 12, TABLE_SIZE = 1 << 17, MAX_SCAN = 1 << 25 };
 
 struct job {
-  struct ff_search *search;
+  struct ff_executor *executor;
   const uint8_t *seed;
-  uint8_t *tinted;
+  uint8_t *colorized;
   uint32_t size;
   struct ff_patch *patches;
   uint32_t count, room;
@@ -38,7 +38,7 @@ static uint64_t hash_bytes(uint64_t hash, const uint8_t *bytes, uint32_t size) {
 /* Null `bytes` are zeros. */
 static void add_patch(struct job *job, uint32_t at, uint32_t removed, const void *bytes, uint32_t added) {
   removed = ff_min(removed, job->size - at);
-  if (job->count == job->room || (uint64_t)job->size - removed + added > job->search->max_input) return;
+  if (job->count == job->room || (uint64_t)job->size - removed + added > job->executor->max_input) return;
   struct ff_patch patch = {at, removed, added, {0}};
   if (bytes) memcpy(patch.bytes, bytes, added);
   if (bytes && removed == added && !memcmp(job->seed + at, bytes, added)) return;
@@ -60,24 +60,24 @@ static uint8_t similar(struct ff_random *random, uint8_t byte) {
 }
 
 static uint64_t path_of(struct job *job, const uint8_t *data) {
-  const struct ff_target *fast = job->search->targets[FF_FAST];
-  return ff_probe(job->search, data, job->size, FF_FAST) == FF_LOOK
+  const struct ff_target *fast = job->executor->targets[FF_FAST];
+  return ff_probe(job->executor, data, job->size, FF_FAST) == FF_COMPLETED
              ? ff_path_hash(fast->counters, fast->counter_count)
              : 0;
 }
 
 /* Tries the largest ranges first, and halves those that change the path. */
-static void tint(struct job *job, uint32_t effort) {
+static void colorize(struct job *job, uint32_t effort) {
   uint64_t path = path_of(job, job->seed);
   struct ff_slot *ranges = ff_allocate(NULL, (2 * effort + 1) * sizeof *ranges);
   uint32_t count = 0;
   if (job->size && path) ranges[count++] = (struct ff_slot){0, job->size};
-  for (uint32_t next = 0; next < count && next < effort && !ff_must_stop(job->search); next++) {
+  for (uint32_t next = 0; next < count && next < effort && !ff_must_stop(job->executor); next++) {
     uint32_t start = ranges[next].offset, size = ranges[next].size;
     for (uint32_t at = start; at < start + size; at++)
-      job->tinted[at] = similar(&job->search->havoc.random, job->seed[at]);
-    if (path_of(job, job->tinted) == path) continue;
-    memcpy(job->tinted + start, job->seed + start, size);
+      job->colorized[at] = similar(&job->executor->havoc.random, job->seed[at]);
+    if (path_of(job, job->colorized) == path) continue;
+    memcpy(job->colorized + start, job->seed + start, size);
     if (size == 1) continue;
     ranges[count++] = (struct ff_slot){start, size / 2};
     ranges[count++] = (struct ff_slot){start + size / 2, size - size / 2};
@@ -88,7 +88,7 @@ static void tint(struct job *job, uint32_t effort) {
 /* One direction of one comparison: the input gave `seen` (`tinted` after tinting), and we want `wanted`. */
 struct aim {
   const struct ff_site *site;
-  uint64_t seen, tinted, wanted[3 + 256];
+  uint64_t seen, colorized, wanted[3 + 256];
   uint32_t wanted_count;
 };
 
@@ -103,20 +103,20 @@ static void patch_field(struct job *job, const struct aim *aim, uint32_t at, uns
 }
 
 static void patch_binary(struct job *job, const struct aim *aim, unsigned width, bool big) {
-  uint64_t mask = ff_mask(width), change = (aim->tinted - aim->seen) & mask;
+  uint64_t mask = ff_mask(width), change = (aim->colorized - aim->seen) & mask;
   uint32_t places = job->size - width + 1, low = big ? width - 1 : 0, found = 0;
   bool direct = ff_fits(aim->seen, width, aim->site->bytes);
-  if (aim->tinted == aim->seen ? !direct : !change) return;
+  if (aim->colorized == aim->seen ? !direct : !change) return;
   /* Without tinting to go by, the matches are guesses; start anywhere so that other visits try others. */
-  uint32_t at = change ? 0 : ff_below(&job->search->havoc.random, places);
+  uint32_t at = change ? 0 : ff_below(&job->executor->havoc.random, places);
   job->scanned += places;
   for (uint32_t tried = 0; tried < places && found < GUESSES; tried++, at = at + 1 < places ? at + 1 : 0) {
-    if ((uint8_t)(job->tinted[at + low] - job->seed[at + low]) != (uint8_t)change) continue;
+    if ((uint8_t)(job->colorized[at + low] - job->seed[at + low]) != (uint8_t)change) continue;
     uint64_t field = ff_get(job->seed + at, width, big), offset = (field - aim->seen) & mask;
-    if (((ff_get(job->tinted + at, width, big) - field) & mask) != change) continue;
+    if (((ff_get(job->colorized + at, width, big) - field) & mask) != change) continue;
     /* An operand may be a field plus a constant, but a byte moves by the right amount too often by chance. */
     if (offset ? !change || !aim->site->open || (width == 1 && job->size > 256) : !direct) continue;
-    if (job->search->plain_operands && (offset || aim->seen > mask)) continue;
+    if (job->executor->plain_operands && (offset || aim->seen > mask)) continue;
     patch_field(job, aim, at, width, big, offset);
     found++;
   }
@@ -148,21 +148,21 @@ static void patch_text(struct job *job, const struct aim *aim, int format) {
 
 /* An operand near the input's length may be that length, less a header. */
 static void patch_length(struct job *job, const struct aim *aim) {
-  if (aim->tinted != aim->seen || aim->seen > job->size + 1 || job->size + 1 - aim->seen > 64) return;
+  if (aim->colorized != aim->seen || aim->seen > job->size + 1 || job->size + 1 - aim->seen > 64) return;
   for (uint32_t index = 0; index < aim->wanted_count; index++) {
     uint64_t length = job->size + aim->wanted[index] - aim->seen;
     if (length < job->size) add_patch(job, length, job->size - length, NULL, 0);
-    if (length > job->size && length <= job->search->max_input)
+    if (length > job->size && length <= job->executor->max_input)
       add_patch(job, job->size, 0, NULL, length - job->size);
   }
 }
 
-static void patch_number(struct job *job, const struct ff_site *site, uint64_t seen, uint64_t tinted,
+static void patch_number(struct job *job, const struct ff_site *site, uint64_t seen, uint64_t colorized,
                          uint64_t other) {
-  const struct ff_search *search = job->search;
-  if (!site->open && seen == tinted) return;
+  const struct ff_executor *executor = job->executor;
+  if (!site->open && seen == colorized) return;
   struct aim aim;
-  aim.site = site, aim.seen = seen, aim.tinted = tinted, aim.wanted_count = 0;
+  aim.site = site, aim.seen = seen, aim.colorized = colorized, aim.wanted_count = 0;
   if (site->kind != FF_SITE_SWITCH) aim.wanted[aim.wanted_count++] = other;
   if (site->kind != FF_SITE_SWITCH && site->open && (site->flags & FF_SITE_ORDERED || seen == other)) {
     aim.wanted[aim.wanted_count++] = (other + 1) & ff_mask(site->bytes);
@@ -170,8 +170,8 @@ static void patch_number(struct job *job, const struct ff_site *site, uint64_t s
   }
   for (uint32_t index = site->first_case;
        index < site->first_case + site->case_count && aim.wanted_count < 256; index++)
-    if (search->case_open[index] || (seen != tinted && site->case_count <= 16))
-      aim.wanted[aim.wanted_count++] = search->case_values[index];
+    if (executor->case_open[index] || (seen != colorized && site->case_count <= 16))
+      aim.wanted[aim.wanted_count++] = executor->case_values[index];
   for (unsigned width = ff_min(site->bytes, job->size); width; width--) {
     if ((width > 4 && width < 8 && width != site->bytes) ||
         (site->kind == FF_SITE_FLOAT && width != site->bytes))
@@ -179,7 +179,7 @@ static void patch_number(struct job *job, const struct ff_site *site, uint64_t s
     patch_binary(job, &aim, width, false);
     if (width > 1) patch_binary(job, &aim, width, true);
   }
-  if (!site->open || search->plain_operands) return;
+  if (!site->open || executor->plain_operands) return;
   for (int format = 0; format < (site->kind == FF_SITE_FLOAT ? 1 : 3); format++)
     patch_text(job, &aim, format);
   if (site->kind != FF_SITE_FLOAT) patch_length(job, &aim);
@@ -192,7 +192,7 @@ static uint32_t common_prefix(const uint8_t *a, const uint8_t *b, uint32_t limit
 }
 
 /* The input may hold only the start of what was seen: it ends there, or the target cut a word out of it. */
-static void patch_bytes(struct job *job, struct ff_bytes seen, struct ff_bytes tinted,
+static void patch_bytes(struct job *job, struct ff_bytes seen, struct ff_bytes colorized,
                         struct ff_bytes wanted) {
   if (!wanted.size) return;
   uint32_t places[GUESSES], count = 0, best = 1;
@@ -200,7 +200,8 @@ static void patch_bytes(struct job *job, struct ff_bytes seen, struct ff_bytes t
   for (uint32_t at = 0; at < job->size; at++) {
     uint32_t same = seen.size ? common_prefix(job->seed + at, seen.data, ff_min(seen.size, job->size - at))
                               : !job->seed[at];
-    if (same < best || (seen.size && !common_prefix(job->tinted + at, tinted.data, ff_min(tinted.size, 1))))
+    if (same < best ||
+        (seen.size && !common_prefix(job->colorized + at, colorized.data, ff_min(colorized.size, 1))))
       continue;
     if (same > best) best = same, count = 0;
     if (count < GUESSES / 3) places[count++] = at;
@@ -223,10 +224,10 @@ static uint32_t *partner_entry(struct job *job, const struct ff_record *record) 
 
 static void patch_record(struct job *job, const struct ff_record *record,
                          const struct ff_byte_record *all_bytes) {
-  const struct ff_search *search = job->search;
-  const struct ff_site *site = &search->sites[record->site];
+  const struct ff_executor *executor = job->executor;
+  const struct ff_site *site = &executor->sites[record->site];
   uint32_t entry = *partner_entry(job, record);
-  const struct ff_record *partner = entry ? &search->records[entry - 1] : NULL;
+  const struct ff_record *partner = entry ? &executor->records[entry - 1] : NULL;
   if (partner && (partner->site != record->site || partner->turn != record->turn)) partner = NULL;
   bool both_ways = !(site->flags & FF_SITE_CONSTANT);
   if (site->kind < FF_SITE_MEMORY) {
@@ -239,7 +240,7 @@ static void patch_record(struct job *job, const struct ff_record *record,
     return;
   }
   const struct ff_byte_record *own = &all_bytes[record->left],
-                              *other = partner ? ff_record_bytes(search, partner) : own;
+                              *other = partner ? ff_record_bytes(executor, partner) : own;
   struct ff_bytes left = {own->left, own->left_size}, right = {own->right, own->right_size};
   if (!first_time(job, hash_bytes(hash_bytes(other->left[0], left.data, left.size), right.data, right.size)))
     return;
@@ -247,36 +248,36 @@ static void patch_record(struct job *job, const struct ff_record *record,
   if (both_ways) patch_bytes(job, right, (struct ff_bytes){other->right, other->right_size}, left);
 }
 
-uint32_t ff_operand_patches(struct ff_search *search, const uint8_t *seed, uint32_t size, uint32_t effort,
-                            struct ff_patch *patches, uint32_t room) {
-  ff_trace(search, seed, size, RECORDS_A_SITE, NULL, 0);
-  ff_note_distances(search, seed, size);
-  uint32_t count = search->record_count, byte_count = 0;
+uint32_t ff_input_to_state_patches(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
+                                   uint32_t effort, struct ff_patch *patches, uint32_t room) {
+  ff_trace(executor, seed, size, RECORDS_A_SITE, NULL, 0);
+  ff_note_distances(executor, seed, size);
+  uint32_t count = executor->record_count, byte_count = 0;
   for (uint32_t index = 0; index < count; index++)
-    if (ff_record_bytes(search, &search->records[index]) && search->records[index].left >= byte_count)
-      byte_count = search->records[index].left + 1;
+    if (ff_record_bytes(executor, &executor->records[index]) && executor->records[index].left >= byte_count)
+      byte_count = executor->records[index].left + 1;
   struct ff_record *records =
-      memcpy(ff_allocate(NULL, count * sizeof *records), search->records, count * sizeof *records);
-  struct ff_byte_record *bytes =
-      memcpy(ff_allocate(NULL, byte_count * sizeof *bytes), search->byte_records, byte_count * sizeof *bytes);
+      memcpy(ff_allocate(NULL, count * sizeof *records), executor->records, count * sizeof *records);
+  struct ff_byte_record *bytes = memcpy(ff_allocate(NULL, byte_count * sizeof *bytes), executor->byte_records,
+                                        byte_count * sizeof *bytes);
   struct job *job = memset(ff_allocate(NULL, sizeof *job), 0, sizeof *job);
-  job->search = search, job->seed = seed, job->size = size, job->patches = patches, job->room = room;
-  job->tinted = memcpy(ff_allocate(NULL, size), seed, size);
+  job->executor = executor, job->seed = seed, job->size = size, job->patches = patches, job->room = room;
+  job->colorized = memcpy(ff_allocate(NULL, size), seed, size);
 
-  tint(job, effort);
-  ff_trace(search, job->tinted, size, RECORDS_A_SITE, NULL, 0);
-  for (uint32_t index = 0; index < search->record_count; index++)
-    *partner_entry(job, &search->records[index]) = index + 1;
+  colorize(job, effort);
+  ff_trace(executor, job->colorized, size, RECORDS_A_SITE, NULL, 0);
+  for (uint32_t index = 0; index < executor->record_count; index++)
+    *partner_entry(job, &executor->records[index]) = index + 1;
   /* Open sites first; and every site's first record before any site's tenth. */
   for (int open = 1; open >= 0; open--)
     for (uint32_t from = 0, to = 1; from < RECORDS_A_SITE; from = to, to *= 4)
       for (uint32_t index = count; index-- && job->count < room && job->scanned < MAX_SCAN;) {
         uint32_t order = RECORDS_A_SITE - records[index].turn;
-        if (search->sites[records[index].site].open == open && order >= from && order < to)
+        if (executor->sites[records[index].site].open == open && order >= from && order < to)
           patch_record(job, &records[index], bytes);
       }
 
   count = job->count;
-  free(job->tinted), free(job), free(bytes), free(records);
+  free(job->colorized), free(job), free(bytes), free(records);
   return count;
 }

@@ -32,12 +32,12 @@ bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t m
     return false;
   }
   target->shared = shared;
-  shared->orders.protocol = FF_PROTOCOL;
-  shared->orders.max_input = max_input;
-  snprintf(shared->orders.input_path, sizeof shared->orders.input_path, "%s", input_path);
-  target->counters = shared->reports.counters;
-  target->edges = shared->reports.edges;
-  target->known = shared->orders.known;
+  shared->control.protocol = FF_PROTOCOL;
+  shared->control.max_input = max_input;
+  snprintf(shared->control.input_path, sizeof shared->control.input_path, "%s", input_path);
+  target->counters = shared->feedback.counters;
+  target->edges = shared->feedback.edges;
+  target->runner_seen = shared->control.runner_seen;
   return true;
 }
 
@@ -49,11 +49,11 @@ void ff_target_close(struct ff_target *target) {
 }
 
 void ff_target_reset(struct ff_target *target, bool fork_early) {
-  struct ff_orders *orders = &target->shared->orders;
-  ff_restore_reports(target);
-  orders->spawns = orders->requests = 0;
-  orders->fork_early = fork_early;
-  orders->gates_version++;
+  struct ff_control *control = &target->shared->control;
+  ff_restore_feedback(target);
+  control->spawns = control->requests = 0;
+  control->fork_early = fork_early;
+  control->bounds_version++;
   target->runner_alive = target->lost = false;
 }
 
@@ -64,31 +64,31 @@ static bool process_ended(const struct ff_target *target) {
 }
 
 static void nap(const struct ff_target *target, uint32_t events_seen, uint32_t limit_ms) {
-  ff_wait(&target->shared->reports.events, events_seen, &(struct timespec){.tv_nsec = (long)limit_ms * MS});
+  ff_wait(&target->shared->feedback.events, events_seen, &(struct timespec){.tv_nsec = (long)limit_ms * MS});
 }
 
 static bool interrupted(const struct ff_target *target) { return target->interrupt && *target->interrupt; }
 
 bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms) {
-  const struct ff_reports *reports = &target->shared->reports;
+  const struct ff_feedback *feedback = &target->shared->feedback;
   target->server = 0;
   for (uint64_t end = ff_now_ns() + (uint64_t)limit_ms * MS; ff_now_ns() < end && !process_ended(target);) {
-    uint32_t events = ff_load(&reports->events);
-    if ((target->server = reports->server_pid) > 0) break;
+    uint32_t events = ff_load(&feedback->events);
+    if ((target->server = feedback->server_pid) > 0) break;
     nap(target, events, 5);
   }
   return ff_read_hello(target);
 }
 
 static bool runner_died(const struct ff_target *target) {
-  return ff_load(&target->shared->reports.deaths) == target->shared->orders.spawns;
+  return ff_load(&target->shared->feedback.deaths) == target->shared->control.spawns;
 }
 
 void ff_target_end_runner(struct ff_target *target) {
   if (!target->runner_alive || target->lost) return;
   target->runner_alive = false;
   for (uint64_t end = ff_now_ns() + (uint64_t)DEATH_WAIT_MS * MS;;) {
-    uint32_t events = ff_load(&target->shared->reports.events);
+    uint32_t events = ff_load(&target->shared->feedback.events);
     if (runner_died(target)) return;
     if (process_ended(target) || ff_now_ns() > end) break;
     kill(target->server, FF_END_RUNNER_SIGNAL);
@@ -106,10 +106,10 @@ static size_t read_in_place(char *text, size_t room) {
   return size < 0 ? 0 : size;
 }
 
-static uint32_t resident_mb(const struct ff_reports *reports) {
+static uint32_t resident_mb(const struct ff_feedback *feedback) {
   char text[128];
   snprintf(text, sizeof text, "/proc/%d/statm",
-           reports->program_pid ? reports->program_pid : reports->runner_pid);
+           feedback->program_pid ? feedback->program_pid : feedback->runner_pid);
   read_in_place(text, sizeof text);
   unsigned long resident = 0, shared = 0;
   sscanf(text, "%*u %lu %lu", &resident, &shared);
@@ -123,7 +123,7 @@ static bool check_is_due(struct ff_target *target, uint64_t now_ns) {
 }
 
 static bool over_memory(const struct ff_target *target, uint32_t limit_mb) {
-  return target->limit_mb && resident_mb(&target->shared->reports) > limit_mb;
+  return target->limit_mb && resident_mb(&target->shared->feedback) > limit_mb;
 }
 
 /* Some dozens, alive or never waited for. */
@@ -135,29 +135,29 @@ static bool has_many_children(int process) {
 
 /* What inputs leak is met between inputs, and memory at half the limit, so that no input is blamed for it.
  * Ending a runner also ends the processes that its inputs left, which a plain program's cannot count. */
-static bool worn_out(struct ff_target *target, uint64_t now_ns) {
-  bool reenters = target->shared->orders.reenter && !target->shared->reports.reentry_refusal;
-  if (!reenters && !(target->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP)))
+static bool needs_restart(struct ff_target *target, uint64_t now_ns) {
+  bool restores = target->shared->control.snapshot_mode && !target->shared->feedback.snapshot_refusal;
+  if (!restores && !(target->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP)))
     return target->runner_inputs >= PROGRAMS_PER_RUNNER;
   if (now_ns - target->wear_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
   target->wear_checked_ns = now_ns;
-  return over_memory(target, target->limit_mb / 2) || has_many_children(target->shared->reports.runner_pid);
+  return over_memory(target, target->limit_mb / 2) || has_many_children(target->shared->feedback.runner_pid);
 }
 
 static enum ff_outcome after_death(struct ff_target *target) {
-  const struct ff_reports *reports = &target->shared->reports;
+  const struct ff_feedback *feedback = &target->shared->feedback;
   target->runner_alive = false;
-  target->status = reports->forwarded_status ? reports->forwarded_status : reports->status;
-  target->crash_place = reports->crash_place;
-  if (reports->delivery_errno) return FF_LOST;
-  if (!reports->running) return ++target->idle_deaths > MAX_IDLE_DEATHS ? FF_LOST : FF_HALTED;
-  if (reports->out_of_memory) return FF_OUT_OF_MEMORY;
-  return WIFSIGNALED(target->status) ? FF_CRASHED : FF_LOOK;
+  target->status = feedback->forwarded_status ? feedback->forwarded_status : feedback->status;
+  target->crash_place = feedback->crash_place;
+  if (feedback->delivery_errno) return FF_LOST;
+  if (!feedback->running) return ++target->idle_deaths > MAX_IDLE_DEATHS ? FF_LOST : FF_HALTED;
+  if (feedback->out_of_memory) return FF_OUT_OF_MEMORY;
+  return WIFSIGNALED(target->status) ? FF_CRASHED : FF_COMPLETED;
 }
 
 /* Only a bug writes there. The cursor cannot be trusted, so the batch's last input stands for all. */
-static enum ff_outcome after_garbling(struct ff_target *target, uint32_t count) {
-  target->garbled = target->lost = true;
+static enum ff_outcome after_corruption(struct ff_target *target, uint32_t count) {
+  target->shm_corrupted = target->lost = true;
   target->cursor = count - 1;
   target->status = target->crash_place = target->idle_deaths = 0;
   return FF_CRASHED;
@@ -165,24 +165,26 @@ static enum ff_outcome after_garbling(struct ff_target *target, uint32_t count) 
 
 /* No signal or timer of the target's is involved, so one that blocks or handles SIGALRM still times out. */
 static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64_t deadline_ns) {
-  struct ff_reports *reports = &target->shared->reports;
-  struct ff_orders *orders = &target->shared->orders;
+  struct ff_feedback *feedback = &target->shared->feedback;
+  struct ff_control *control = &target->shared->control;
   /* The other variants are slower, and only run inputs that the fast one has finished. */
-  uint64_t timeout_ms = (uint64_t)target->timeout_ms * (orders->variant == FF_FAST ? 1 : 4);
+  uint64_t timeout_ms = (uint64_t)target->timeout_ms * (control->variant == FF_FAST ? 1 : 4);
   uint32_t tick_ms = ff_min(2 + target->timeout_ms / 4, MEMORY_CHECK_MS), watched = target->cursor;
   uint32_t was_running = 1;
   for (bool napped = false;; napped = true) {
-    uint32_t events = ff_load(&reports->events);
-    if (ff_load(&reports->served) == orders->requests)
-      return reports->stop == FF_STOP_LOOK ? FF_LOOK : reports->stop == FF_STOP_END ? FF_FINISHED : FF_HALTED;
+    uint32_t events = ff_load(&feedback->events);
+    if (ff_load(&feedback->served) == control->requests)
+      return feedback->stop == FF_STOP_INSPECT ? FF_COMPLETED
+             : feedback->stop == FF_STOP_END   ? FF_FINISHED
+                                               : FF_HALTED;
     if (runner_died(target)) return after_death(target);
     if (napped) {
       uint64_t now_ns = ff_now_ns();
-      uint32_t cursor = ff_load(&reports->cursor), running = ff_load(&reports->running);
+      uint32_t cursor = ff_load(&feedback->cursor), running = ff_load(&feedback->running);
       if (cursor != watched || running != was_running)
         watched = cursor, was_running = running, since_ns = now_ns;
-      if (process_ended(target) || !ff_reports_look_whole(target)) return FF_LOST;
-      if (deadline_ns && now_ns > deadline_ns) orders->halt = 1;
+      if (process_ended(target) || !ff_feedback_is_intact(target)) return FF_LOST;
+      if (deadline_ns && now_ns > deadline_ns) control->halt = 1;
       /* Time before the first input is the target's start-up, which gets longer. */
       bool late = now_ns - since_ns > (running ? timeout_ms : DEATH_WAIT_MS) * MS;
       bool bloated =
@@ -191,7 +193,7 @@ static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64
         ff_target_end_runner(target);
         if (late && !running) return target->idle_deaths++, FF_LOST;
         /* The input may have ended while we were deciding. */
-        if (!reports->running || reports->cursor != cursor || !(late || bloated)) return FF_HALTED;
+        if (!feedback->running || feedback->cursor != cursor || !(late || bloated)) return FF_HALTED;
         return late ? FF_HUNG : FF_OUT_OF_MEMORY;
       }
     }
@@ -201,36 +203,36 @@ static enum ff_outcome watch(struct ff_target *target, uint64_t since_ns, uint64
 
 enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t count,
                               enum ff_variant variant, bool inspect, uint64_t deadline_ns) {
-  struct ff_reports *reports = &target->shared->reports;
-  struct ff_orders *orders = &target->shared->orders;
+  struct ff_feedback *feedback = &target->shared->feedback;
+  struct ff_control *control = &target->shared->control;
   uint64_t start_ns = ff_now_ns();
-  if (target->runner_alive && (runner_died(target) || worn_out(target, start_ns)))
+  if (target->runner_alive && (runner_died(target) || needs_restart(target, start_ns)))
     ff_target_end_runner(target);
   target->cursor = first;
   if (target->lost) return FF_LOST;
 
-  reports->cursor = first;
-  reports->running = reports->forwarded_status = reports->crash_place = reports->out_of_memory = 0;
-  reports->delivery_errno = 0;
-  reports->served = orders->requests;
-  orders->count = count;
-  orders->variant = variant;
-  orders->inspect = inspect;
-  orders->halt = 0;
-  ff_signal(&orders->requests);
+  feedback->cursor = first;
+  feedback->running = feedback->forwarded_status = feedback->crash_place = feedback->out_of_memory = 0;
+  feedback->delivery_errno = 0;
+  feedback->served = control->requests;
+  control->count = count;
+  control->variant = variant;
+  control->inspect = inspect;
+  control->halt = 0;
+  ff_signal(&control->requests);
   if (!target->runner_alive) {
     target->runner_alive = true;
-    reports->program_pid = target->runner_inputs = 0;
+    feedback->program_pid = target->runner_inputs = 0;
     ff_restore_modules(target);
-    ff_signal(&orders->spawns);
+    ff_signal(&control->spawns);
   }
   enum ff_outcome outcome = watch(target, start_ns, deadline_ns);
   target->run_ns = ff_now_ns() - start_ns;
-  target->rejected = reports->rejected;
-  if (!ff_read_reports(target)) return after_garbling(target, count);
-  uint32_t cursor = reports->cursor, last = outcome <= FF_HALTED ? count : count - 1;
+  target->rejected = feedback->rejected;
+  if (!ff_read_feedback(target)) return after_corruption(target, count);
+  uint32_t cursor = feedback->cursor, last = outcome <= FF_HALTED ? count : count - 1;
   target->cursor = outcome == FF_FINISHED ? count : cursor < first ? first : ff_min(cursor, last);
-  target->runner_inputs += target->cursor - first + (outcome == FF_LOOK);
+  target->runner_inputs += target->cursor - first + (outcome == FF_COMPLETED);
   if ((outcome != FF_HALTED && outcome != FF_LOST) || target->cursor > first) target->idle_deaths = 0;
   target->lost |= outcome == FF_LOST;
   return outcome;

@@ -11,9 +11,9 @@
 
 /* cffi: begin */
 enum ff_outcome {
-  FF_FINISHED, /* every input ran */
-  FF_HALTED,   /* the deadline came; `cursor` has not run */
-  FF_LOOK,     /* `cursor` ran to its end, and its maps await a look */
+  FF_FINISHED,  /* every input ran */
+  FF_HALTED,    /* the deadline came; `cursor` has not run */
+  FF_COMPLETED, /* `cursor` ran to its end, and its maps await a look */
   FF_CRASHED,
   FF_HUNG,
   FF_OUT_OF_MEMORY,
@@ -28,7 +28,7 @@ struct ff_target {
   uint32_t timeout_ms, limit_mb;
   const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
   bool runner_alive, lost;
-  bool garbled;           /* lost because it overwrote its reports; a crash with a status of 0 */
+  bool shm_corrupted;     /* lost because it overwrote its reports; a crash with a status of 0 */
   uint32_t idle_deaths;   /* runners in a row that died with no input to blame */
   uint32_t runner_inputs; /* how many this runner has run */
   uint64_t memory_checked_ns, wear_checked_ns;
@@ -44,7 +44,7 @@ struct ff_target {
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
 
-  uint8_t *counters, *edges, *known;
+  uint8_t *counters, *edges, *runner_seen;
 };
 
 bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t max_input);
@@ -63,12 +63,12 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
 
 /* reports.c. The readers copy the facts into `target`, and return false if the reports are garbled. */
 bool ff_read_hello(struct ff_target *target);
-bool ff_read_reports(struct ff_target *target);
+bool ff_read_feedback(struct ff_target *target);
 /* The part of that check which also holds while an input runs. */
-bool ff_reports_look_whole(const struct ff_target *target);
+bool ff_feedback_is_intact(const struct ff_target *target);
 /* The first needs the runner to be gone, and the second the server too. */
 void ff_restore_modules(struct ff_target *target);
-void ff_restore_reports(struct ff_target *target);
+void ff_restore_feedback(struct ff_target *target);
 
 static inline uint32_t ff_min(uint32_t a, uint32_t b) { return a < b ? a : b; }
 

@@ -4,37 +4,38 @@
 
 #include "executor.h"
 
-bool ff_trace(struct ff_search *search, const uint8_t *data, uint32_t size, uint8_t budget,
+bool ff_trace(struct ff_executor *executor, const uint8_t *data, uint32_t size, uint8_t budget,
               const uint32_t *only, uint32_t only_count) {
-  struct ff_reports *reports = &search->targets[FF_TRACE]->shared->reports;
-  memset(reports->budgets, only ? 0 : budget, search->site_count);
-  for (uint32_t index = 0; index < only_count; index++) reports->budgets[only[index]] = budget;
-  reports->record_count = reports->byte_record_count = 0;
-  enum ff_outcome outcome = ff_probe(search, data, size, FF_TRACE);
+  struct ff_feedback *feedback = &executor->targets[FF_TRACE]->shared->feedback;
+  memset(feedback->budgets, only ? 0 : budget, executor->site_count);
+  for (uint32_t index = 0; index < only_count; index++) feedback->budgets[only[index]] = budget;
+  feedback->record_count = feedback->byte_record_count = 0;
+  enum ff_outcome outcome = ff_probe(executor, data, size, FF_TRACE);
   /* Copied out, and dropped if garbled, so that no reader has to distrust them. */
   static _Thread_local struct ff_record *records;
   static _Thread_local struct ff_byte_record *byte_records;
   if (!records) {
-    records = ff_allocate(NULL, sizeof reports->records);
-    byte_records = ff_allocate(NULL, sizeof reports->byte_records);
+    records = ff_allocate(NULL, sizeof feedback->records);
+    byte_records = ff_allocate(NULL, sizeof feedback->byte_records);
   }
-  uint32_t byte_count = ff_min(reports->byte_record_count, FF_MAX_BYTE_RECORDS), kept = 0;
-  memcpy(byte_records, reports->byte_records, byte_count * sizeof *byte_records);
-  for (uint32_t index = 0, count = ff_min(reports->record_count, FF_MAX_RECORDS); index < count; index++) {
-    struct ff_record record = reports->records[index];
-    if (record.site >= search->site_count) continue;
-    if (search->sites[record.site].kind >= FF_SITE_MEMORY &&
+  uint32_t byte_count = ff_min(feedback->byte_record_count, FF_MAX_BYTE_RECORDS), kept = 0;
+  memcpy(byte_records, feedback->byte_records, byte_count * sizeof *byte_records);
+  for (uint32_t index = 0, count = ff_min(feedback->record_count, FF_MAX_RECORDS); index < count; index++) {
+    struct ff_record record = feedback->records[index];
+    if (record.site >= executor->site_count) continue;
+    if (executor->sites[record.site].kind >= FF_SITE_MEMORY &&
         (record.left >= byte_count || byte_records[record.left].left_size > FF_OPERAND_BYTES ||
          byte_records[record.left].right_size > FF_OPERAND_BYTES))
       continue;
     records[kept++] = record;
   }
-  search->records = records, search->byte_records = byte_records, search->record_count = kept;
-  return outcome == FF_LOOK;
+  executor->records = records, executor->byte_records = byte_records, executor->record_count = kept;
+  return outcome == FF_COMPLETED;
 }
 
-const struct ff_byte_record *ff_record_bytes(const struct ff_search *search, const struct ff_record *record) {
-  return search->sites[record->site].kind >= FF_SITE_MEMORY ? &search->byte_records[record->left] : NULL;
+const struct ff_byte_record *ff_record_bytes(const struct ff_executor *executor,
+                                             const struct ff_record *record) {
+  return executor->sites[record->site].kind >= FF_SITE_MEMORY ? &executor->byte_records[record->left] : NULL;
 }
 
 double ff_real(uint64_t bits, unsigned bytes) {
@@ -62,8 +63,8 @@ static uint64_t bytes_distance(const struct ff_byte_record *bytes) {
   return (uint64_t)(bytes->right_size - same) << 8 | (gap < 0 ? -gap : gap);
 }
 
-uint64_t ff_distance(const struct ff_search *search, const struct ff_record *record) {
-  const struct ff_site *site = &search->sites[record->site];
+uint64_t ff_distance(const struct ff_executor *executor, const struct ff_record *record) {
+  const struct ff_site *site = &executor->sites[record->site];
   uint64_t least = FF_UNREACHED - 1;
   switch (site->kind) {
     case FF_SITE_INTEGER:
@@ -76,48 +77,49 @@ uint64_t ff_distance(const struct ff_search *search, const struct ff_record *rec
     }
     case FF_SITE_SWITCH:
       for (uint32_t index = site->first_case; index < site->first_case + site->case_count; index++) {
-        uint64_t distance = integer_distance(site, record->left, search->case_values[index]);
-        if (search->case_open[index] && distance < least) least = distance;
+        uint64_t distance = integer_distance(site, record->left, executor->case_values[index]);
+        if (executor->case_open[index] && distance < least) least = distance;
       }
       return least;
     default:
-      return bytes_distance(ff_record_bytes(search, record));
+      return bytes_distance(ff_record_bytes(executor, record));
   }
 }
 
-uint32_t ff_closest_records(const struct ff_search *search, uint32_t *indexes, uint32_t room) {
+uint32_t ff_closest_records(const struct ff_executor *executor, uint32_t *indexes, uint32_t room) {
   uint32_t count = 0;
-  for (uint32_t index = 0, at = 0; index < search->record_count; index++) {
-    const struct ff_record *record = &search->records[index];
-    if (at >= count || search->records[indexes[at]].site != record->site)
-      for (at = 0; at < count && search->records[indexes[at]].site != record->site;) at++;
+  for (uint32_t index = 0, at = 0; index < executor->record_count; index++) {
+    const struct ff_record *record = &executor->records[index];
+    if (at >= count || executor->records[indexes[at]].site != record->site)
+      for (at = 0; at < count && executor->records[indexes[at]].site != record->site;) at++;
     if (at == count && count < room)
       indexes[count++] = index;
-    else if (at < count && ff_distance(search, record) < ff_distance(search, &search->records[indexes[at]]))
+    else if (at < count &&
+             ff_distance(executor, record) < ff_distance(executor, &executor->records[indexes[at]]))
       indexes[at] = index;
   }
   return count;
 }
 
-void ff_note_distances(struct ff_search *search, const uint8_t *data, uint32_t size) {
+void ff_note_distances(struct ff_executor *executor, const uint8_t *data, uint32_t size) {
   struct ff_event *event = NULL;
-  for (const struct ff_record *record = search->records; record < search->records + search->record_count;
-       record++) {
-    uint64_t *nearest = &search->nearest[record->site];
-    if (!*nearest || search->sites[record->site].flags & FF_SITE_GATED) continue;
-    uint64_t distance = ff_distance(search, record);
-    if (distance >= *nearest) continue;
-    *nearest = distance;
-    if (!event) event = ff_queue_event(search, FF_EVENT_CLOSER, data, size);
-    ff_add_news(event, record->site);
+  for (const struct ff_record *record = executor->records;
+       record < executor->records + executor->record_count; record++) {
+    uint64_t *least = &executor->least_distances[record->site];
+    if (!*least || executor->sites[record->site].flags & FF_SITE_BOUNDED) continue;
+    uint64_t distance = ff_distance(executor, record);
+    if (distance >= *least) continue;
+    *least = distance;
+    if (!event) event = ff_queue_event(executor, FF_EVENT_CLOSER, data, size);
+    ff_add_key(event, record->site);
   }
 }
 
-static bool make_swap(struct ff_search *search, const struct ff_record *record, struct ff_swap *swap) {
-  const struct ff_site *site = &search->sites[record->site];
-  struct ff_random *random = &search->havoc.random;
+static bool make_swap(struct ff_executor *executor, const struct ff_record *record, struct ff_swap *swap) {
+  const struct ff_site *site = &executor->sites[record->site];
+  struct ff_random *random = &executor->havoc.random;
   bool flip = !(site->flags & FF_SITE_CONSTANT) && ff_below(random, 2);
-  const struct ff_byte_record *bytes = ff_record_bytes(search, record);
+  const struct ff_byte_record *bytes = ff_record_bytes(executor, record);
   if (bytes) {
     swap->seen_size = ff_min(flip ? bytes->right_size : bytes->left_size, sizeof swap->seen);
     swap->wanted_size = ff_min(flip ? bytes->left_size : bytes->right_size, sizeof swap->wanted);
@@ -126,7 +128,7 @@ static bool make_swap(struct ff_search *search, const struct ff_record *record, 
     return swap->wanted_size && bytes_distance(bytes);
   }
   uint64_t seen = flip ? record->right : record->left, wanted = flip ? record->left : record->right;
-  if (site->case_count) wanted = search->case_values[site->first_case + ff_below(random, site->case_count)];
+  if (site->case_count) wanted = executor->case_values[site->first_case + ff_below(random, site->case_count)];
   if (site->flags & FF_SITE_ORDERED) wanted = (wanted + ff_below(random, 3) - 1) & ff_mask(site->bytes);
   unsigned width = 1, big = ff_below(random, 2);
   while (width < site->bytes && !(ff_fits(seen, width, site->bytes) && ff_fits(wanted, width, site->bytes)))
@@ -144,17 +146,18 @@ static bool applies(const struct ff_swap *swap, const uint8_t *data, uint32_t si
          memmem(data, size, swap->seen, swap->seen_size);
 }
 
-uint32_t ff_collect_swaps(struct ff_search *search, const uint8_t *data, uint32_t size, struct ff_swap *swaps,
-                          uint32_t room) {
+uint32_t ff_collect_swaps(struct ff_executor *executor, const uint8_t *data, uint32_t size,
+                          struct ff_swap *swaps, uint32_t room) {
   uint32_t count = 0;
-  for (uint32_t tries = ff_min(room * 3, search->record_count * 2); tries && count < room; tries--) {
-    const struct ff_record *record = &search->records[ff_below(&search->havoc.random, search->record_count)];
-    const struct ff_site *site = &search->sites[record->site];
+  for (uint32_t tries = ff_min(room * 3, executor->record_count * 2); tries && count < room; tries--) {
+    const struct ff_record *record =
+        &executor->records[ff_below(&executor->havoc.random, executor->record_count)];
+    const struct ff_site *site = &executor->sites[record->site];
     /* Settled orderings are mostly loop bounds. */
     if (!site->open && site->kind == FF_SITE_INTEGER && site->flags & FF_SITE_ORDERED &&
         !(site->flags & FF_SITE_CONSTANT))
       continue;
-    count += make_swap(search, record, &swaps[count]) && applies(&swaps[count], data, size);
+    count += make_swap(executor, record, &swaps[count]) && applies(&swaps[count], data, size);
   }
   return count;
 }

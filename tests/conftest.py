@@ -1,6 +1,6 @@
 import pytest
 
-from tests.engine.support import Builds, Desk
+from tests.engine.support import Builds, Workdir
 
 pytest_plugins = ["tests.findings.fixtures"]
 
@@ -11,7 +11,7 @@ def builds(tmp_path_factory):
 
 
 @pytest.fixture
-def desk(tmp_path, builds):
-    desk = Desk(tmp_path, builds)
-    yield desk
-    assert desk.survivors() == []
+def workdir(tmp_path, builds):
+    workdir = Workdir(tmp_path, builds)
+    yield workdir
+    assert workdir.survivors() == []

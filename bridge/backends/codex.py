@@ -10,7 +10,7 @@ from fuzzer.base.sandbox import describe_exit
 from fuzzer.bridge import child, prompts
 from fuzzer.bridge.backends.program import RETRIES, Place, Program, Run, error_from
 from fuzzer.bridge.conversation import Conversation
-from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.models import Json
 from fuzzer.bridge.prices import Price, Usage, cost, estimate_tokens, price_of
@@ -40,7 +40,7 @@ def _options(values: Json) -> list[str]:
 class Codex(Program):
     install = "npm install -g @openai/codex"
     own_variables = re.compile(r"CODEX_(HOME|CA_CERTIFICATE|ACCESS_TOKEN)|OPENAI_(ORGANIZATION|PROJECT)")
-    not_retried = frozenset({Fault.RATE_LIMIT})
+    not_retried = frozenset({BackendFailure.RATE_LIMIT})
     _binary: str | None = None
 
     @property
@@ -113,7 +113,7 @@ class Codex(Program):
             complaint = self._try_sandbox(place)
         if complaint:
             raise BackendError(
-                Fault.SETUP,
+                BackendFailure.SETUP,
                 f"codex cannot start its sandbox ({complaint[-300:]}); update codex and allow bubblewrap "
                 "to create user namespaces, or pass --no-sandbox to run it unconfined",
             )
@@ -146,7 +146,7 @@ class _Run(Run):
             return self._see_item(event["item"])
         if kind == "error":
             error = error_from(event["message"])
-            if error.fault in (Fault.CUT, Fault.SILENCE):
+            if error.fault in (BackendFailure.CUT, BackendFailure.SILENCE):
                 self._estimate_call(0)
             else:
                 self.spent += Spent(calls=1)

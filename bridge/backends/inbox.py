@@ -17,7 +17,7 @@ from fuzzer.base.files import write_atomic
 from fuzzer.bridge import prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.conversation import Conversation, Finished
-from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.task import Candidate, Outcome, Verdict
 
 _POLL_S = 0.1
@@ -51,7 +51,7 @@ class Inbox(Backend):
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise BackendError(
-                Fault.SETUP, f"cannot write requests in {nearest}; choose another output folder"
+                BackendFailure.SETUP, f"cannot write requests in {nearest}; choose another output folder"
             )
 
     def solve(self, conversation: Conversation) -> NoReturn:

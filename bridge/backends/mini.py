@@ -8,7 +8,7 @@ from typing import NoReturn
 from fuzzer.bridge import fenced, models, prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.conversation import Conversation
-from fuzzer.bridge.failures import Fault
+from fuzzer.bridge.failures import BackendFailure
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.models import Reply, ToolCall
 from fuzzer.bridge.models.caller import Caller
@@ -45,7 +45,7 @@ class Mini(Backend):
         timeout_s = min(self.settings.timeout_s, _CHECK_TIMEOUT_S)
         with contextlib.closing(models.open_model(self._endpoint, timeout_s)) as model:
             # The user is waiting, so only a server's passing error is worth another call.
-            retried = frozenset({Fault.SERVER})
+            retried = frozenset({BackendFailure.SERVER})
             caller = Caller(model, conversation, self.settings, self._price, (), _CHECK_TOKENS, 2, retried)
             caller.call(prompts.render("system"), [model.user(prompts.render("check"))])
 

@@ -18,7 +18,7 @@ from fuzzer.bridge import child, prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.budget import Grant, OverBudget
 from fuzzer.bridge.conversation import Conversation, shorten
-from fuzzer.bridge.failures import MISCONFIGURED, BackendError, Fault, fault_of_status
+from fuzzer.bridge.failures import MISCONFIGURED, BackendError, BackendFailure, failure_of_status
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.models import Json
 from fuzzer.bridge.task import Spent, Verdict
@@ -84,7 +84,9 @@ class Run(abc.ABC):
 class Program(Backend):
     install: str
     own_variables: re.Pattern[str]
-    not_retried: frozenset[Fault] = frozenset()  # Passing trouble at which the program gives up at once.
+    not_retried: frozenset[BackendFailure] = (
+        frozenset()
+    )  # Passing trouble at which the program gives up at once.
 
     @abc.abstractmethod
     def command(self, place: Place, left: Spent) -> tuple[list[str], dict[str, str]]:
@@ -126,7 +128,9 @@ class Program(Backend):
         name = self.settings.agent
         if found := shutil.which(name, path=self.settings.environ.get("PATH", os.defpath)):
             return os.path.abspath(found)
-        raise BackendError(Fault.SETUP, f"{name} is not on PATH; run `{self.install}`, or use --agent mini")
+        raise BackendError(
+            BackendFailure.SETUP, f"{name} is not on PATH; run `{self.install}`, or use --agent mini"
+        )
 
     def environment(self, place: Place) -> dict[str, str]:
         inherited = {
@@ -159,7 +163,7 @@ class Program(Backend):
         if not (run.finished or cut_short):
             ending = f"{self.settings.agent} {describe_exit(program.exit_code)}"
             raise run.error or BackendError(
-                Fault.PROGRAM, f"{ending}: {conversation.hide(program.stderr)[-400:]}"
+                BackendFailure.PROGRAM, f"{ending}: {conversation.hide(program.stderr)[-400:]}"
             )
 
     def _watch(self, program: child.Child, run: Run, grant: Grant, timeout_s: float) -> bool:
@@ -170,16 +174,20 @@ class Program(Backend):
             conversation.pause()
             now = time.monotonic()
             if now - heard > timeout_s and line is None:
-                raise BackendError(Fault.SILENCE, f"{name} was silent for {timeout_s:g} s")
+                raise BackendError(BackendFailure.SILENCE, f"{name} was silent for {timeout_s:g} s")
             if now - started > _TIMEOUTS_IN_A_RUN * timeout_s:
-                raise BackendError(Fault.SILENCE, f"{name} had not finished after {now - started:.0f} s")
+                raise BackendError(
+                    BackendFailure.SILENCE, f"{name} had not finished after {now - started:.0f} s"
+                )
             if (event := _event(line)) is None:
                 continue
             heard = now
             try:
                 calls_again = run.see(event)
             except (LookupError, TypeError, AttributeError, ValueError):
-                raise BackendError(Fault.PROGRAM, f"{name} sent an event of an unknown shape") from None
+                raise BackendError(
+                    BackendFailure.PROGRAM, f"{name} sent an event of an unknown shape"
+                ) from None
             if run.spent.calls and run.spent != grant.charged:
                 conversation.budget.charge(grant, run.spent)
             if calls_again:
@@ -194,23 +202,23 @@ def error_from(message: str, status: int | None = None) -> BackendError:
     """The programs pass on a server's error as prose."""
     found = re.search(r"(?i)(?:status|error):? ([345]\d\d)\b", message)
     if status := status or (int(found[1]) if found else None):
-        return BackendError(fault_of_status(status, message), message)
+        return BackendError(failure_of_status(status, message), message)
     for pattern, fault in (
-        (r"not logged in|/login|log ?in again|sign in again|authenticat|invalid api key", Fault.KEY),
-        (r"credit balance|quota|billing", Fault.CREDIT),
-        (r"rate.limit|usage limit", Fault.RATE_LIMIT),
-        (r"context window|too long", Fault.REQUEST),
-        (r"timed? ?out", Fault.SILENCE),
+        (r"not logged in|/login|log ?in again|sign in again|authenticat|invalid api key", BackendFailure.KEY),
+        (r"credit balance|quota|billing", BackendFailure.CREDIT),
+        (r"rate.limit|usage limit", BackendFailure.RATE_LIMIT),
+        (r"context window|too long", BackendFailure.REQUEST),
+        (r"timed? ?out", BackendFailure.SILENCE),
         (
             r"unable to connect|connection (refused|failed|error)|error sending request|ENOTFOUND",
-            Fault.UNREACHABLE,
+            BackendFailure.UNREACHABLE,
         ),
-        (r"stream|connection|incomplete|malformed", Fault.CUT),
-        (r"high demand|overloaded|server.error", Fault.SERVER),
+        (r"stream|connection|incomplete|malformed", BackendFailure.CUT),
+        (r"high demand|overloaded|server.error", BackendFailure.SERVER),
     ):
         if re.search(pattern, message, re.IGNORECASE):
             return BackendError(fault, message)
-    return BackendError(Fault.PROGRAM, message)
+    return BackendError(BackendFailure.PROGRAM, message)
 
 
 def _event(line: bytes | None) -> Json | None:

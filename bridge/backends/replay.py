@@ -7,7 +7,7 @@ from fuzzer.base.errors import UsageError
 from fuzzer.bridge import log
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.conversation import Conversation, Finished
-from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.task import Outcome
 
@@ -36,7 +36,7 @@ class Replay(Backend):
 
     def check(self, conversation: Conversation) -> None:
         if not self._recordings and not self.settings.recordings:
-            raise BackendError(Fault.SETUP, "no recordings to answer from; add --recordings DIR")
+            raise BackendError(BackendFailure.SETUP, "no recordings to answer from; add --recordings DIR")
         if not self._recordings and not log.find(self.settings.recordings or self.out_dir):
             raise UsageError(
                 f"{self.settings.recordings}: holds no conversation logs; give an earlier run's output folder"

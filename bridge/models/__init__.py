@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from fuzzer.bridge.failures import BackendError, Fault, fault_of_status
+from fuzzer.bridge.failures import BackendError, BackendFailure, failure_of_status
 from fuzzer.bridge.prices import Usage
 from fuzzer.bridge.settings import AgentSettings
 
@@ -102,12 +102,12 @@ def without_version(base_url: str) -> str:
 def open_model(endpoint: Endpoint, timeout_s: float) -> Model:
     if not endpoint.key:
         raise BackendError(
-            Fault.SETUP,
+            BackendFailure.SETUP,
             "no key: set FUZZER_AGENT_API_KEY, ANTHROPIC_API_KEY or OPENAI_API_KEY (to suit the model), "
             "or FUZZER_AGENT_BASE_URL for a local server; --agent inbox needs neither",
         )
     if not endpoint.key.isascii() or not endpoint.key.isprintable():
-        raise BackendError(Fault.SETUP, "the key holds a character that no key has; paste it again")
+        raise BackendError(BackendFailure.SETUP, "the key holds a character that no key has; paste it again")
     if endpoint.protocol == "anthropic":
         from fuzzer.bridge.models.messages import Messages
 
@@ -129,7 +129,7 @@ def status_error(status: int, headers: Mapping[str, str], body: object, model: s
     """For an HTTP error, or an error event inside a stream (whose status is 200)."""
     inner = body.get("error", body) if isinstance(body, dict) else body
     message = str(inner.get("message", inner) if isinstance(inner, dict) else inner)
-    fault = Fault.SERVER if status == 200 else fault_of_status(status, str(body))
+    fault = BackendFailure.SERVER if status == 200 else failure_of_status(status, str(body))
     try:
         wait_s = float(headers.get("retry-after", ""))
     except ValueError:
@@ -146,7 +146,7 @@ def transport_error(error: Exception, base_url: object, timeout_s: float) -> Bac
     name = type(cause).__name__
     host = urlsplit(str(base_url)).netloc.rpartition("@")[2]
     if name.startswith(("Connect", "Proxy", "UnsupportedProtocol")):
-        return BackendError(Fault.UNREACHABLE, f"{host}: {cause or 'timed out'}")
+        return BackendError(BackendFailure.UNREACHABLE, f"{host}: {cause or 'timed out'}")
     if "Timeout" in name:
-        return BackendError(Fault.SILENCE, f"{host} was silent for {timeout_s:g} s")
-    return BackendError(Fault.CUT, f"{host} sent no complete reply: {name} {cause}")
+        return BackendError(BackendFailure.SILENCE, f"{host} was silent for {timeout_s:g} s")
+    return BackendError(BackendFailure.CUT, f"{host} sent no complete reply: {name} {cause}")

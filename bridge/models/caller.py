@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 
 from fuzzer.bridge.budget import Grant
 from fuzzer.bridge.conversation import Conversation, Finished
-from fuzzer.bridge.failures import TRANSIENT, BackendError, Fault
+from fuzzer.bridge.failures import TRANSIENT, BackendError, BackendFailure
 from fuzzer.bridge.models import Json, Model, Reply, Tool
 from fuzzer.bridge.prices import Price, Usage, cost, estimate_tokens
 from fuzzer.bridge.settings import AgentSettings
@@ -31,7 +31,7 @@ class Caller:
         tools: Sequence[Tool],
         max_tokens: int,
         retries: int,
-        retried: frozenset[Fault] = TRANSIENT,
+        retried: frozenset[BackendFailure] = TRANSIENT,
     ) -> None:
         self._model = model
         self._conversation = conversation
@@ -48,11 +48,13 @@ class Caller:
             try:
                 return self._call_once(system, history)
             except BackendError as error:
-                if error.fault in (Fault.REQUEST, Fault.SERVER) and self._adapt(error.detail.lower()):
+                if error.fault in (BackendFailure.REQUEST, BackendFailure.SERVER) and self._adapt(
+                    error.detail.lower()
+                ):
                     self._conversation.note_error(error)
                     continue
                 failures += 1
-                silences += error.fault is Fault.SILENCE  # Each of these has cost a whole timeout.
+                silences += error.fault is BackendFailure.SILENCE  # Each of these has cost a whole timeout.
                 wait_s = error.retry_after_s or self._settings.retry_delay_s * 3 ** (failures - 1)
                 hopeless = error.fault not in self._retried or not 0 <= wait_s <= _LONGEST_WAIT_S
                 if hopeless or failures > self._retries or silences > 1:
@@ -87,7 +89,7 @@ class Caller:
                 reply = self._await(system, history, grant, arrived)
             except BackendError as error:
                 # A call that broke on the way may well have been billed; one that was turned away was not.
-                billed = arrived[0] or error.fault in (Fault.CUT, Fault.SILENCE)
+                billed = arrived[0] or error.fault in (BackendFailure.CUT, BackendFailure.SILENCE)
                 charge(None if billed else Usage())
                 raise
             except Finished:
@@ -122,7 +124,9 @@ class Caller:
             while not wait([outcome], _POLL_S).done:
                 self._conversation.pause()
                 if time.monotonic() > deadline:
-                    raise BackendError(Fault.SILENCE, f"the reply was not complete after {limit_s:g} s")
+                    raise BackendError(
+                        BackendFailure.SILENCE, f"the reply was not complete after {limit_s:g} s"
+                    )
                 if arrived[0]:
                     self._conversation.state(f"the model is writing ({arrived[0]:,} characters)")
             return outcome.result()

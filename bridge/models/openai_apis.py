@@ -8,7 +8,7 @@ from typing import Any
 import openai
 
 from fuzzer.bridge import models
-from fuzzer.bridge.failures import BackendError, Fault
+from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
 from fuzzer.bridge.prices import Usage
 
@@ -167,9 +167,9 @@ class Responses(_OpenAI):
                 if event.type == "response.completed" or event.type == "response.incomplete":
                     return _reply(event.response)
                 if event.type == "response.failed":
-                    raise BackendError(Fault.SERVER, str(event.response.error))
+                    raise BackendError(BackendFailure.SERVER, str(event.response.error))
                 if event.type == "error":
-                    raise BackendError(Fault.SERVER, event.message or "error event")
+                    raise BackendError(BackendFailure.SERVER, event.message or "error event")
         raise EOFError("the stream ended early")
 
 

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="inputs (default: 500)",
     )
-    add("--attempts", type=whole_number(1, 20), default=3, metavar="N", help="at the gates (default: 3)")
+    add("--attempts", type=whole_number(1, 20), default=3, metavar="N", help="at the checks (default: 3)")
     add("-s", dest="seed", type=whole_number(0), default=0, metavar="SEED", help="default: 0")
     add("--from", dest="rewind", type=whole_number(1), metavar="N", help="run again from this iteration")
 
@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
 
 
-def _say(line: str) -> None:
+def _notify(line: str) -> None:
     print(printable(line, keep="\n"), file=sys.stderr)
 
 
@@ -111,7 +111,7 @@ def _plan(args: argparse.Namespace) -> "Plan":
     prompt_sets = _prompt_sets(args.prompt_set or [])
     title = os.path.basename(target.argv[0]) if target.argv else recipe
     if not target.argv:
-        target = dataclasses.replace(target, argv=(str(build_recipe(recipe, _say)), "@@"))
+        target = dataclasses.replace(target, argv=(str(build_recipe(recipe, _notify)), "@@"))
     return Plan(
         grammar,
         Build(target, args.timeout[0]),
@@ -161,7 +161,7 @@ def run(args: argparse.Namespace) -> int:
         members = {model: dataclasses.replace(settings, model=model) for model in args.ensemble or ()}
         members = members or {"": settings}
         bridges = {name: closing.enter_context(Bridge(chosen, args.out)) for name, chosen in members.items()}
-        loop = Loop(plan, store, bridges, _say)
+        loop = Loop(plan, store, bridges, _notify)
         try:
             loop.run()
         finally:

@@ -19,5 +19,5 @@ def add_toolchain_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--toolchains", type=Path, metavar="FILE", help="a TOML file of more toolchains")
 
 
-def say(message: str) -> None:
+def notify(message: str) -> None:
     print(printable(message, keep="\n"), file=sys.stderr, flush=True)

@@ -9,14 +9,14 @@ from fuzzer.base.text import printable
 from fuzzer.cli._view import agent_lines
 from fuzzer.cli._words import counted, duration
 from fuzzer.engine.campaign.supervisor import Campaign
-from fuzzer.engine.messages import Fault
+from fuzzer.engine.messages import FindingKind
 
 _LISTED = 5
 _HEADINGS = {
-    Fault.CRASH: "crashes not grouped into bugs",
-    Fault.HANG: "hangs",
-    Fault.OUT_OF_MEMORY: "inputs that run out of memory",
-    Fault.UNCONFIRMED: "crashes that a fresh process did not repeat",
+    FindingKind.CRASH: "crashes not grouped into bugs",
+    FindingKind.HANG: "hangs",
+    FindingKind.OUT_OF_MEMORY: "inputs that run out of memory",
+    FindingKind.UNCONFIRMED: "crashes that a fresh process did not repeat",
 }
 
 
@@ -33,16 +33,16 @@ def _reproduce(campaign: Campaign, path: Path) -> str:
 
 
 def _as_json(campaign: Campaign) -> str:
-    stats, lead, consultant = campaign.stats, campaign.stats.lead, campaign.consultant
+    stats, best_worker, consultant = campaign.stats, campaign.stats.best_worker, campaign.consultant
     summary = {
         "stopped": campaign.stop_reason,
         "seconds": round(campaign.seconds, 2),
         "executions": stats.executions,
-        "edges": lead.edges,
-        "total_edges": lead.total_edges,
-        "frontier": lead.frontier,
+        "edges": best_worker.edges,
+        "total_edges": best_worker.total_edges,
+        "frontier": best_worker.frontier,
         "corpus": len(campaign.output.queue.paths),
-        "stability": lead.stability,
+        "stability": best_worker.stability,
         "bugs": [{**dataclasses.asdict(bug), "file": str(bug.file)} for bug in campaign.bugs.bugs.values()],
         **{
             fault.value: [
@@ -51,7 +51,7 @@ def _as_json(campaign: Campaign) -> str:
             for fault, shelf in campaign.output.findings.items()
         },
         "mutators": {name: dataclasses.asdict(tally) for name, tally in stats.plugins().items()},
-        "requests": [dataclasses.asdict(request) for request in consultant.ledger.all()]
+        "requests": [dataclasses.asdict(request) for request in consultant.requests.all()]
         if consultant
         else [],
     }
@@ -75,17 +75,21 @@ def _finding_lines(campaign: Campaign) -> list[str]:
 
 
 def _as_text(campaign: Campaign) -> str:
-    stats, lead, out = campaign.stats, campaign.stats.lead, shlex.quote(str(campaign.settings.out))
+    stats, best_worker, out = (
+        campaign.stats,
+        campaign.stats.best_worker,
+        shlex.quote(str(campaign.settings.out)),
+    )
     next_step = (
         f"`fuzzer triage {out}` gives each bug's stack and severity"
-        if stats.saved(Fault.CRASH)
+        if stats.saved(FindingKind.CRASH)
         else f"`fuzzer branches {out}` shows what blocks progress"
     )
     lines = [
         f"Done after {duration(campaign.seconds)}: {campaign.stop_reason}.",
         f"{counted(stats.executions, 'run')} at {stats.executions / campaign.seconds:,.0f}/s; "
-        f"{lead.edges:,} of {lead.total_edges:,} edges; "
-        f"{counted(len(campaign.output.queue.paths), 'input')}; stability {lead.stability:.1%}",
+        f"{best_worker.edges:,} of {best_worker.total_edges:,} edges; "
+        f"{counted(len(campaign.output.queue.paths), 'input')}; stability {best_worker.stability:.1%}",
         *agent_lines(campaign),
         *_finding_lines(campaign),
         f"Next: {next_step}; -i - resumes.",
@@ -96,4 +100,4 @@ def _as_text(campaign: Campaign) -> str:
 def print_summary(campaign: Campaign, as_json: bool) -> int:
     """Returns the number of confirmed findings in the folder."""
     print(_as_json(campaign) if as_json else _as_text(campaign))
-    return sum(campaign.stats.saved(fault) for fault in Fault if fault is not Fault.UNCONFIRMED)
+    return sum(campaign.stats.saved(fault) for fault in FindingKind if fault is not FindingKind.UNCONFIRMED)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from fuzzer.base.text import printable
 from fuzzer.cli._words import counted, duration
 from fuzzer.engine.campaign.supervisor import Campaign, Observer
-from fuzzer.engine.messages import Fault
+from fuzzer.engine.messages import FindingKind
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -41,9 +41,10 @@ class PlainView:
         self._next_s = stats.seconds + min(max(stats.seconds / 2, 4), 60)
         self.notice(
             f"[{duration(stats.seconds)}] {stats.executions:,} runs, {stats.speed(5):,.0f}/s, "
-            f"edges {stats.lead.edges:,}, frontier {stats.lead.frontier:,}, "
+            f"edges {stats.best_worker.edges:,}, frontier {stats.best_worker.frontier:,}, "
             f"corpus {len(campaign.output.queue.paths):,}, "
-            f"bugs {_bugs(campaign)}, crashes {stats.saved(Fault.CRASH)}, hangs {stats.saved(Fault.HANG)}"
+            f"bugs {_bugs(campaign)}, crashes {stats.saved(FindingKind.CRASH)}, "
+            f"hangs {stats.saved(FindingKind.HANG)}"
         )
 
 
@@ -100,27 +101,34 @@ class LiveView:
         from rich.table import Table
         from rich.text import Text
 
-        stats, lead = campaign.stats, campaign.stats.lead
+        stats, best_worker = campaign.stats, campaign.stats.best_worker
         grid = Table.grid(padding=(0, 2), expand=True)
         for _ in range(2):
             grid.add_column(style="dim", no_wrap=True)
             grid.add_column(ratio=1, no_wrap=True)
         found = stats.last_seen[None]
         bugs = Text(
-            f"{_bugs(campaign)} in {counted(stats.saved(Fault.CRASH), 'crash', 'crashes')}"
-            if stats.saved(Fault.CRASH)
+            f"{_bugs(campaign)} in {counted(stats.saved(FindingKind.CRASH), 'crash', 'crashes')}"
+            if stats.saved(FindingKind.CRASH)
             else "none",
-            "bold red" if stats.saved(Fault.CRASH) else "",
+            "bold red" if stats.saved(FindingKind.CRASH) else "",
         )
-        others = (("hangs", Fault.HANG), ("ooms", Fault.OUT_OF_MEMORY), ("unconfirmed", Fault.UNCONFIRMED))
+        others = (
+            ("hangs", FindingKind.HANG),
+            ("ooms", FindingKind.OUT_OF_MEMORY),
+            ("unconfirmed", FindingKind.UNCONFIRMED),
+        )
         grid.add_row(
             "time",
-            duration(stats.seconds) + ("" if lead.started else ", running seeds"),
+            duration(stats.seconds) + ("" if best_worker.started else ", running seeds"),
             "edges",
-            f"{lead.edges:,} of {lead.total_edges:,}",
+            f"{best_worker.edges:,} of {best_worker.total_edges:,}",
         )
         grid.add_row(
-            "speed", f"{stats.speed(3):,.0f}/s", "frontier", counted(lead.frontier, "branch", "branches")
+            "speed",
+            f"{stats.speed(3):,.0f}/s",
+            "frontier",
+            counted(best_worker.frontier, "branch", "branches"),
         )
         grid.add_row(
             "runs", f"{stats.executions:,}", "corpus", counted(len(campaign.output.queue.paths), "input")
@@ -129,7 +137,7 @@ class LiveView:
             "last find",
             f"{duration(time.time() - found)} ago" if found else "none yet",
             "stability",
-            f"{lead.stability:.1%}",
+            f"{best_worker.stability:.1%}",
         )
         grid.add_row(
             "bugs",
@@ -151,7 +159,7 @@ def agent_lines(campaign: Campaign, most: int | None = None) -> list[str]:
     lines = []
     if consultant := campaign.consultant:
         lines.append(consultant.headline())
-        lines += [f"  {request}" for request in consultant.ledger.all()[-(most or 0) :]]
+        lines += [f"  {request}" for request in consultant.requests.all()[-(most or 0) :]]
     for name, tally in list(campaign.stats.plugins().items())[-(most or 0) :]:
         failure = f"; set aside: {tally.failure}" if tally.failure else ""
         lines.append(

@@ -21,17 +21,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.corpus.cmin import check_destination, copy_inputs, distil
+    from fuzzer.corpus.cmin import check_destination, copy_inputs, minimize_corpus
     from fuzzer.findings.inputs import list_inputs
-    from fuzzer.target.coverage import open_search
+    from fuzzer.target.coverage import open_executor
 
     target = target_from(args)
     target.check()
     check_destination(args.out)
     files = list_inputs(args.inputs, notify)
-    with open_search(target) as search:
-        search.set_timeout(args.timeout[0])
-        result = distil(search, files, args.edges_only)
+    with open_executor(target) as executor:
+        executor.set_timeout(args.timeout[0])
+        result = minimize_corpus(executor, files, args.edges_only)
     copy_inputs(result.kept, args.out)
     size, kept_size = sum(file.size for file in files), sum(file.size for file in result.kept)
     if args.json:

@@ -48,12 +48,12 @@ def run(args: argparse.Namespace) -> int:
         with open_view() as view:
             campaign = Campaign(settings, view)
             campaign.run()
-        edges.append(campaign.stats.lead.edges)
+        edges.append(campaign.stats.best_worker.edges)
         if campaign.stop_reason.startswith("stopped by"):
             break
     print()
     print_summary(campaign, as_json=False)
-    if campaign.consultant and any(request.mutator for request in campaign.consultant.ledger.all()):
+    if campaign.consultant and any(request.mutator for request in campaign.consultant.requests.all()):
         print(f"Edges: {edges[0]:,} after the first half, {edges[1]:,} after the second.")
         print(f"`fuzzer transcript {shlex.quote(str(out))}` shows the request, the answer and its trial.")
     elif campaign.consultant:

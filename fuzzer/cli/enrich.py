@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
             args.max_size,
             target=args.target,
             check_agent=True,
-            say=lambda line: print(printable(line, keep="\n"), file=sys.stderr),
+            notify=lambda line: print(printable(line, keep="\n"), file=sys.stderr),
         )
     if args.json:
         fields = dataclasses.asdict(result) | {"edges_added": result.edges_added}

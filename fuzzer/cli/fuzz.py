@@ -16,9 +16,9 @@ from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, seconds, target_from, whole_number
 
 if TYPE_CHECKING:
-    from fuzzer.engine.campaign.pool import Workers
+    from fuzzer.engine.campaign.pool import WorkerPool
     from fuzzer.engine.settings import Settings
-    from fuzzer.engine.worker import Assignment
+    from fuzzer.engine.worker import WorkerConfig
 
 _RESERVED_NAMES = ("mutators", "inbox", "conversation_logs", "seed_enrichment")
 
@@ -216,11 +216,11 @@ def settings_from(args: argparse.Namespace) -> "Settings":
     )
 
 
-def _pool_for(args: argparse.Namespace) -> "Callable[[Sequence[Assignment]], Workers]":
+def _pool_for(args: argparse.Namespace) -> "Callable[[Sequence[WorkerConfig]], WorkerPool]":
     if args.ray is None:
-        from fuzzer.engine.campaign.pool import Pool
+        from fuzzer.engine.campaign.pool import LocalPool
 
-        return Pool
+        return LocalPool
     from fuzzer.cluster.pool import RayPool
 
     return functools.partial(RayPool, shipped=args.shipped)

@@ -15,7 +15,7 @@ from fuzzer.base.extras import require
 from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
-from fuzzer.cli._hardening import add_toolchain_arguments, say
+from fuzzer.cli._hardening import add_toolchain_arguments, notify
 from fuzzer.cli._target import seconds, whole_number
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ def _workplace(args: argparse.Namespace) -> Iterator["Agents | None"]:
         with Bridge(chosen, args.out) as bridge:
             bridge.check()
             yield Agents(bridge)
-            say(f"agent: {bridge.spent}")
+            notify(f"agent: {bridge.spent}")
 
 
 def _summarise(args: argparse.Namespace, settings: "Settings", state: "State") -> int:
@@ -248,7 +248,7 @@ def _run(args: argparse.Namespace) -> int:
     with shards_from(args) as shards, _workplace(args) as agents:
         if shards:
             settings = dataclasses.replace(settings, executor=shards, slots=shards.slots)
-        state = Loop(settings, agents, say).run()
+        state = Loop(settings, agents, notify).run()
     return _summarise(args, settings, state)
 
 
@@ -265,7 +265,7 @@ def _pipeline(args: argparse.Namespace) -> int:
             mechanisms,
             Variant(args.variant),
             agents,
-            say,
+            notify,
             args.docs,
             tuple(args.source),
             args.build,

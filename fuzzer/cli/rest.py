@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     return {"run": _run, "payloads": _payloads, "analyze": _analyze}[args.action](args)
 
 
-def _say(text: str) -> None:
+def _notify(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
@@ -116,7 +116,7 @@ def _run(args: argparse.Namespace) -> int:
         raise UsageError("--agent: nothing here would ask it; add --explorer llm_guided or --strategy llm")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        ending = run_campaign(settings, agent_settings(args), _say)
+        ending = run_campaign(settings, agent_settings(args), _notify)
     finally:
         signal.signal(signal.SIGTERM, previous)
     if args.json:
@@ -126,12 +126,12 @@ def _run(args: argparse.Namespace) -> int:
     if ending.failure:
         raise RunError(ending.failure)
     if waiting := sum(finding["state"] in ("not replayed", "replayed") for finding in ending.findings):
-        _say(f"{waiting} findings are not minimised; give a larger budget, or --minimise-time")
+        _notify(f"{waiting} findings are not minimised; give a larger budget, or --minimise-time")
     statuses = ending.summary["statuses"]
     if 2 * statuses.get("401", 0) > ending.summary["requests"]:
-        _say("most replies were 401: check --auth-header")
+        _notify("most replies were 401: check --auth-header")
     elif not ending.summary["operations_2xx"]:
-        _say("no request succeeded: check the path in --target, and --auth-header")
+        _notify("no request succeeded: check the path in --target, and --auth-header")
     return int(bool(args.fail_on_finding and ending.findings))
 
 
@@ -167,7 +167,7 @@ def _payloads(args: argparse.Namespace) -> int:
         iterative=args.mode == "iterative",
         batch_size=args.batch_size,
         count=args.count,
-        say=_say,
+        notify=_notify,
     )
     if args.json:
         print(json.dumps(dataclasses.asdict(written)))

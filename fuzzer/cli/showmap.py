@@ -23,16 +23,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from fuzzer.corpus.showmap import map_inputs
     from fuzzer.findings.inputs import list_inputs
-    from fuzzer.target.coverage import open_search
+    from fuzzer.target.coverage import open_executor
 
     target = target_from(args)
     target.check()
     out = None if args.out in (Path("-"), Path("/dev/stdout")) else args.out
     check_writable(out)
     files = list_inputs(args.inputs, notify)
-    with open_search(target) as search:
-        search.set_timeout(args.timeout[0])
-        found = map_inputs(search, files, notify)
+    with open_executor(target) as executor:
+        executor.set_timeout(args.timeout[0])
+        found = map_inputs(executor, files, notify)
     if args.json:
         text = json.dumps(vars(found), indent=2) + "\n"
     elif args.lines:

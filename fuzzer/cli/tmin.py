@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from fuzzer.findings.build import open_build
     from fuzzer.findings.inputs import list_inputs, read_input
-    from fuzzer.findings.minimise import keep_bug, keep_coverage
+    from fuzzer.findings.minimise import keep_coverage, minimize_crash
 
     if args.input.is_dir():
         raise UsageError(f"{args.input}: a folder; tmin takes one file, and `fuzzer cmin` a folder")
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     build = build.with_leaks() if args.leaks else build
     failure = next(iter(build.failures(data)), None)
     if failure:
-        least = keep_bug(build, data, failure, args.seconds)
+        least = minimize_crash(build, data, failure, args.seconds)
     else:
         notify("the input does not fail, so its coverage is what is kept")
         least = keep_coverage(build, data, args.seconds)

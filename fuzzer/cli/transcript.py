@@ -51,19 +51,21 @@ def run(args: argparse.Namespace) -> int:
         conversations = [_as_json(transcript, detailed) for transcript in chosen]
         print(json.dumps({"spent": dataclasses.asdict(spent), "conversations": conversations}, indent=1))
     elif not chosen:
-        _say(f"{args.out}: no conversations; a run writes them once its --agent is asked something")
+        _notify(f"{args.out}: no conversations; a run writes them once its --agent is asked something")
     else:
         if detailed:
             for transcript in chosen:
                 _print_steps(transcript, args.full)
         else:
             _print_table(chosen)
-            _say(f"\nspent in all: {spent}\nto read one: fuzzer transcript {args.out} {_label(chosen[-1])}")
+            _notify(
+                f"\nspent in all: {spent}\nto read one: fuzzer transcript {args.out} {_label(chosen[-1])}"
+            )
         _print_diagnosis(chosen)
     return 0
 
 
-def _say(text: str, indent: int = 0) -> None:
+def _notify(text: str, indent: int = 0) -> None:
     print(textwrap.indent(printable(text, keep="\n\t"), " " * indent))
 
 
@@ -125,11 +127,11 @@ def _print_steps(transcript: "Transcript", full: bool) -> None:
             continue
         print("\n" + printable(_heading(event)))
         if event.text.strip():
-            _say(event.text.rstrip() if full else _start_of(event.text.rstrip()), 4)
+            _notify(event.text.rstrip() if full else _start_of(event.text.rstrip()), 4)
         for file in event.files:
-            _say(f"--- {file.name} ({len(file.data())} bytes)", 4)
+            _notify(f"--- {file.name} ({len(file.data())} bytes)", 4)
             if file.encoding == "text" and "\0" not in file.content:
-                _say(file.content.rstrip(), 4)
+                _notify(file.content.rstrip(), 4)
     print()
 
 
@@ -153,6 +155,6 @@ def _print_diagnosis(transcripts: "list[Transcript]") -> None:
         print("\ndiagnosis")
     for diagnosis, group in causes:
         labels = ", ".join(map(_label, group[:8])) + (", ..." if len(group) > 8 else "")
-        _say(f"{diagnosis.cause}: {len(group)} of {len(transcripts)} (# {labels})", 2)
+        _notify(f"{diagnosis.cause}: {len(group)} of {len(transcripts)} (# {labels})", 2)
         for line in filter(None, (diagnosis.detail, diagnosis.advice)):
-            _say(line, 4)
+            _notify(line, 4)

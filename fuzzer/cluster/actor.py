@@ -20,23 +20,23 @@ import ray
 
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.cluster.bundle import Unpacked, tidy
-from fuzzer.cluster.calls import Brief, Call, Entry, Job, Reply
+from fuzzer.cluster.calls import Call, Entry, Job, RemoteWorkerConfig, Reply
 from fuzzer.cluster.deploy import relocated
 from fuzzer.engine.campaign.pool import deliver, next_report
-from fuzzer.engine.messages import Finding, Notice, Order, Plugin, Progress, Report, Survey
-from fuzzer.engine.worker import Assignment
+from fuzzer.engine.messages import Finding, FromWorker, FrontierSnapshot, Notice, Plugin, Progress, ToWorker
+from fuzzer.engine.worker import WorkerConfig
 
 
-def _on_this_node(brief: Brief, job: Job, files: Unpacked, scratch: Path) -> Assignment:
-    target = files.target(brief.assignment.settings.target)
-    assignment = relocated(brief.assignment, target, files.path, files.path)
-    return dataclasses.replace(assignment, leads=job.leads, random_seed=job.random_seed, scratch=scratch)
+def _on_this_node(brief: RemoteWorkerConfig, job: Job, files: Unpacked, scratch: Path) -> WorkerConfig:
+    target = files.target(brief.config.settings.target)
+    config = relocated(brief.config, target, files.path, files.path)
+    return dataclasses.replace(config, is_main=job.is_main, random_seed=job.random_seed, scratch=scratch)
 
 
 class _Worker:
     """Make it in the actor's main thread: the process ends with the thread that starts it."""
 
-    def __init__(self, job: Job, files: Unpacked, reports: "queue.SimpleQueue[Report]") -> None:
+    def __init__(self, job: Job, files: Unpacked, reports: "queue.SimpleQueue[FromWorker]") -> None:
         self._job, self._files, self._reports = job, files, reports
         self.progress: Progress | None = None
         self.error: Exception | None = None
@@ -50,14 +50,14 @@ class _Worker:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "fuzzer.cluster.process", *map(str, (*passed, os.getpid()))],
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                cwd=f"{files.root}{files.parcel.cwd}",
+                cwd=f"{files.root}{files.bundle.cwd}",
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
             )
         self._connection.send(
             (_on_this_node(brief, job, files, self._scratch), brief.modules, brief.module_sizes)
         )
-        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
         threading.Thread(target=deliver, args=(self._orders, self._connection), daemon=True).start()
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
@@ -76,12 +76,12 @@ class _Worker:
             kind = UsageError if isinstance(report, UsageError) else RunError
             self.error = kind(self._files.at_home(str(report)))
 
-    def _at_home(self, report: Report) -> Report:
+    def _at_home(self, report: FromWorker) -> FromWorker:
         at_home, known = self._files.at_home, self._brief.modules
         match report:
             case Finding():
                 return dataclasses.replace(report, build=at_home(report.build))
-            case Survey():
+            case FrontierSnapshot():
                 return dataclasses.replace(
                     report, modules=(*known, *map(at_home, report.modules[len(known) :]))
                 )
@@ -90,7 +90,7 @@ class _Worker:
         return report
 
     def take(self, entry: Entry) -> None:
-        if entry.but == self._job.ticket or (entry.for_lead and not self._job.leads):
+        if entry.but == self._job.ticket or (entry.for_main and not self._job.is_main):
             return
         if isinstance(order := entry.order, Plugin):
             library = self._scratch / f"mutator-{secrets.token_hex(8)}.so"
@@ -110,7 +110,7 @@ class _Worker:
         self._files.close()
 
 
-class Keeper:
+class WorkerActor:
     def __init__(self) -> None:
         address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         self._node = f"{socket.gethostname()} ({address})"
@@ -118,8 +118,8 @@ class Keeper:
         self._ticket: int | None = None
         self._error: Exception | None = None
         self._offset = 0
-        self._incoming: queue.SimpleQueue[Report] = queue.SimpleQueue()
-        self._unacknowledged: list[Report] = []
+        self._incoming: queue.SimpleQueue[FromWorker] = queue.SimpleQueue()
+        self._unacknowledged: list[FromWorker] = []
         self._receipt = ""
 
     def _start(self, job: Job) -> None:
@@ -127,7 +127,7 @@ class Keeper:
             self._worker.close()
         self._worker, self._ticket, self._error, self._offset = None, job.ticket, None, 0
         try:
-            self._worker = _Worker(job, Unpacked(job.parcel), self._incoming)
+            self._worker = _Worker(job, Unpacked(job.bundle), self._incoming)
         except OSError as error:
             self._error = RunError(f"{error.filename or 'cannot start a worker'}: {error.strerror}")
         except RunError as error:

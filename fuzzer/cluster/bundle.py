@@ -24,7 +24,7 @@ class File(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Bundle:
     name: str  # also stands for the node's folder in the paths that the driver sends
     release: str
     cwd: str
@@ -55,29 +55,29 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _depot() -> Path:
-    depot = Path(cache_dir(), "cluster").resolve()
-    depot.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return depot
+def _bundle_cache() -> Path:
+    cache = Path(cache_dir(), "cluster").resolve()
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return cache
 
 
-def _remove_unused(depot: Path) -> None:
-    for folder in depot.iterdir():
+def _remove_unused(cache: Path) -> None:
+    for folder in cache.iterdir():
         with contextlib.suppress(BlockingIOError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def tidy() -> None:
-    """Remove the parcels that nothing on this node is using."""
-    with contextlib.suppress(OSError), _locked(depot := _depot(), fcntl.LOCK_EX):
-        _remove_unused(depot)
+    """Remove the bundles that nothing on this node is using."""
+    with contextlib.suppress(OSError), _locked(cache := _bundle_cache(), fcntl.LOCK_EX):
+        _remove_unused(cache)
 
 
-def _write(parcel: Parcel, root: Path) -> None:
+def _write(bundle: Bundle, root: Path) -> None:
     staged = f"{root}.partial"
-    for folder in parcel.folders:
+    for folder in bundle.folders:
         os.makedirs(staged + folder, exist_ok=True)
-    for chunk in parcel.chunks:
+    for chunk in bundle.chunks:
         for file in ray.get(chunk):
             path = Path(staged + file.path)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -88,30 +88,30 @@ def _write(parcel: Parcel, root: Path) -> None:
 
 
 class Unpacked:
-    """Holds a parcel on this node until it is closed, or its process ends."""
+    """Holds a bundle on this node until it is closed, or its process ends."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        check_release(parcel.release)
-        self.parcel, self._hold = parcel, contextlib.ExitStack()
-        with _locked(depot := _depot(), fcntl.LOCK_EX):
-            self.root = depot / parcel.name
+    def __init__(self, bundle: Bundle) -> None:
+        check_release(bundle.release)
+        self.bundle, self._hold = bundle, contextlib.ExitStack()
+        with _locked(cache := _bundle_cache(), fcntl.LOCK_EX):
+            self.root = cache / bundle.name
             if not self.root.exists():
-                _remove_unused(depot)
-                _write(parcel, self.root)
+                _remove_unused(cache)
+                _write(bundle, self.root)
             self._hold.enter_context(_locked(self.root, fcntl.LOCK_SH))
 
     def close(self) -> None:
         self._hold.close()
 
     def path(self, text: str | Path) -> str:
-        return str(text).replace(self.parcel.name, str(self.root))
+        return str(text).replace(self.bundle.name, str(self.root))
 
     def at_home(self, text: str) -> str:
         """With the driver's paths in place of this node's."""
         return text.replace(str(self.root), "")
 
     def target(self, target: Target) -> Target:
-        folders = [f"{self.root}{folder}" for folder in self.parcel.library_folders]
+        folders = [f"{self.root}{folder}" for folder in self.bundle.library_folders]
         search = ":".join(filter(None, (*folders, os.environ.get("LD_LIBRARY_PATH"))))
         fields: dict[str, Any] = dataclasses.asdict(target) | {
             "argv": tuple(map(self.path, target.argv)),
@@ -119,5 +119,5 @@ class Unpacked:
             "cwd": f"{self.root}{target.cwd}",
             "input_file": target.input_file and os.path.normpath(target.input_file),
         }
-        variables = self.parcel.variables | ({"LD_LIBRARY_PATH": search} if search else {})
+        variables = self.bundle.variables | ({"LD_LIBRARY_PATH": search} if search else {})
         return _NodeTarget(**fields, variables=tuple(variables.items()))

@@ -1,4 +1,4 @@
-"""On the driver: gathering what a target needs into a parcel for the nodes."""
+"""On the driver: gathering what a target needs into a bundle for the nodes."""
 
 import dataclasses
 import io
@@ -16,7 +16,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from fuzzer.cluster.bundle import File, Parcel
+from fuzzer.cluster.bundle import Bundle, File
 from fuzzer.cluster.release import release
 from fuzzer.target.command import Target
 
@@ -52,7 +52,7 @@ def _files_under(path: Path) -> list[Path]:
     return [file for file in (path, *below) if file.is_file()]
 
 
-class Packer:
+class Bundler:
     """Each `add` returns the name by which a node knows the thing, once `Unpacked.path` has completed it."""
 
     def __init__(self, target: Target, shipped: Sequence[Path]) -> None:
@@ -130,9 +130,9 @@ class Packer:
                 content = _without_fixed_paths(content)
             yield File(path, content, is_code and os.access(path, os.X_OK))
 
-    def close(self) -> Parcel:
+    def close(self) -> Bundle:
         """Put it all into Ray's object store, from which each node fetches it once."""
-        return Parcel(
+        return Bundle(
             self._name,
             release(),
             self._cwd,

@@ -6,13 +6,13 @@ Either may be lost, so a repeated call does no harm, and a report is sent until 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
-from fuzzer.engine.messages import Order, Progress, Report
+from fuzzer.engine.messages import FromWorker, Progress, ToWorker
 
 if TYPE_CHECKING:
     import ray
 
-    from fuzzer.cluster.bundle import Parcel
-    from fuzzer.engine.worker import Assignment
+    from fuzzer.cluster.bundle import Bundle
+    from fuzzer.engine.worker import WorkerConfig
 
 
 # Entries, pickled one after another. Ray fetches one that is in its store before the actor is called.
@@ -20,10 +20,10 @@ Chunk: TypeAlias = "bytes | ray.ObjectRef[bytes]"
 
 
 @dataclass(frozen=True)
-class Brief:
+class RemoteWorkerConfig:
     """What every worker of a campaign starts from."""
 
-    assignment: "Assignment"  # with paths as `Packer` gave them
+    config: "WorkerConfig"  # with paths as `Packer` gave them
     modules: tuple[str, ...]  # what the target loads on the driver before its first input
     module_sizes: tuple[int, ...]
 
@@ -31,19 +31,19 @@ class Brief:
 @dataclass(frozen=True)
 class Job:
     ticket: int  # new for each start of a worker
-    leads: bool
+    is_main: bool
     random_seed: int
-    parcel: "Parcel"
-    brief: "ray.ObjectRef[Brief]"
+    bundle: "Bundle"
+    brief: "ray.ObjectRef[RemoteWorkerConfig]"
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
     """One order in the campaign's log, which every worker reads from its beginning."""
 
-    order: Order
+    order: ToWorker
     but: int | None = None  # a ticket
-    for_lead: bool = False
+    for_main: bool = False
     library: bytes = b""  # a plugin's
 
 
@@ -61,7 +61,7 @@ class Reply:
     receipt: str
     ticket: int | None = None  # None from an actor that Ray has just started, or started again
     offset: int = 0  # how many chunks of the log it has
-    reports: list[Report] = field(default_factory=list)
+    reports: list[FromWorker] = field(default_factory=list)
     progress: Progress | None = None
     ended: bool = False
     error: Exception | None = None

@@ -11,14 +11,23 @@ import ray
 from ray.exceptions import ActorDiedError, RayError, RayTaskError
 
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.cluster.actor import Keeper
+from fuzzer.cluster.actor import WorkerActor
 from fuzzer.cluster.calls import Call, Chunk, Entry, Job, Reply
 from fuzzer.cluster.deploy import pack
 from fuzzer.cluster.log import Log
 from fuzzer.cluster.release import explain
 from fuzzer.engine.campaign.stats import add_tallies
-from fuzzer.engine.messages import Finding, Notice, Order, Plugin, Progress, Report, Suspect, digest
-from fuzzer.engine.worker import Assignment
+from fuzzer.engine.messages import (
+    Finding,
+    FromWorker,
+    Notice,
+    PendingCrash,
+    Plugin,
+    Progress,
+    ToWorker,
+    digest,
+)
+from fuzzer.engine.worker import WorkerConfig
 
 # Each worker is called this often, but all of them together no more than so many times a second.
 _INTERVAL_S, _CALLS_A_SECOND = 0.2, 500
@@ -31,7 +40,7 @@ Exchange = Callable[[Call, Sequence[Chunk]], "ray.ObjectRef[Reply]"]
 
 
 @dataclass(eq=False)
-class _Seat:
+class _WorkerSlot:
     """One actor, and the worker that it should be keeping."""
 
     number: int
@@ -48,15 +57,17 @@ class _Seat:
     failures: int = 0
     earlier: Progress = field(default_factory=Progress)  # the totals of its earlier jobs
     latest: Progress = field(default_factory=Progress)  # with those added
-    suspects: dict[bytes, Suspect] = field(default_factory=dict)  # reported and not yet settled
+    pending_crashes: dict[bytes, PendingCrash] = field(default_factory=dict)  # reported and not yet settled
 
     @property
     def retired(self) -> bool:
         return self.failures >= _FAILURES
 
 
-def place_keeper() -> Exchange:
-    actor = ray.remote(Keeper).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD").remote()
+def place_actor() -> Exchange:
+    actor = (
+        ray.remote(WorkerActor).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD").remote()
+    )
     return lambda call, chunks: actor.exchange.remote(call, *chunks)  # type: ignore[attr-defined]
 
 
@@ -65,20 +76,20 @@ class RayPool:
 
     def __init__(
         self,
-        assignments: Sequence[Assignment],
+        configs: Sequence[WorkerConfig],
         shipped: Sequence[Path] = (),
-        place: Callable[[], Exchange] = place_keeper,
+        place: Callable[[], Exchange] = place_actor,
     ) -> None:
         self.error: Exception | None = None
-        self._execution_limit = assignments[0].settings.executions
-        self._seats = [_Seat(number, one.random_seed, place()) for number, one in enumerate(assignments)]
-        self._parcel, brief = pack(assignments[0], shipped)
+        self._execution_limit = configs[0].settings.executions
+        self._slots = [_WorkerSlot(number, one.random_seed, place()) for number, one in enumerate(configs)]
+        self._bundle, brief = pack(configs[0], shipped)
         self._brief = ray.put(brief)
-        self._interval_s = max(_INTERVAL_S, len(self._seats) / _CALLS_A_SECOND)
+        self._interval_s = max(_INTERVAL_S, len(self._slots) / _CALLS_A_SECOND)
         self._log = Log(self._interval_s / 2)
         self._tickets = itertools.count()
-        self._open: dict[ray.ObjectRef[Reply], _Seat] = {}
-        self._lead: _Seat | None = None
+        self._open: dict[ray.ObjectRef[Reply], _WorkerSlot] = {}
+        self._main: _WorkerSlot | None = None
         self._stopping = False
         self._failure: Exception | None = None
         self._failed_at = 0.0
@@ -86,25 +97,25 @@ class RayPool:
 
     @property
     def running(self) -> bool:
-        return not self._stopping or any(seat.present and seat.working for seat in self._seats)
+        return not self._stopping or any(slot.present and slot.working for slot in self._slots)
 
-    def send(self, order: Order, but: int | None = None) -> None:
+    def send(self, order: ToWorker, but: int | None = None) -> None:
         library = order.library.read_bytes() if isinstance(order, Plugin) else b""
         # Until a seat confirms its job, what it reports is the work of an earlier one.
-        source = None if but is None else self._seats[but]
+        source = None if but is None else self._slots[but]
         ticket = source.job.ticket if source and source.job and source.working else None
         self._log.append(Entry(order, ticket, library=library))
 
-    def tell_lead(self, order: Order) -> None:
-        self._log.append(Entry(order, for_lead=True))
+    def send_to_main(self, order: ToWorker) -> None:
+        self._log.append(Entry(order, for_main=True))
 
     def stop(self) -> None:
         self._stopping = True
 
     def close(self) -> None:
-        self._seats.clear()  # an actor ends with its last handle
+        self._slots.clear()  # an actor ends with its last handle
 
-    def receive(self, timeout_s: float) -> Iterator[tuple[int, Report]]:
+    def receive(self, timeout_s: float) -> Iterator[tuple[int, FromWorker]]:
         self._call_those_due()
         wait_s = min(timeout_s, _STEP_S)
         ready = (
@@ -113,35 +124,35 @@ class RayPool:
         if not ready and not self._open:
             time.sleep(wait_s)
         for result in ready:
-            seat = self._open.pop(result)
-            yield from ((seat.number, report) for report in self._take(seat, result))
+            slot = self._open.pop(result)
+            yield from ((slot.number, report) for report in self._take(slot, result))
         yield from self._review()
 
     def _call_those_due(self) -> None:
-        now, waiting = time.monotonic(), {seat: result for result, seat in self._open.items()}
-        for seat in self._seats:
-            if seat in waiting:
-                late = seat.present and not seat.patient and now - seat.call_at > _SILENCE_S
-                if late and not ray.wait([waiting[seat]], timeout=0)[0]:  # or else it is we who are late
-                    self._lose(seat)
-            elif now >= seat.call_at + (_STEP_S if self._stopping else self._interval_s):
-                job = None if seat.working or self._stopping else seat.job
-                chunks = self._log.read(seat.offset) if seat.job and not self._stopping else []
-                seat.call_at, seat.patient = now, bool(job)
-                self._open[seat.exchange(Call(seat.receipt, job, seat.offset, self._stopping), chunks)] = seat
+        now, waiting = time.monotonic(), {slot: result for result, slot in self._open.items()}
+        for slot in self._slots:
+            if slot in waiting:
+                late = slot.present and not slot.patient and now - slot.call_at > _SILENCE_S
+                if late and not ray.wait([waiting[slot]], timeout=0)[0]:  # or else it is we who are late
+                    self._lose(slot)
+            elif now >= slot.call_at + (_STEP_S if self._stopping else self._interval_s):
+                job = None if slot.working or self._stopping else slot.job
+                chunks = self._log.read(slot.offset) if slot.job and not self._stopping else []
+                slot.call_at, slot.patient = now, bool(job)
+                self._open[slot.exchange(Call(slot.receipt, job, slot.offset, self._stopping), chunks)] = slot
 
-    def _lose(self, seat: _Seat) -> None:
+    def _lose(self, slot: _WorkerSlot) -> None:
         """It may yet come back, with all that it has found since."""
-        seat.present = False
-        self._hand_over(seat)
+        slot.present = False
+        self._hand_over(slot)
 
-    def _hand_over(self, seat: _Seat) -> None:
-        while seat.suspects:
-            self.tell_lead(seat.suspects.popitem()[1])
-        if self._lead is seat:
-            self._lead = None
+    def _hand_over(self, slot: _WorkerSlot) -> None:
+        while slot.pending_crashes:
+            self.send_to_main(slot.pending_crashes.popitem()[1])
+        if self._main is slot:
+            self._main = None
 
-    def _take(self, seat: _Seat, result: "ray.ObjectRef[Reply]") -> Iterator[Report]:
+    def _take(self, slot: _WorkerSlot, result: "ray.ObjectRef[Reply]") -> Iterator[FromWorker]:
         try:
             reply = ray.get(result)
         except RayError as error:
@@ -149,80 +160,80 @@ class RayPool:
             if isinstance(error, RayTaskError) or (
                 isinstance(error, ActorDiedError) and error.actor_init_failed
             ):
-                yield from self._fail(seat, UsageError(explain(error)))
+                yield from self._fail(slot, UsageError(explain(error)))
             else:
-                self._lose(seat)
+                self._lose(slot)
             return
-        if reply.ticket is None and not seat.present:  # a new actor, perhaps on a better node
-            seat.failures = 0
-        seat.present, seat.node = True, reply.node
+        if reply.ticket is None and not slot.present:  # a new actor, perhaps on a better node
+            slot.failures = 0
+        slot.present, slot.node = True, reply.node
         for report in reply.reports:
-            if isinstance(report, Suspect):
-                seat.suspects[digest(report.data)] = report
+            if isinstance(report, PendingCrash):
+                slot.pending_crashes[digest(report.data)] = report
             elif isinstance(report, Finding):
-                seat.suspects.pop(report.suspect, None)
+                slot.pending_crashes.pop(report.suspect, None)
             yield report
-        seat.receipt = reply.receipt
+        slot.receipt = reply.receipt
         if reply.ticket is None:
-            self._hand_over(seat)
-            seat.job, seat.working = None, False
-        elif seat.job and reply.ticket == seat.job.ticket:
-            seat.working, seat.offset = True, reply.offset
+            self._hand_over(slot)
+            slot.job, slot.working = None, False
+        elif slot.job and reply.ticket == slot.job.ticket:
+            slot.working, slot.offset = True, reply.offset
             if reply.progress:
-                seat.latest = _continued(seat.earlier, reply.progress)
-                yield seat.latest
+                slot.latest = _continued(slot.earlier, reply.progress)
+                yield slot.latest
             if reply.ended and reply.error:
-                yield from self._fail(seat, reply.error)
+                yield from self._fail(slot, reply.error)
             elif reply.ended:  # as it was told to, or having done all the executions that were asked for
-                seat.job, seat.working = None, False
-                self._hand_over(seat)
+                slot.job, slot.working = None, False
+                self._hand_over(slot)
 
-    def _fail(self, seat: _Seat, error: Exception) -> Iterator[Report]:
-        if seat.retired:
+    def _fail(self, slot: _WorkerSlot, error: Exception) -> Iterator[FromWorker]:
+        if slot.retired:
             return
-        seat.job, seat.working = None, False
-        seat.failures += _FAILURES if isinstance(error, UsageError) else 1
-        self._hand_over(seat)
-        text = f"node {seat.node}: {error}" if seat.node else f"a node: {error}"
+        slot.job, slot.working = None, False
+        slot.failures += _FAILURES if isinstance(error, UsageError) else 1
+        self._hand_over(slot)
+        text = f"node {slot.node}: {error}" if slot.node else f"a node: {error}"
         self._failure = UsageError(text) if isinstance(error, UsageError) else RunError(text)
         self._failed_at = time.monotonic()
-        if not all(other.retired for other in self._seats):
-            yield Notice(text + ("; that worker is left out" if seat.retired else ""))
+        if not all(other.retired for other in self._slots):
+            yield Notice(text + ("; that worker is left out" if slot.retired else ""))
 
     def _is_hopeless(self) -> bool:
         """One bad node does not end the campaign, and it may be the first to answer."""
-        if not any(seat.retired for seat in self._seats):
+        if not any(slot.retired for slot in self._slots):
             return False
-        others = [seat for seat in self._seats if not seat.retired]
-        never_placed = all(not seat.node for seat in others)
+        others = [slot for slot in self._slots if not slot.retired]
+        never_placed = all(not slot.node for slot in others)
         return not others or (never_placed and time.monotonic() > self._failed_at + _SILENCE_S)
 
-    def _review(self) -> Iterator[tuple[int, Report]]:
+    def _review(self) -> Iterator[tuple[int, FromWorker]]:
         """Start the workers that are missing, and make sure that one leads."""
-        limit, seats = self._execution_limit, self._seats
-        if limit is not None and any(seat.latest.leads and seat.latest.started for seat in seats):
-            self._stopping |= sum(seat.latest.executions for seat in seats) >= limit
+        limit, slots = self._execution_limit, self._slots
+        if limit is not None and any(slot.latest.is_main and slot.latest.started for slot in slots):
+            self._stopping |= sum(slot.latest.executions for slot in slots) >= limit
         if not self._stopping and self._is_hopeless():
             self.error, self._stopping = self._failure, True
         if self._stopping:
             return
-        usable = [seat for seat in seats if seat.present and not seat.retired]
+        usable = [slot for slot in slots if slot.present and not slot.retired]
         # Leading takes a restart, so it goes to one that has nothing to lose if there is any.
-        self._lead = self._lead or min(usable, key=lambda seat: seat.working, default=None)
-        for seat in usable:
-            if not seat.job or seat.job.leads != (seat is self._lead):
+        self._main = self._main or min(usable, key=lambda slot: slot.working, default=None)
+        for slot in usable:
+            if not slot.job or slot.job.is_main != (slot is self._main):
                 ticket = next(self._tickets)
-                random_seed = seat.random_seed + (ticket if seat.latest.executions else 0)
-                seat.job = Job(ticket, seat is self._lead, random_seed, self._parcel, self._brief)
-                seat.working, seat.offset, seat.earlier = False, 0, seat.latest
-        working = [seat.node for seat in usable if seat.working]
+                random_seed = slot.random_seed + (ticket if slot.latest.executions else 0)
+                slot.job = Job(ticket, slot is self._main, random_seed, self._bundle, self._brief)
+                slot.working, slot.offset, slot.earlier = False, 0, slot.latest
+        working = [slot.node for slot in usable if slot.working]
         if (census := (len(working), len(set(working)))) != self._census:
             self._census, self._counted_at = census, time.monotonic()
         elif census != self._announced and time.monotonic() > self._counted_at + _SETTLE_S:
             self._announced = census
-            rest = "; Ray places the rest when cores are free" if not all(s.present for s in seats) else ""
+            rest = "; Ray places the rest when cores are free" if not all(s.present for s in slots) else ""
             nodes = f"{census[1]} node" + "s" * (census[1] != 1)
-            yield 0, Notice(f"cluster: {census[0]} of {len(seats)} workers run, on {nodes}{rest}", once=False)
+            yield 0, Notice(f"cluster: {census[0]} of {len(slots)} workers run, on {nodes}{rest}", once=False)
 
 
 def _continued(earlier: Progress, progress: Progress) -> Progress:

@@ -10,15 +10,15 @@ from fuzzer.base.errors import UsageError
 from fuzzer.engine.campaign.affinity import claim_cores
 from fuzzer.engine.campaign.pool import serve
 from fuzzer.engine.campaign.preflight import started
-from fuzzer.engine.worker import Assignment, Link, work
+from fuzzer.engine.worker import Channel, WorkerConfig, work
 
 
-def _check_modules(assignment: Assignment, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
+def _check_modules(config: WorkerConfig, names: tuple[str, ...], sizes: tuple[int, ...]) -> None:
     """A target that misses a library here may well go on without it, and fuzz nothing."""
-    with started(assignment.settings) as executor:
-        if tuple(executor.module_sizes()) != sizes:
+    with started(config.settings) as server:
+        if tuple(server.module_sizes()) != sizes:
             raise UsageError(
-                f"the target loads {', '.join(executor.module_paths())} here, which is not the driver's "
+                f"the target loads {', '.join(server.module_paths())} here, which is not the driver's "
                 f"{', '.join(names)}; have it open libraries by relative paths, and add its files with --ship"
             )
 
@@ -26,11 +26,11 @@ def _check_modules(assignment: Assignment, names: tuple[str, ...], sizes: tuple[
 def main() -> None:
     channel, stop, parent = map(int, sys.argv[1:])
     connection = Connection(channel)
-    assignment, names, sizes = connection.recv()
+    config, names, sizes = connection.recv()
 
-    def job(link: Link) -> None:
-        _check_modules(assignment, names, sizes)
-        work(assignment, link)
+    def job(channel: Channel) -> None:
+        _check_modules(config, names, sizes)
+        work(config, channel)
 
     with contextlib.ExitStack() as claims:
         [core] = claim_cores(1, None, claims)

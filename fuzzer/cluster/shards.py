@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from fuzzer.base.errors import RunError
-from fuzzer.cluster.bundle import Parcel, Unpacked
-from fuzzer.cluster.bundler import Packer
+from fuzzer.cluster.bundle import Bundle, Unpacked
+from fuzzer.cluster.bundler import Bundler
 from fuzzer.cluster.release import check_release, explain, release
 from fuzzer.findings.build import Build
 
@@ -60,9 +60,9 @@ class Shards(ThreadPoolExecutor):
 
 
 def _on_node(
-    run: Callable[[Build, Sequence[bytes]], list[T]], parcel: Parcel, build: Build, inputs: Sequence[bytes]
+    run: Callable[[Build, Sequence[bytes]], list[T]], bundle: Bundle, build: Build, inputs: Sequence[bytes]
 ) -> list[T]:
-    with contextlib.closing(Unpacked(parcel)) as files:
+    with contextlib.closing(Unpacked(bundle)) as files:
         return run(dataclasses.replace(build, target=files.target(build.target)), inputs)
 
 
@@ -70,13 +70,13 @@ def sharded(
     run: Callable[[Build, Sequence[bytes]], list[T]], shards: Shards, shipped: Sequence[Path]
 ) -> Callable[[Build, Sequence[bytes]], list[T]]:
     """`run` gives a result for each input. This sends it the build, and shares the inputs out."""
-    packed: dict[Build, tuple[Parcel, Build]] = {}
+    packed: dict[Build, tuple[Bundle, Build]] = {}
 
     def run_on_nodes(build: Build, inputs: Sequence[bytes]) -> list[T]:
         if build not in packed:
-            packer = Packer(build.target, shipped)
-            travelling = dataclasses.replace(build, target=packer.add_target(build.target))
-            packed[build] = packer.close(), travelling
+            bundler = Bundler(build.target, shipped)
+            travelling = dataclasses.replace(build, target=bundler.add_target(build.target))
+            packed[build] = bundler.close(), travelling
         job = functools.partial(_on_node, run, *packed[build])
         size = max(-(-len(inputs) // (_PIECES * shards.slots)), 1)
         pieces = [shards.submit(job, inputs[at : at + size]) for at in range(0, len(inputs), size)]

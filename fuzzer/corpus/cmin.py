@@ -15,7 +15,7 @@ from fuzzer.corpus.files import SeedFile
 from fuzzer.corpus.showmap import fault_of, run_fast, run_full
 from fuzzer.findings.inputs import read_input
 from fuzzer.target.elf import NONE
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import Words, lib
 
 _BUCKETS = 8
@@ -23,7 +23,7 @@ _LONGEST_NAME = 240
 
 
 @dataclass(frozen=True)
-class Distilled:
+class MinimizedCorpus:
     kept: list[SeedFile]
     left_out: list[tuple[SeedFile, str]]  # and why
     edges: int
@@ -61,7 +61,7 @@ def choose_cover(sets: Sequence[Words], costs: Sequence[float]) -> list[int]:
     return sorted(needed)
 
 
-def distil(search: Search, files: Sequence[SeedFile], edges_only: bool) -> Distilled:
+def minimize_corpus(executor: Executor, files: Sequence[SeedFile], edges_only: bool) -> MinimizedCorpus:
     """`files` come shortest first. Unless `edges_only`, each bucket of an edge's hit count is kept too."""
     # Of inputs that cover the same, only the shortest can be wanted.
     distinct: dict[bytes, SeedFile] = {}
@@ -70,18 +70,18 @@ def distil(search: Search, files: Sequence[SeedFile], edges_only: bool) -> Disti
     uncounted = np.zeros(0, bool)
     for file in files:
         data = read_input(file)
-        run_fast(search, data)
-        if fault := fault_of(search):
+        run_fast(executor, data)
+        if fault := fault_of(executor):
             left_out.append((file, fault))
             continue
-        counted = search.features()
+        counted = executor.features()
         if edges_only:
             counted &= ~np.uint32(_BUCKETS - 1)
         # The counters imply the other edges only while every call returns, which exit and longjmp break.
-        edges = np.flatnonzero(run_full(search, data).view(bool)).astype(np.uint32)
+        edges = np.flatnonzero(run_full(executor, data).view(bool)).astype(np.uint32)
         covered[edges] = True
-        if len(uncounted) != len(search.graph.edges):
-            uncounted = search.graph.edges["counter"] == NONE
+        if len(uncounted) != len(executor.graph.edges):
+            uncounted = executor.graph.edges["counter"] == NONE
         # Even numbers for the one kind and odd for the other, so that both can grow.
         distinct.setdefault(np.concatenate([counted * 2, edges[uncounted[edges]] * 2 + 1]).tobytes(), file)
     if not distinct:
@@ -92,7 +92,7 @@ def distil(search: Search, files: Sequence[SeedFile], edges_only: bool) -> Disti
     overhead = statistics.median(file.size for file in candidates) + 1
     sets = [np.frombuffer(features, np.uint32) for features in distinct]
     chosen = choose_cover(sets, [file.size + overhead for file in candidates])
-    return Distilled([candidates[index] for index in chosen], left_out, int(np.count_nonzero(covered)))
+    return MinimizedCorpus([candidates[index] for index in chosen], left_out, int(np.count_nonzero(covered)))
 
 
 def check_destination(folder: Path) -> None:

@@ -67,7 +67,7 @@ def _walk(root: str, listing: Listing, visited: set[tuple[int, int]], say_hidden
                 listing.files.append(SeedFile(path, details.st_size))
         except OSError as error:
             dangling = os.path.islink(path) and not os.path.exists(path)
-            listing.skipped.append(f"{path} ({'a dangling link' if dangling else error.strerror})")
+            listing.skipped.append(f"{path} ({'a dangling channel' if dangling else error.strerror})")
 
 
 def list_seeds(folder: Path, leave_out: Path | None = None) -> Listing:

@@ -10,7 +10,7 @@ import numpy as np
 from fuzzer.corpus.files import SeedFile
 from fuzzer.findings.inputs import read_input
 from fuzzer.target.cfg import Graph
-from fuzzer.target.executor import Search, grown
+from fuzzer.target.executor import Executor, grown
 from fuzzer.target.native import Bytes, lib
 
 _FAULTS = {lib.FF_CRASHED: "crashes", lib.FF_HUNG: "hangs", lib.FF_OUT_OF_MEMORY: "runs out of memory"}
@@ -32,30 +32,30 @@ class CoverageMap:
     lines: dict[str, list[int]]
 
 
-def run_fast(search: Search, data: bytes) -> int:
+def run_fast(executor: Executor, data: bytes) -> int:
     """Run one input, outside a campaign, and return its `ff_outcome`."""
-    outcome = search.run(data)
-    lib.ff_clear_events(search.c)
+    outcome = executor.run(data)
+    lib.ff_clear_events(executor.c)
     return outcome
 
 
-def run_full(search: Search, data: bytes) -> Bytes:
+def run_full(executor: Executor, data: bytes) -> Bytes:
     """As `Search.edges`, including any library that this input is the first to load."""
-    edges = search.edges(data)
-    return search.edges(data) if search.refresh() else edges
+    edges = executor.edges(data)
+    return executor.edges(data) if executor.refresh() else edges
 
 
-def fault_of(search: Search) -> str:
+def fault_of(executor: Executor) -> str:
     """Why the last run's input does not belong in a corpus; empty if it does."""
-    if search.last_outcome != lib.FF_LOOK:
-        return _FAULTS.get(search.last_outcome, "ends the fork server")
-    return "is rejected by the harness" if search.fast.c.rejected else ""
+    if executor.last_outcome != lib.FF_COMPLETED:
+        return _FAULTS.get(executor.last_outcome, "ends the fork server")
+    return "is rejected by the harness" if executor.fast.c.rejected else ""
 
 
-def covered_edges(search: Search, inputs: Iterable[bytes]) -> Bytes:
-    covered = np.zeros(len(search.graph.edges), np.uint8)
+def covered_edges(executor: Executor, inputs: Iterable[bytes]) -> Bytes:
+    covered = np.zeros(len(executor.graph.edges), np.uint8)
     for data in inputs:
-        edges = run_full(search, data)
+        edges = run_full(executor, data)
         covered = (covered if len(covered) == len(edges) else grown(covered, len(edges))) | edges
     return covered
 
@@ -79,19 +79,19 @@ def count_lines(graph: Graph, covered: Bytes) -> dict[str, dict[int, LineCount]]
     return {name: dict(sorted(files[name].items())) for name in sorted(files)}
 
 
-def map_inputs(search: Search, files: Sequence[SeedFile], notify: Callable[[str], None]) -> CoverageMap:
+def map_inputs(executor: Executor, files: Sequence[SeedFile], notify: Callable[[str], None]) -> CoverageMap:
     """What `files` cover between them. One that fails counts as far as it got."""
     highest = np.zeros(lib.FF_MAX_EDGES, np.uint8)
     for file in files:
-        run_fast(search, read_input(file))
-        if fault := fault_of(search):
+        run_fast(executor, read_input(file))
+        if fault := fault_of(executor):
             notify(f"{file.path} {fault}")
-        counters, buckets = np.divmod(search.features(), 8)
+        counters, buckets = np.divmod(executor.features(), 8)
         highest[counters] = np.maximum(highest[counters], buckets + 1)
-    covered = covered_edges(search, map(read_input, files))
+    covered = covered_edges(executor, map(read_input, files))
     lines = {
         name: reached
-        for name, counts in count_lines(search.graph, covered).items()
+        for name, counts in count_lines(executor.graph, covered).items()
         if (reached := [line for line, count in counts.items() if count.covered])
     }
     hit = {counter: int(highest[counter]) for counter in np.flatnonzero(highest).tolist()}

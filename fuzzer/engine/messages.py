@@ -26,7 +26,7 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class NoveltyKey:
     """What made an input news to its worker: features, a fault's place and edges, or branches.
 
     Workers that load libraries in different orders number these differently, so `numbering` names the order.
@@ -37,7 +37,7 @@ class Claim:
     distances: tuple[int, ...] = ()  # for branches, one for each mark
 
 
-class Fault(enum.Enum):
+class FindingKind(enum.Enum):
     """Each value is the folder for its kind."""
 
     CRASH = "crashes"
@@ -47,16 +47,16 @@ class Fault(enum.Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Find:
+class NewCoverage:
     data: bytes
     origin: Origin
     new_edges: int
     depth: int = 0
-    claim: Claim | None = None
+    novelty: NoveltyKey | None = None
 
 
 @dataclass(frozen=True)
-class Suspect:
+class PendingCrash:
     """A crash that is about to be confirmed, and must be on disk first."""
 
     data: bytes
@@ -66,7 +66,7 @@ class Suspect:
 class Finding:
     """The verdict on a fault. With no `fault` the input was innocent."""
 
-    fault: Fault | None
+    fault: FindingKind | None
     data: bytes
     origin: Origin
     suspect: bytes = b""  # the digest of the Suspect that this settles
@@ -74,7 +74,7 @@ class Finding:
     stderr: bytes = b""
     history: bytes = b""  # packed: what ran before an unconfirmed crash
     build: str = ""  # the -w build that showed it
-    claim: Claim | None = None
+    novelty: NoveltyKey | None = None
 
 
 @dataclass
@@ -88,7 +88,7 @@ class PluginTally:
 @dataclass(frozen=True)
 class Progress:
     started: bool = False  # the seeds have all run
-    leads: bool = False
+    is_main: bool = False
     executions: int = 0
     edges: int = 0
     total_edges: int = 0
@@ -105,7 +105,7 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Survey:
+class FrontierSnapshot:
     blockers: list[Blocker]
     covered: bytes  # a byte for each edge, in the numbering of `modules`
     modules: tuple[str, ...]
@@ -118,12 +118,12 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class SyncInput:
     """An input for a worker to try. With no origin, a sibling has reported it already."""
 
     data: bytes
     origin: Origin | None = None
-    claim: Claim | None = None
+    novelty: NoveltyKey | None = None
 
 
 @dataclass(frozen=True)
@@ -138,5 +138,5 @@ class Plugin:
     branch: str | None = None  # the side that it was proven on
 
 
-Report = Find | Suspect | Finding | Progress | Survey | Notice | Offer
-Order = Offer | KnownCrash | Suspect | Plugin
+FromWorker = NewCoverage | PendingCrash | Finding | Progress | FrontierSnapshot | Notice | SyncInput
+ToWorker = SyncInput | KnownCrash | PendingCrash | Plugin

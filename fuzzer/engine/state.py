@@ -9,13 +9,13 @@ import numpy as np
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.checksums import Checksums
-from fuzzer.engine.feedback.evaluator import Gain, Intake
+from fuzzer.engine.feedback.evaluator import Evaluator, Gain
 from fuzzer.engine.feedback.frontier import Frontier
-from fuzzer.engine.feedback.objectives import Faults
-from fuzzer.engine.messages import Origin, Report
-from fuzzer.engine.schedulers.corpus import Corpus, Seed
+from fuzzer.engine.feedback.objectives import Objectives
+from fuzzer.engine.messages import FromWorker, Origin
+from fuzzer.engine.schedulers.corpus import Corpus, CorpusEntry
 from fuzzer.engine.settings import Settings
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 
 # A round is long enough that Python's part in it is small, and short enough to follow the finds.
 _ROUND_S = 0.005
@@ -27,26 +27,26 @@ _EDGE_PATIENCE = 8  # new hit counts alone keep rounds short for this many times
 _EDGES_FIRST_ROUNDS = 100
 
 
-class Workbench:
+class FuzzerState:
     def __init__(
         self,
         settings: Settings,
-        search: Search,
+        executor: Executor,
         scratch: Path,
         random_seed: int,
-        report: Callable[[Report], None],
+        report: Callable[[FromWorker], None],
     ) -> None:
-        self.settings, self.search, self.report = settings, search, report
+        self.settings, self.executor, self.report = settings, executor, report
         self.rng = np.random.default_rng(random_seed)
         self.random = random.Random(random_seed)
-        search.c.havoc.random.state = self.random.getrandbits(64)
-        self.clock = Clock(search.c, settings.repeatable)
-        self.corpus = Corpus(search.c.havoc.corpus)
-        self.frontier = Frontier(search, self.clock)
-        self.checksums = Checksums(search, self.random, self.frontier.unwatch)
-        faults = Faults(settings, search, self.clock, scratch, report)
-        self.intake = Intake(
-            search,
+        executor.c.havoc.random.state = self.random.getrandbits(64)
+        self.clock = Clock(executor.c, settings.repeatable)
+        self.corpus = Corpus(executor.c.havoc.corpus)
+        self.frontier = Frontier(executor, self.clock)
+        self.checksums = Checksums(executor, self.random, self.frontier.unwatch)
+        faults = Objectives(settings, executor, self.clock, scratch, report)
+        self.evaluator = Evaluator(
+            executor,
             self.clock,
             self.corpus,
             self.frontier,
@@ -56,18 +56,18 @@ class Workbench:
             settings.workers > 1,
         )
         self.round_s = _ROUND_S  # the unit in which bandits are charged
-        self.current: Seed | None = None
+        self.current: CorpusEntry | None = None
         self._found_at = self._edge_at = 0.0
 
     def calibrate(self) -> None:
         """Fit the length of rounds to the seeds."""
         seeds = self.corpus.seeds
         self._edge_at = self.clock.now()
-        self.intake.heed_counts(not is_on(Technique.EDGES_FIRST))
+        self.evaluator.heed_counts(not is_on(Technique.EDGES_FIRST))
         if seeds:
             self.round_s = max(_ROUND_S, _LEAST_RUNS * float(np.median([seed.cost_s for seed in seeds])))
 
-    def begin_round(self, seed: Seed, rounds: float = 1) -> int:
+    def begin_round(self, seed: CorpusEntry, rounds: float = 1) -> int:
         """Returns how many of the seed's mutants fit in the time."""
         self.current = seed
         if rounds == 1:
@@ -75,19 +75,19 @@ class Workbench:
             idle_s = max(now - self._found_at, (now - self._edge_at) / _EDGE_PATIENCE)
             rounds = min(1 + idle_s / self.round_s // _STRETCH_ROUNDS, _MOST_STRETCH)
         runs = max(int(rounds * self.round_s / seed.cost_s), 4)
-        self.search.c.batch_limit = runs
+        self.executor.c.batch_limit = runs
         self.clock.allow(3 * rounds * self.round_s)
         return runs
 
-    def absorb(self, stage: str, parent: Seed) -> Gain:
-        gain = self.intake.absorb(Origin(stage, parent.digest), parent)
+    def evaluate(self, stage: str, parent: CorpusEntry) -> Gain:
+        gain = self.evaluator.evaluate(Origin(stage, parent.digest), parent)
         now = self.clock.now()
         if gain.finds:
             self._found_at = now
         if gain.edges:
             self._edge_at = now
         if now - self._edge_at > _EDGES_FIRST_ROUNDS * self.round_s:
-            self.intake.heed_counts(True)
+            self.evaluator.heed_counts(True)
         return gain
 
     def rounds_since(self, start: float) -> float:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from fuzzer.findings import sanitizer
 from fuzzer.findings.sanitizer import Frame, Report, Stack
 from fuzzer.findings.stacks import stack_printer, symbolise
-from fuzzer.target.command import Ending, FreshRun, Target
+from fuzzer.target.command import ExitKind, FreshRun, Target
 
 LEAK = "memory-leak"
 _KEY_FRAMES = 3
@@ -91,7 +91,7 @@ def _name(frame: Frame) -> str:
 
 @dataclass(frozen=True)
 class Failure:
-    ending: Ending
+    ending: ExitKind
     report: Report
 
     @property
@@ -143,9 +143,9 @@ class Failure:
 
 
 def _unreported(run: FreshRun) -> Report:
-    if run.ending is Ending.HUNG:
+    if run.ending is ExitKind.HUNG:
         return Report("", "hang", "still running at the time limit")
-    if run.ending is Ending.OUT_OF_MEMORY:
+    if run.ending is ExitKind.OUT_OF_MEMORY:
         return Report("", "out-of-memory", "over the memory limit")
     if run.code == -signal.SIGABRT and (told := sanitizer.explain_abort(sanitizer.split_lines(run.stderr))):
         return Report("", *told)
@@ -170,14 +170,14 @@ def run_for_report(target: Target, data: bytes, timeout_s: float, leaks: bool = 
 
 
 def _failure(run: FreshRun, cwd: str) -> Failure | None:
-    if run.ending is Ending.EXITED and not run.code:
+    if run.ending is ExitKind.EXITED and not run.code:
         return None
-    report = sanitizer.read_report(run.stderr) if run.ending is not Ending.HUNG else None
-    if run.ending is Ending.EXITED:
+    report = sanitizer.read_report(run.stderr) if run.ending is not ExitKind.HUNG else None
+    if run.ending is ExitKind.EXITED:
         # libFuzzer ends with an exit code. Without a stack, the words are only the program's own.
         if not report or not any(frame.module for frame in report.frames):
             return None
-        return Failure(Ending.CRASHED, _named(report, cwd))
+        return Failure(ExitKind.CRASHED, _named(report, cwd))
     return Failure(run.ending, _named(report, cwd) if report else _unreported(run))
 
 
@@ -187,7 +187,7 @@ def failures_in(run: FreshRun, cwd: str) -> list[Failure]:
     if not failure or failure.report.kind != LEAK:
         return [failure] if failure else []
     leaks = (report for report in sanitizer.read_reports(run.stderr) if report.kind == LEAK)
-    failures = (Failure(Ending.CRASHED, _named(report, cwd)) for report in leaks)
+    failures = (Failure(ExitKind.CRASHED, _named(report, cwd)) for report in leaks)
     return list({failure.key: failure for failure in failures}.values())
 
 
@@ -199,4 +199,4 @@ def replay(target: Target, data: bytes, timeout_s: float = 10) -> Failure | None
 def bug_key(target: Target, data: bytes, timeout_s: float = 10) -> str | None:
     """The same for inputs that crash for the same cause; None if `data` does not crash."""
     failure = replay(target, data, timeout_s)
-    return failure.key if failure and failure.ending is Ending.CRASHED else None
+    return failure.key if failure and failure.ending is ExitKind.CRASHED else None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.findings.bugs import Failure, failures_in, run_for_report
-from fuzzer.target.command import Ending, FreshRun, Target
+from fuzzer.target.command import ExitKind, FreshRun, Target
 
 # A fresh process must also load, initialise, and write a report.
 _START_UP_S = 2.0
@@ -69,12 +69,12 @@ class Build:
             raise UsageError(f"{self.target.argv[0]}: cannot see leaks; build it with -fsanitize=address")
         return dataclasses.replace(self, leaks=True)
 
-    def reproduce(self, path: Path, failure: Failure | None = None, ending: Ending | None = None) -> str:
+    def reproduce(self, path: Path, failure: Failure | None = None, ending: ExitKind | None = None) -> str:
         """A shell command, for the current folder, that fails in the same way on the file `path`."""
         target, variables = self.target, []
         if failure and failure.report.tool == "UndefinedBehaviorSanitizer":
             variables.append("UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1")
-        if (failure.ending if failure else ending) is Ending.OUT_OF_MEMORY:
+        if (failure.ending if failure else ending) is ExitKind.OUT_OF_MEMORY:
             variables.append(f"FUZZER_ALLOCATION_LIMIT_MB={target.limit_mb}")
         if variables:
             target = dataclasses.replace(target, argv=("env", *variables, *target.argv))

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.corpus.files import SeedFile, list_seeds
-from fuzzer.engine.messages import Fault
+from fuzzer.engine.messages import FindingKind
 from fuzzer.output.layout import instances, saved_inputs
 
 MAX_INPUT_BYTES = 64 << 20
-_CONFIRMED = (Fault.CRASH, Fault.HANG, Fault.OUT_OF_MEMORY)
+_CONFIRMED = (FindingKind.CRASH, FindingKind.HANG, FindingKind.OUT_OF_MEMORY)
 
 
 def _findings_of(path: Path) -> list[Path]:

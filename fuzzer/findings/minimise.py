@@ -9,38 +9,40 @@ from fuzzer.corpus.showmap import run_fast
 from fuzzer.findings.bugs import Failure
 from fuzzer.findings.build import Build
 from fuzzer.findings.shrink import shrink
-from fuzzer.target.command import Ending
-from fuzzer.target.coverage import open_search
-from fuzzer.target.executor import Search
+from fuzzer.target.command import ExitKind
+from fuzzer.target.coverage import open_executor
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import lib
 
 _SLOWER, _LEAST_TIMEOUT_MS = 10, 100
 _STACK_OVERFLOW_REPEATS = 5
 
 
-def _hurry(search: Search, timeout_ms: int) -> None:
+def _hurry(executor: Executor, timeout_ms: int) -> None:
     """A candidate that runs far longer than the input just did is not worth waiting for."""
-    search.set_timeout(min(timeout_ms, _LEAST_TIMEOUT_MS + _SLOWER * search.fast.c.run_ns // 1_000_000))
+    executor.set_timeout(min(timeout_ms, _LEAST_TIMEOUT_MS + _SLOWER * executor.fast.c.run_ns // 1_000_000))
 
 
-def _in_server(search: Search, build: Build, data: bytes, by_place: bool) -> Callable[[bytes], bool] | None:
+def _in_server(
+    executor: Executor, build: Build, data: bytes, by_place: bool
+) -> Callable[[bytes], bool] | None:
     """A quick test that a candidate ends as `data` does; None if the fork server does not see it fail."""
 
     def ending(candidate: bytes) -> tuple[int, ...]:
-        outcome, fast = run_fast(search, candidate), search.fast.c
+        outcome, fast = run_fast(executor, candidate), executor.fast.c
         return (
             (outcome, fast.status, fast.crash_place * by_place) if outcome == lib.FF_CRASHED else (outcome,)
         )
 
-    search.set_timeout(build.timeout_ms)
+    executor.set_timeout(build.timeout_ms)
     wanted = ending(data)
     if wanted[0] not in (lib.FF_CRASHED, lib.FF_HUNG, lib.FF_OUT_OF_MEMORY):
         return None
-    _hurry(search, build.timeout_ms)
+    _hurry(executor, build.timeout_ms)
     return lambda candidate: ending(candidate) == wanted
 
 
-def keep_bug(build: Build, data: bytes, failure: Failure, seconds: float) -> bytes:
+def minimize_crash(build: Build, data: bytes, failure: Failure, seconds: float) -> bytes:
     """Whatever is returned, other than `data`, has failed with the same key in a fresh process."""
     deadline = time.monotonic() + seconds
     # The least input that overflows the stack does so only on some runs, so keep clear of that edge.
@@ -53,26 +55,28 @@ def keep_bug(build: Build, data: bytes, failure: Failure, seconds: float) -> byt
     with contextlib.ExitStack() as stack:
         quick = None
         with contextlib.suppress(UsageError):  # not instrumented: fresh processes do it all
-            quick = _in_server(stack.enter_context(open_search(build.target)), build, data, not overflows)
+            quick = _in_server(stack.enter_context(open_executor(build.target)), build, data, not overflows)
         if not quick:
             return shrink(data, same_bug, deadline, overflows)
         # The signal and the faulting address nearly always tell bugs apart, and cost no stack.
         least = shrink(data, quick, deadline, overflows)
         if least == data or same_bug(least):
             return least
-        if failure.ending is Ending.HUNG:  # slow enough for the server's limit, but it ends
+        if failure.ending is ExitKind.HUNG:  # slow enough for the server's limit, but it ends
             return shrink(data, same_bug, deadline)
         return shrink(data, lambda candidate: quick(candidate) and same_bug(candidate), deadline, overflows)
 
 
 def keep_coverage(build: Build, data: bytes, seconds: float) -> bytes:
     """Keeps every edge, and the bucket of its hit count."""
-    with open_search(build.target) as search:
+    with open_executor(build.target) as executor:
 
         def features(candidate: bytes) -> bytes | None:
-            return search.features().tobytes() if run_fast(search, candidate) == lib.FF_LOOK else None
+            return (
+                executor.features().tobytes() if run_fast(executor, candidate) == lib.FF_COMPLETED else None
+            )
 
-        search.set_timeout(build.timeout_ms)
+        executor.set_timeout(build.timeout_ms)
         features(data)  # the first run may also set up what later ones reuse
         wanted = features(data)
         if wanted is None or features(data) != wanted:
@@ -80,5 +84,5 @@ def keep_coverage(build: Build, data: bytes, seconds: float) -> bytes:
                 "the input does not crash, and its coverage differs from run to run or it overruns -t; "
                 "there is nothing steady to keep"
             )
-        _hurry(search, build.timeout_ms)
+        _hurry(executor, build.timeout_ms)
         return shrink(data, lambda candidate: features(candidate) == wanted, time.monotonic() + seconds)

@@ -10,14 +10,14 @@ from pathlib import Path
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.corpus.files import SeedFile
-from fuzzer.engine.messages import Fault
+from fuzzer.engine.messages import FindingKind
 from fuzzer.findings.bugs import LEAK, Failure, Severity, failures_in
 from fuzzer.findings.build import Build, LeakCheckError, open_build, short_path
 from fuzzer.findings.inputs import read_input
-from fuzzer.findings.minimise import keep_bug
+from fuzzer.findings.minimise import minimize_crash
 from fuzzer.findings.stacks import missing_tools
 from fuzzer.output.layout import Setup, find_instance, instances, read_setup, saved_inputs
-from fuzzer.target.command import Ending
+from fuzzer.target.command import ExitKind
 
 REPLAYS = 5
 _CANDIDATES = 3  # of a group's shortest inputs, tried for one that fails every time
@@ -91,7 +91,7 @@ class _Groups:
 
 
 def _repeats(group: _Group, path: Path) -> tuple[int, Failure]:
-    if group.failure.ending is not Ending.CRASHED:  # each replay would use up a limit
+    if group.failure.ending is not ExitKind.CRASHED:  # each replay would use up a limit
         return REPLAYS, group.failure
     data = path.read_bytes()
     shown = [failure for _ in range(REPLAYS) if (failure := group.build.shows(group.failure.key, data))]
@@ -143,7 +143,7 @@ def _first_crash(builds: Sequence[Build], data: bytes) -> tuple[Build, list[Fail
     for _ in range(REPLAYS):
         for build in builds:
             if failures := build.failures(data):
-                if failures[0].ending is Ending.CRASHED:
+                if failures[0].ending is ExitKind.CRASHED:
                     return build, failures
                 other = other or (build, failures)
         if other:
@@ -171,7 +171,9 @@ def _suspects(build: Build, paths: Sequence[Path], groups: _Groups) -> Iterator[
 def _search_queue(build: Build, queue: Sequence[Path], groups: _Groups) -> None:
     for path in _suspects(build, queue, groups):
         # A sanitizer's build is slower and larger, so its running out of time or memory says little.
-        groups.add(path, build, [f for f in build.failures(path.read_bytes()) if f.ending is Ending.CRASHED])
+        groups.add(
+            path, build, [f for f in build.failures(path.read_bytes()) if f.ending is ExitKind.CRASHED]
+        )
 
 
 def _keeper(folder: Path, minimise: bool, notify: Notify) -> Callable[[_Group, Path, bool], Path]:
@@ -185,10 +187,10 @@ def _keeper(folder: Path, minimise: bool, notify: Notify) -> Callable[[_Group, P
             and build.shows(failure.key, path.read_bytes())
         ):
             return path
-        if not (minimise and steady and failure.ending is Ending.CRASHED):
+        if not (minimise and steady and failure.ending is ExitKind.CRASHED):
             return shortest
         notify(f"minimising {failure.title}")
-        least = keep_bug(build, data, failure, _MINIMISE_S)
+        least = minimize_crash(build, data, failure, _MINIMISE_S)
         try:
             folder.mkdir(exist_ok=True)
             write_atomic(path, least)
@@ -227,7 +229,7 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
         return sorted(paths, key=lambda path: path.stat().st_size)
 
     groups, not_reproduced = _Groups(), []
-    crashes = saved(Fault.CRASH.value, Fault.UNCONFIRMED.value)
+    crashes = saved(FindingKind.CRASH.value, FindingKind.UNCONFIRMED.value)
     if crashes:
         notify(f"replaying the saved crashes: {len(crashes):,}")
     for path in crashes:
@@ -248,14 +250,14 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
             except LeakCheckError as error:
                 notify(str(error))
 
-    def listed(fault: Fault, ending: Ending) -> list[Listed]:
+    def listed(fault: FindingKind, ending: ExitKind) -> list[Listed]:
         return [Listed(short_path(p), builds[-1].reproduce(p, ending=ending)) for p in saved(fault.value)]
 
     return Triage(
         groups.bugs(_keeper(find_instance(out) / "bugs", not quick, notify)),
         len(crashes),
-        listed(Fault.HANG, Ending.HUNG),
-        listed(Fault.OUT_OF_MEMORY, Ending.OUT_OF_MEMORY),
+        listed(FindingKind.HANG, ExitKind.HUNG),
+        listed(FindingKind.OUT_OF_MEMORY, ExitKind.OUT_OF_MEMORY),
         not_reproduced,
         leaks_checked,
     )
@@ -275,10 +277,10 @@ def regress(build: Build, files: Sequence[SeedFile], workers: int, notify: Notif
         pool.shutdown(cancel_futures=True)
     groups, hangs, ooms = _Groups(), [], []
     for file, (_, failures) in zip(files, results, strict=True):
-        path, ending = Path(file.path), failures[0].ending if failures else Ending.EXITED
-        if ending is Ending.HUNG:
+        path, ending = Path(file.path), failures[0].ending if failures else ExitKind.EXITED
+        if ending is ExitKind.HUNG:
             hangs.append(Listed(short_path(path), build.reproduce(path)))
-        elif ending is Ending.OUT_OF_MEMORY:
+        elif ending is ExitKind.OUT_OF_MEMORY:
             ooms.append(Listed(short_path(path), build.reproduce(path, ending=ending)))
         else:
             groups.add(path, build, failures)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from fuzzer.bridge.prompts import render
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Outcome, Task
-from fuzzer.bridge.task import Verdict as Trial
+from fuzzer.bridge.task import Verdict as AnswerVerdict
 from fuzzer.hardening.build import RUNTIME_DIR
 from fuzzer.hardening.generator import Program
 from fuzzer.hardening.state import Finding, sha256
@@ -82,12 +82,12 @@ class Agents:
         """Sends the prompt hardening-ROLE, and returns what `read` made of the first answer that it took."""
         taken: list[Value] = []
 
-        def trial(candidate: Candidate) -> Trial:
+        def trial(candidate: Candidate) -> AnswerVerdict:
             try:
                 taken.append(read(candidate))
             except Rejected as problem:
-                return Trial(False, str(problem))
-            return Trial(True, "Accepted.")
+                return AnswerVerdict(False, str(problem))
+            return AnswerVerdict(True, "Accepted.")
 
         header = (RUNTIME_DIR / "hardening.h").read_text()
         prompt = render(f"prompts/{role}", __file__, header=header, **values)

@@ -97,13 +97,13 @@ def _open_state(settings: Settings) -> State:
 
 
 class Loop:
-    def __init__(self, settings: Settings, agents: "Agents | None", say: Callable[[str], None]) -> None:
-        self.settings, self.agents, self.say = settings, agents, say
+    def __init__(self, settings: Settings, agents: "Agents | None", notify: Callable[[str], None]) -> None:
+        self.settings, self.agents, self.notify = settings, agents, notify
         self._started = time.monotonic()
         self._deadline = self._started + (math.inf if settings.limit_s is None else settings.limit_s)
         self.state = _open_state(settings)
         self._earlier_s = self.state.seconds
-        self._matrix = Matrix(settings.sandbox, say, settings.executor, settings.slots)
+        self._matrix = Matrix(settings.sandbox, notify, settings.executor, settings.slots)
         # Called after each turn of the Feedback agent, with the program and what came of it.
         self.after_feedback: Callable[[str, Program, Mapping[str, Judgement]], None] | None = None
 
@@ -210,7 +210,7 @@ class Loop:
         if self.agents and not self.agents.exhausted:
             if written := self._ask_generator(self.agents, aim, toolchain):
                 return written
-            self.say(f"{aim}: no program from the agent ({self.agents.failure})")
+            self.notify(f"{aim}: no program from the agent ({self.agents.failure})")
         if self.settings.bare:
             return None  # A built-in program would be credited to the agent.
         return self._perhaps_reused(aim, self.state.programs, built_in)
@@ -311,7 +311,7 @@ class Loop:
         tools: tuple[str, ...] = ()
         is_defect = finding.standing == Standing.DEFECT.value
         if is_defect:
-            self.say(
+            self.notify(
                 f"{finding.invariant} fails on {finding.toolchain}, at program {finding.program}; reducing"
             )
             limit_s = min(self.settings.reduce_s, self._left_s() - _CONFIRM_S)
@@ -338,7 +338,7 @@ class Loop:
             self.settings.out, finding, original, toolchain, toolchains.identify(toolchain, sandbox)
         )
         if is_defect:
-            self.say(f"wrote {self.settings.out / finding.folder}/reproducer.c")
+            self.notify(f"wrote {self.settings.out / finding.folder}/reproducer.c")
 
     @contextlib.contextmanager
     def _agents_stop_at_deadline(self) -> Iterator[None]:

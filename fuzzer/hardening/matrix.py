@@ -34,9 +34,9 @@ class Matrix:
     """The verdicts are the same with or without an executor."""
 
     def __init__(
-        self, sandbox: Sandbox, say: Callable[[str], None], executor: Executor | None, slots: int
+        self, sandbox: Sandbox, notify: Callable[[str], None], executor: Executor | None, slots: int
     ) -> None:
-        self._sandbox, self._say, self._executor = sandbox, say, executor
+        self._sandbox, self._notify, self._executor = sandbox, notify, executor
         self._room = 2 * slots
         self._sent: dict[Cell, Future[Judgement | None]] = {}
         self._lacking: set[str] = set()
@@ -79,7 +79,7 @@ class Matrix:
                 return judgement
             if not judgement and cell.toolchain.name not in self._lacking:
                 self._lacking.add(cell.toolchain.name)
-                self._say(
+                self._notify(
                     f"{cell.toolchain.name}: a node lacks this very compiler, so that node's share runs here"
                 )
         return self._here(cell, deadline)

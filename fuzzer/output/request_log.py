@@ -52,7 +52,7 @@ def read_requests(out: Path) -> list[Request]:
     return _read(find_instance(out) / _FILE)
 
 
-class Ledger:
+class RequestLog:
     """Any thread may use it."""
 
     def __init__(self, instance: Path) -> None:

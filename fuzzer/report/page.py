@@ -20,7 +20,7 @@ from fuzzer.output.layout import Setup, find_instance, instances, read_setup, sa
 from fuzzer.output.request_log import read_requests
 from fuzzer.report import charts
 from fuzzer.report.listing import list_sources
-from fuzzer.target.coverage import open_search
+from fuzzer.target.coverage import open_executor
 from fuzzer.target.sources import Sources
 
 _SHOWN_BLOCKERS = 25
@@ -29,10 +29,10 @@ _Part = TypeVar("_Part")
 
 def _covered_lines(out: Path, setup: Setup, notify: Notify) -> dict[str, dict[int, LineCount]]:
     queue = [path for instance in instances(out) for path in saved_inputs(instance / "queue")]
-    with open_search(setup.target, setup.other_builds) as search:
+    with open_executor(setup.target, setup.other_builds) as executor:
         notify(f"replaying {len(queue):,} queue inputs for their lines")
-        search.set_timeout(setup.timeout_ms)
-        return count_lines(search.graph, covered_edges(search, (path.read_bytes() for path in queue)))
+        executor.set_timeout(setup.timeout_ms)
+        return count_lines(executor.graph, covered_edges(executor, (path.read_bytes() for path in queue)))
 
 
 def _figures(out: Path) -> dict[str, int]:

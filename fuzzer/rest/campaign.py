@@ -19,7 +19,7 @@ from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.rest import selection
 from fuzzer.rest.exploration import explorers
-from fuzzer.rest.exploration.planner import Advisor
+from fuzzer.rest.exploration.planner import ModelPlanner
 from fuzzer.rest.exploration.sender import Sender, TargetLost
 from fuzzer.rest.exploration.session import Session
 from fuzzer.rest.generation import payloads
@@ -48,7 +48,7 @@ class Ending:
     failure: str  # Why the campaign could not go on; empty if it ran its course or was interrupted.
 
 
-def run_campaign(settings: Settings, agent: AgentSettings | None, say: Callable[[str], None]) -> Ending:
+def run_campaign(settings: Settings, agent: AgentSettings | None, notify: Callable[[str], None]) -> Ending:
     if settings.uses_model and agent is None:
         raise UsageError("--explorer llm_guided and --strategy llm need a model; add --agent NAME")
     if (settings.strategy is Strategy.LLM_PREGENERATED) != bool(settings.llm_payloads):
@@ -57,12 +57,12 @@ def run_campaign(settings: Settings, agent: AgentSettings | None, say: Callable[
     spec = selection.load(settings.scope)
     written = payloads.load_for(settings.llm_payloads, spec) if settings.llm_payloads else {}
     for note in [*(f"skipped {key}: {why}" for key, why in spec.skipped.items()), *spec.warnings]:
-        say(note)
+        notify(note)
     folder = _new_folder(settings)
     bridge = Bridge(agent, folder) if settings.uses_model and agent else None
     if bridge:
-        bridge.check(say)
-    campaign = _Campaign(settings, spec, dictionary, folder, bridge, say)
+        bridge.check(notify)
+    campaign = _Campaign(settings, spec, dictionary, folder, bridge, notify)
     campaign.session.payloads.update(written)
     return campaign.run()
 
@@ -89,7 +89,7 @@ class _Campaign:
         dictionary: Dictionary,
         folder: Path,
         bridge: Bridge | None,
-        say: Callable[[str], None],
+        notify: Callable[[str], None],
     ) -> None:
         scope = settings.scope
         masker = Masker(
@@ -98,7 +98,7 @@ class _Campaign:
         rng = random.Random(settings.seed)
         graph = Graph(spec.operations.values())
         self._settings, self._spec, self._folder, self._bridge = settings, spec, folder, bridge
-        self._say: Callable[[str], None] = lambda text: say(masker.text(text))
+        self._notify: Callable[[str], None] = lambda text: notify(masker.text(text))
         self._budget = Budget(settings.max_requests or float("inf"), settings.time_budget_s or float("inf"))
         self._client = Client(
             parse_target(scope.target or ""),
@@ -118,12 +118,12 @@ class _Campaign:
         self._replayer = Replayer(lambda step: sender.send(step, replaying=True), rng)
         self.session = Session(graph, settings, dictionary, sender, self._findings, masker, rng)
         self.session.between_moves = self._between_moves
-        self._advisor = bridge and Advisor(
+        self._planner = bridge and ModelPlanner(
             bridge,
             spec,
             self.session,
             masker,
-            self._say,
+            self._notify,
             write_payloads=settings.strategy is Strategy.LLM,
             guide=settings.explorer is Explorer.LLM_GUIDED,
             longest=settings.max_sequence_length,
@@ -133,7 +133,7 @@ class _Campaign:
 
     def run(self) -> Ending:
         self._log.write("settings", **self._settings_record())
-        self._say(
+        self._notify(
             f"{len(self._spec.operations)} operations at {self._client.base_url}; results in {self._folder}"
         )
         failure = ""
@@ -147,11 +147,11 @@ class _Campaign:
             stopped_by = failure = str(error)
         finally:
             self._client.close()
-            if self._advisor:
-                self._advisor.close()
+            if self._planner:
+                self._planner.close()
         model = None
-        if self._advisor and self._bridge:
-            model = {**self._advisor.counts, "spent": str(self._bridge.spent)}
+        if self._planner and self._bridge:
+            model = {**self._planner.counts, "spent": str(self._bridge.spent)}
         self._log.write("end", at_s=round(self._budget.elapsed_s, 3), stopped_by=stopped_by, model=model)
         self._log.close()
         summary = self._log.tally.summary()
@@ -185,11 +185,11 @@ class _Campaign:
             self._findings.minimise_next(self._replayer)
             self._minimised += 1
             self._minimising_share += budget.used - before
-        if self._advisor:
-            self._advisor.attend()
+        if self._planner:
+            self._planner.attend()
         if budget.elapsed_s >= self._next_progress_s:
             self._next_progress_s = budget.elapsed_s + _PROGRESS_S * (1 if budget.elapsed_s < 120 else 12)
-            self._say(
+            self._notify(
                 f"{budget.elapsed_s:.0f} s: {budget.requests} requests, {len(self.session.working)} "
                 f"of {len(self._spec.operations)} operations with a 2xx, {len(self._findings)} findings"
             )

@@ -40,7 +40,7 @@ _SANITIZER_OPTIONS = {
 }
 
 
-class Ending(enum.Enum):
+class ExitKind(enum.Enum):
     EXITED = "exited"
     CRASHED = "crash"
     HUNG = "hang"
@@ -49,7 +49,7 @@ class Ending(enum.Enum):
 
 @dataclass(frozen=True)
 class FreshRun:
-    ending: Ending
+    ending: ExitKind
     code: int  # the exit code, or minus the signal
     stderr: bytes  # its end, if it was long
     seconds: float
@@ -189,12 +189,12 @@ class Target:
                     ending, stderr = self._watch(process, started + timeout_s)
                 finally:
                     end_process_group(process)
-        if ending is Ending.EXITED and process.returncode < 0:
+        if ending is ExitKind.EXITED and process.returncode < 0:
             too_large = any(sign in stderr for sign in _OUT_OF_MEMORY_SIGNS)
-            ending = Ending.OUT_OF_MEMORY if too_large else Ending.CRASHED
+            ending = ExitKind.OUT_OF_MEMORY if too_large else ExitKind.CRASHED
         return FreshRun(ending, process.returncode, stderr, time.monotonic() - started)
 
-    def _watch(self, process: "subprocess.Popen[bytes]", deadline: float) -> tuple[Ending, bytes]:
+    def _watch(self, process: "subprocess.Popen[bytes]", deadline: float) -> tuple[ExitKind, bytes]:
         assert process.stderr
         stderr, pipe, ended = b"", process.stderr.fileno(), os.pidfd_open(process.pid)
         with selectors.DefaultSelector() as selector, open(ended, "rb"):
@@ -208,9 +208,9 @@ class Target:
                     if not chunk:
                         selector.unregister(pipe)
                 elif ended in ready:
-                    return Ending.EXITED, stderr
+                    return ExitKind.EXITED, stderr
                 if time.monotonic() > deadline:
-                    return Ending.EXITED if ended in ready else Ending.HUNG, stderr
+                    return ExitKind.EXITED if ended in ready else ExitKind.HUNG, stderr
                 memory = psutil.Process(process.pid).memory_info()
                 if self.limit_mb and memory.rss - memory.shared > self.limit_mb << 20:
-                    return Ending.OUT_OF_MEMORY, stderr
+                    return ExitKind.OUT_OF_MEMORY, stderr

@@ -8,27 +8,27 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.target.command import Target
-from fuzzer.target.executor import Search, grown
+from fuzzer.target.executor import Executor, grown
 from fuzzer.target.native import lib
 
 
 @contextlib.contextmanager
-def open_search(target: Target, other_builds: dict[str, str] | None = None) -> Iterator[Search]:
+def open_executor(target: Target, other_builds: dict[str, str] | None = None) -> Iterator[Executor]:
     """A running target that accepts the largest inputs and leaves nothing behind."""
     with (
         tempfile.TemporaryDirectory(prefix="fuzzer-") as scratch,
-        Search(target, Path(scratch), lib.FF_MAX_INPUT, other_builds) as search,
+        Executor(target, Path(scratch), lib.FF_MAX_INPUT, other_builds) as executor,
     ):
-        yield search
+        yield executor
 
 
 def count_edges(argv: Sequence[str], inputs: Iterable[bytes]) -> int:
     """How many edges the inputs take between them."""
-    with open_search(Target(tuple(argv))) as search:
+    with open_executor(Target(tuple(argv))) as executor:
         covered = np.zeros(0, np.uint8)
         for data in inputs:
-            edges = search.edges(data)
-            if search.refresh():
-                edges = search.edges(data)
+            edges = executor.edges(data)
+            if executor.refresh():
+                edges = executor.edges(data)
             covered = grown(covered, len(edges)) | edges
         return int(np.count_nonzero(covered))

@@ -1,4 +1,4 @@
-"""Python's handle on the C search: the running targets, their graph, and the arrays that C reads."""
+"""Python's handle on the C executor: the running targets, their graph, and the arrays that C reads."""
 
 import contextlib
 import dataclasses
@@ -15,7 +15,7 @@ from fuzzer.base.errors import UsageError
 from fuzzer.target.cfg import Graph
 from fuzzer.target.command import Target
 from fuzzer.target.elf import NONE, read_module
-from fuzzer.target.forkserver import Executor
+from fuzzer.target.forkserver import ForkServer
 from fuzzer.target.native import Bytes, Words, ffi, lib, pointer, view
 
 VARIANTS = ("fast", "full", "trace")
@@ -58,7 +58,7 @@ def grown(array: Any, size: int, fill: float = 0) -> Any:
     return np.concatenate([array, np.full(size - len(array), fill, array.dtype)])
 
 
-class Search:
+class Executor:
     """`other_builds` maps "full" or "trace" to a program that has that variant alone."""
 
     def __init__(
@@ -69,14 +69,14 @@ class Search:
         other_builds: dict[str, str] | None = None,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.c: Any = ffi.new("struct ff_search *")
+        self.c: Any = ffi.new("struct ff_executor *")
         self.c.max_input = max_input
         self.c.execution_limit = 2**64 - 1
         self.c.batch_limit = lib.FF_MAX_BATCH
         self.graph = Graph()
         self.numbering = 0  # equal in workers that have loaded the same modules in the same order
-        self.last_outcome: int = lib.FF_LOOK
-        self.nearest = np.zeros(0, np.uint64)
+        self.last_outcome: int = lib.FF_COMPLETED
+        self.least_distances = np.zeros(0, np.uint64)
         self.sites = np.zeros(0, _SITE)
         self.case_open = np.zeros(0, np.uint8)
         # Sparse until written, and never moved: a library may be loaded in the middle of a batch.
@@ -87,20 +87,20 @@ class Search:
         self._closing = contextlib.ExitStack()
         with self._closing:
             self._closing.callback(lib.ff_clear_events, self.c)
-            self.executors: list[Executor] = []
+            self.servers: list[ForkServer] = []
             for variant in VARIANTS:
                 program = (other_builds or {}).get(variant)
                 build = dataclasses.replace(target, argv=(program, *target.argv[1:])) if program else target
-                if program or not self.executors:
+                if program or not self.servers:
                     build.check()
-                    self.executors.append(Executor(build, scratch, max_input, notify))
-                    self._closing.callback(self.executors[-1].close)
+                    self.servers.append(ForkServer(build, scratch, max_input, notify))
+                    self._closing.callback(self.servers[-1].close)
                 else:
-                    self.executors.append(self.executors[0])
-            self.c.targets = [executor.c for executor in self.executors]
-            self.fast = self.executors[0]
+                    self.servers.append(self.servers[0])
+            self.c.targets = [server.c for server in self.servers]
+            self.fast = self.servers[0]
             self.known: Bytes = view(self.fast.c.known, lib.FF_MAX_EDGES, np.uint8)
-            self._edges: Bytes = view(self.executors[lib.FF_FULL].c.edges, lib.FF_MAX_EDGES, np.uint8)
+            self._edges: Bytes = view(self.servers[lib.FF_FULL].c.edges, lib.FF_MAX_EDGES, np.uint8)
             self.refresh()
             self._closing = self._closing.pop_all()
 
@@ -114,20 +114,20 @@ class Search:
         self._closing.close()
 
     def set_timeout(self, timeout_ms: int) -> None:
-        for executor in self.executors:
-            executor.c.timeout_ms = timeout_ms
+        for server in self.servers:
+            server.c.timeout_ms = timeout_ms
 
-    def _revive(self, executor: Executor) -> None:
-        wipes_gates = executor.c.garbled and executor is self.fast
-        executor.revive()
+    def _revive(self, server: ForkServer) -> None:
+        wipes_gates = server.c.shm_corrupted and server is self.fast
+        server.revive()
         if wipes_gates:
-            lib.ff_restore_gates(self.c)
+            lib.ff_restore_distance_bounds(self.c)
 
     def refresh(self) -> bool:
         """Restart lost servers and read newly loaded modules. Returns whether the graph grew."""
-        for executor in self.executors:
-            if executor.c.lost:
-                self._revive(executor)
+        for server in self.servers:
+            if server.c.lost:
+                self._revive(server)
         known = len(self.graph.paths)
         if self.fast.c.module_count == known:
             return False
@@ -136,11 +136,11 @@ class Search:
             module = read_module(path)
             if len(module.tables["edges"]) != sizes[index]:
                 raise UsageError(f"{path}: changed while it was running; resume with -i -")
-            for number, (variant, executor) in enumerate(zip(VARIANTS, self.executors, strict=True)):
-                paths = executor.module_paths()
+            for number, (variant, server) in enumerate(zip(VARIANTS, self.servers, strict=True)):
+                paths = server.module_paths()
                 if index >= len(paths):
                     continue
-                build = module if executor is self.fast else read_module(paths[index])
+                build = module if server is self.fast else read_module(paths[index])
                 if not build.variants >> number & 1:
                     remedy = f"name a build that has it with --{variant}, or " if number else ""
                     raise UsageError(
@@ -172,11 +172,11 @@ class Search:
             site = graph.branches["site"][branch]
             sites["first_case"][site], sites["case_count"][site] = first, end - first
         self.sites = sites
-        self.nearest = grown(self.nearest, len(sites))
+        self.least_distances = grown(self.least_distances, len(sites))
         self.case_open = grown(self.case_open, len(graph.sides), 1)
         self._case_values = graph.case_values
         self.c.sites, self.c.site_count = pointer("struct ff_site", sites), len(sites)
-        self.c.nearest = pointer("uint64_t", self.nearest)
+        self.c.least_distances = pointer("uint64_t", self.least_distances)
         self.c.case_open = pointer("uint8_t", self.case_open)
         self.c.case_values = pointer("uint64_t", self._case_values)
 
@@ -185,7 +185,7 @@ class Search:
             Event(
                 event.kind,
                 ffi.buffer(event.data, event.size)[:],
-                ffi.unpack(event.news, event.news_count),
+                ffi.unpack(event.news, event.key_count),
                 event.status,
                 ffi.buffer(event.history, event.history_size)[:] if event.history_size else b"",
             )
@@ -196,12 +196,12 @@ class Search:
 
     def run(self, data: bytes, variant: int = lib.FF_FAST) -> int:
         """Run one input, and return its `ff_outcome`."""
-        executor = self.executors[variant]
-        if executor.c.lost:
-            self._revive(executor)
+        server = self.servers[variant]
+        if server.c.lost:
+            self._revive(server)
         self.last_outcome = int(lib.ff_probe(self.c, data, len(data), variant))
-        if executor.c.garbled:
-            self._revive(executor)  # so that the caller reads empty maps, and not garbage
+        if server.c.shm_corrupted:
+            self._revive(server)  # so that the caller reads empty maps, and not garbage
         return self.last_outcome
 
     def features(self) -> Words:

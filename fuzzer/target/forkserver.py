@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.target.command import Ending, Target, end_process_group
+from fuzzer.target.command import ExitKind, Target, end_process_group
 from fuzzer.target.native import ffi, lib
 
 _START_LIMIT_S = 20
@@ -26,7 +26,7 @@ def _folder_in_memory() -> Path | None:
         return None
 
 
-class Executor:
+class ForkServer:
     """Use it from one lifelong thread: the target dies with the thread that started it."""
 
     def __init__(self, target: Target, scratch: Path, max_input: int, notify: Callable[[str], None]) -> None:
@@ -94,9 +94,9 @@ class Executor:
             return f"a shared library is missing, so set LD_LIBRARY_PATH{said}"
         if not self.c.protocol:
             return f"not instrumented; build it with CC=fuzzer-cc CXX=fuzzer-c++{said}"
-        if run.ending is Ending.CRASHED:
+        if run.ending is ExitKind.CRASHED:
             return f"dies of {signal.strsignal(-run.code)} before it reads any input{said}"
-        if run.ending is Ending.EXITED:
+        if run.ending is ExitKind.EXITED:
             return f"exits with code {run.code} before it reads any input{said}"
         return f"did not reach its first input in {_START_LIMIT_S} s{said}"
 
@@ -124,7 +124,7 @@ class Executor:
             raise RunError(f"{self._path or 'standard input'}: cannot write the input: {cause}")
         if self.c.idle_deaths > 1:
             raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
-        if self.c.garbled:
+        if self.c.shm_corrupted:
             self._notify("the target overwrote the memory that it shares with us, and was started again")
         else:
             self._notify("the fork server died, and was started again")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import lib
 
 _REASONS = {
@@ -21,14 +21,14 @@ _CALLS = {
 }
 
 
-class Reentry:
-    def __init__(self, search: Search, wanted: bool, notify: Callable[[str], None]) -> None:
-        self._search, self._notify = search, notify
-        self._active = wanted and search.fast.c.style == lib.FF_STYLE_MAIN
+class SnapshotMode:
+    def __init__(self, executor: Executor, wanted: bool, notify: Callable[[str], None]) -> None:
+        self._executor, self._notify = executor, notify
+        self._active = wanted and executor.fast.c.style == lib.FF_STYLE_MAIN
         self._switch(self._active)
 
     def _switch(self, on: bool) -> None:
-        lib.ff_allow_reentry(self._search.fast.c, on)
+        lib.ff_allow_snapshot_mode(self._executor.fast.c, on)
 
     def _give_up(self, reason: str) -> None:
         self._active = False
@@ -37,16 +37,16 @@ class Reentry:
 
     @property
     def active(self) -> bool:
-        if self._active and (refusal := lib.ff_reentry_refusal(self._search.fast.c)):
+        if self._active and (refusal := lib.ff_snapshot_refusal(self._executor.fast.c)):
             call = _CALLS.get(refusal, f"makes system call {refusal}, which we cannot undo")
             self._give_up(_REASONS.get(refusal, f"the target {call}"))
         return self._active
 
     def _paths(self, inputs: Sequence[bytes], reenter: bool) -> list[tuple[int, int]]:
         self._switch(reenter)
-        fast = self._search.fast.c
+        fast = self._executor.fast.c
         return [
-            (self._search.run(data), lib.ff_path_hash(fast.counters, fast.counter_count)) for data in inputs
+            (self._executor.run(data), lib.ff_path_hash(fast.counters, fast.counter_count)) for data in inputs
         ]
 
     def check(self, inputs: Sequence[bytes]) -> None:
@@ -54,11 +54,11 @@ class Reentry:
         if not self.active:
             return
         forked, reentered = self._paths(inputs, False), self._paths([*inputs, *inputs], True)
-        suspects = [
+        pending_crashes = [
             n for n, path in enumerate(forked) if {reentered[n], reentered[n + len(inputs)]} != {path}
         ]
         # A program that reads the clock differs from itself too, but not always in the same way.
-        for number in suspects[:3]:
+        for number in pending_crashes[:3]:
             again = [inputs[number]] * 4
             if set(self._paths(again, False)) == {forked[number]} and set(
                 self._paths([*inputs, *again], True)[-4:]

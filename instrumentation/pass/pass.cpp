@@ -122,7 +122,7 @@ class Instrumenter {
     if (InPlace & 1 << FF_FAST) Emit.addEdges(F, Same, FF_FAST);
     if (InPlace & 1 << FF_FULL) Emit.addEdges(F, Same, FF_FULL);
     if (InPlace & 1 << FF_TRACE) Emit.addTraces(Same, true);
-    if (InPlace & 1 << FF_FAST) Emit.addGates();
+    if (InPlace & 1 << FF_FAST) Emit.addDistanceBounds();
     limitAllocations(F, RT);
   }
 

@@ -135,7 +135,7 @@ class Plan {
     // Forcing replaces an operand, and MemorySanitizer would lose sight of its being uninitialised.
     bool Tracked = Compare.getFunction()->hasFnAttribute(Attribute::SanitizeMemory);
     if (Found.Kind == FF_SITE_INTEGER && !Found.Flags && Found.Bytes >= 2 && !Tracked)
-      Found.Flags |= FF_SITE_FORCEABLE;
+      Found.Flags |= FF_SITE_BYPASSABLE;
     return Found;
   }
 
@@ -199,7 +199,7 @@ class Plan {
       } else if (Own != SiteOf.end()) {
         Found.SiteIndex = Own->second;
         Site &Decider = Sites[Own->second];
-        if (Decider.Kind != FF_SITE_MEMORY) Decider.Flags |= FF_SITE_GATED;
+        if (Decider.Kind != FF_SITE_MEMORY) Decider.Flags |= FF_SITE_BOUNDED;
         if (Decider.Left) Predicate = CmpInst::getSwappedPredicate(Predicate);
       }
       Found.Sides[0].Label = relation(Predicate);

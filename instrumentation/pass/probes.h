@@ -94,17 +94,17 @@ class Probes {
     Module &M = *P.F.getParent();
     IRBuilder<> B(M.getContext());
     Pointer = bytePointer(M.getContext());
-    auto *GatesType = ArrayType::get(B.getInt64Ty(), std::max<size_t>(P.Sites.size(), 1));
-    Gates = new GlobalVariable(M, GatesType, false, GlobalValue::PrivateLinkage,
-                               Constant::getNullValue(GatesType), "__ff_gates");
+    auto *BoundsType = ArrayType::get(B.getInt64Ty(), std::max<size_t>(P.Sites.size(), 1));
+    Bounds = new GlobalVariable(M, BoundsType, false, GlobalValue::PrivateLinkage,
+                                Constant::getNullValue(BoundsType), "__ff_distance_bounds");
     Constant *Fields =
-        ConstantStruct::getAnon({Scratch, Scratch, ConstantExpr::getPointerCast(Gates, Pointer),
+        ConstantStruct::getAnon({Scratch, Scratch, ConstantExpr::getPointerCast(Bounds, Pointer),
                                  Constant::getNullValue(Pointer), B.getInt64(Key), B.getInt32(P.Counters),
                                  B.getInt32(P.Edges.size()), B.getInt32(P.Sites.size()), B.getInt32(0)});
     Descriptor =
         new GlobalVariable(M, Fields->getType(), false, GlobalValue::PrivateLinkage, Fields, "__ff_function");
     Descriptor->setSection("ff_functions");
-    for (GlobalVariable *Global : {Gates, Descriptor}) {
+    for (GlobalVariable *Global : {Bounds, Descriptor}) {
       Global->setAlignment(Align(8));
       Global->setExternallyInitialized(true);
       Global->setComdat(P.F.getComdat());
@@ -137,28 +137,28 @@ class Probes {
 
   // A gate holds the best distance so far, or 0 once nobody cares: a settled comparison costs one test.
   // The open path makes no call, so a leaf function stays a leaf.
-  void addGates() {
+  void addDistanceBounds() {
     for (uint32_t Index = 0; Index < P.Sites.size(); Index++) {
       const Site &S = P.Sites[Index];
-      if (!(S.Flags & (FF_SITE_GATED | FF_SITE_FORCEABLE))) continue;
+      if (!(S.Flags & (FF_SITE_BOUNDED | FF_SITE_BYPASSABLE))) continue;
       Value *Left = S.At->getOperand(S.Left), *Right = S.At->getOperand(S.Right);
       BasicBlock *Head = S.At->getParent();
       Builder B(S.At);
-      Value *Gate = B.CreateConstInBoundsGEP2_64(Gates->getValueType(), Gates, 0, Index);
-      Value *Best = B.CreateLoad(B.getInt64Ty(), Gate);
+      Value *Bound = B.CreateConstInBoundsGEP2_64(Bounds->getValueType(), Bounds, 0, Index);
+      Value *Best = B.CreateLoad(B.getInt64Ty(), Bound);
       B.enterRarely(B.CreateIsNotNull(Best));
       Instruction *Rejoin = &*B.GetInsertPoint();
       Value *Distance = distance(B, S, B.CreateFreeze(Left), B.CreateFreeze(Right));
       Value *Closer = B.CreateICmpULT(Distance, Best), *Effective = nullptr;
-      if (S.Flags & FF_SITE_FORCEABLE) {
-        Value *Forced = B.CreateICmpEQ(Best, B.getInt64(~0ull));
+      if (S.Flags & FF_SITE_BYPASSABLE) {
+        Value *Bypassed = B.CreateICmpEQ(Best, B.getInt64(~0ull));
         // Not through our builder: MemorySanitizer must follow the operand to its comparison.
-        Effective = IRBuilder<>(Rejoin).CreateSelect(Forced, Left, Right);
-        Closer = B.CreateAnd(Closer, B.CreateNot(Forced));
+        Effective = IRBuilder<>(Rejoin).CreateSelect(Bypassed, Left, Right);
+        Closer = B.CreateAnd(Closer, B.CreateNot(Bypassed));
       }
       B.enterRarely(Closer);
-      B.CreateStore(Distance, Gate);
-      Value *Shared = castPointer(B, field(B, SharedGatesField), B.getInt64Ty());
+      B.CreateStore(Distance, Bound);
+      Value *Shared = castPointer(B, field(B, SharedBoundsField), B.getInt64Ty());
       B.CreateStore(Distance, B.CreateConstGEP1_64(B.getInt64Ty(), Shared, Index));
       B.CreateStore(B.getInt8(1),
                     B.CreateLoad(Pointer, RT.variable("__ff_closer", Constant::getNullValue(Pointer))));
@@ -172,12 +172,12 @@ class Probes {
   }
 
   // `Gated` is for a body that also runs when no trace is wanted.
-  void addTraces(const Mapping &Map, bool Gated) {
+  void addTraces(const Mapping &Map, bool Guarded) {
     for (uint32_t Index = 0; Index < P.Sites.size(); Index++) {
       const Site &S = P.Sites[Index];
       Instruction *At = Map(S.At);
       Builder B(At);
-      if (Gated) B.enterRarely(B.CreateICmpEQ(RT.variant(B), B.getInt8(FF_TRACE)));
+      if (Guarded) B.enterRarely(B.CreateICmpEQ(RT.variant(B), B.getInt8(FF_TRACE)));
       Value *Self = B.CreatePointerCast(Descriptor, Pointer), *Number = B.getInt32(Index);
       Value *Left = At->getOperand(S.Left);
       Value *Right =
@@ -185,10 +185,10 @@ class Probes {
       if (S.Kind <= FF_SITE_SWITCH) {
         RT.call(B, "__ff_trace_numbers", {Self, Number, bits(B, Left), bits(B, Right)});
         // A forced test passes here too, so that what lies behind it can be traced.
-        if (S.Flags & FF_SITE_FORCEABLE && !Gated) {
-          Value *Gate = B.CreateConstInBoundsGEP2_64(Gates->getValueType(), Gates, 0, Index);
-          Value *Forced = B.CreateICmpEQ(B.CreateLoad(B.getInt64Ty(), Gate), B.getInt64(~0ull));
-          At->setOperand(S.Right, B.CreateSelect(Forced, Left, Right));
+        if (S.Flags & FF_SITE_BYPASSABLE && !Guarded) {
+          Value *Bound = B.CreateConstInBoundsGEP2_64(Bounds->getValueType(), Bounds, 0, Index);
+          Value *Bypassed = B.CreateICmpEQ(B.CreateLoad(B.getInt64Ty(), Bound), B.getInt64(~0ull));
+          At->setOperand(S.Right, B.CreateSelect(Bypassed, Left, Right));
         }
         continue;
       }
@@ -201,12 +201,12 @@ class Probes {
   }
 
  private:
-  enum Field { CountersField, EdgesField, GatesField, SharedGatesField };
+  enum Field { CountersField, EdgesField, BoundsField, SharedBoundsField };
 
   const Plan &P;
   Runtime &RT;
   PointerType *Pointer;
-  GlobalVariable *Gates;
+  GlobalVariable *Bounds;
 
   Value *field(Builder &B, Field Which) {
     return B.CreateLoad(Pointer, B.CreateStructGEP(Descriptor->getValueType(), Descriptor, Which));

@@ -13,7 +13,7 @@ static bool forked;
 static void note_fork(void) { forked = true; }
 
 static bool reads_standard_input(const struct ff_process *process) {
-  return !(process->style & FF_STYLE_BUFFER) && !*process->orders->input_path;
+  return !(process->style & FF_STYLE_BUFFER) && !*process->control->input_path;
 }
 
 /* If the target closed it, the next input would be written to nothing, or over a file of the target's. */

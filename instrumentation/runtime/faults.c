@@ -25,7 +25,7 @@ static uintptr_t program_counter(const ucontext_t *context) {
 static void on_fault(int signal_number, siginfo_t *details, void *context) {
   (void)details;
   uintptr_t place = __asan_get_report_pc ? (uintptr_t)__asan_get_report_pc() : 0;
-  __ff_copy.process->reports->crash_place = (place ? place : program_counter(context)) & 0xfff;
+  __ff_copy.process->feedback->crash_place = (place ? place : program_counter(context)) & 0xfff;
   prctl(PR_SET_DUMPABLE, 0);
   raise(signal_number);
 }
@@ -51,7 +51,7 @@ void ff_die_with_parent(int signal_number, long parent) {
 /* Called by instrumented code before an allocation over FUZZER_ALLOCATION_LIMIT_MB. */
 void __ff_allocation_too_large(uint64_t size) {
   if (__ff_copy.process) {
-    __ff_copy.process->reports->out_of_memory = 1;
+    __ff_copy.process->feedback->out_of_memory = 1;
   } else {
     dprintf(STDERR_FILENO, "==%d==ERROR: frontier-fuzzer: out-of-memory (one allocation of %lu bytes)\n",
             getpid(), size);

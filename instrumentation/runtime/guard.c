@@ -128,7 +128,7 @@ static uint64_t whole_pages(uint64_t size) { return (size + 4095) & ~4095ull; }
 static long change_mappings(long number, const long *a) {
   long own = own_mapping(a[0], a[1]);
   bool makes = number == SYS_mmap && !(a[3] & MAP_FIXED);
-  if (makes ? guard->mapping_count == FF_MAX_MAPPINGS : own < 0) ff_refuse_reentry(number);
+  if (makes ? guard->mapping_count == FF_MAX_MAPPINGS : own < 0) ff_refuse_snapshot_mode(number);
   long result = ff_free_call(a[0], a[1], a[2], a[3], a[4], a[5], number);
   if (result < 0) return result;
   if (makes) own = guard->mapping_count++;
@@ -187,7 +187,7 @@ static long emulate(long number, const long *a, ucontext_t *context) {
     case SYS_prctl: /* our own fault handler's */
       if (a[0] == PR_SET_DUMPABLE) return ff_free_call(a[0], a[1], 0, 0, 0, 0, number);
   }
-  ff_refuse_reentry(number);
+  ff_refuse_snapshot_mode(number);
 }
 
 static void on_trap(int signal_number, siginfo_t *details, void *context) {

@@ -35,23 +35,23 @@ static int run_one(const uint8_t *data, size_t size) {
 
 /* Slot 0 is the partner for crossing over. */
 static void apply_custom_mutator(struct ff_process *process) {
-  const struct ff_orders *orders = process->orders;
-  struct ff_reports *reports = process->reports;
-  unsigned seed = orders->mutate_seed + reports->cursor * 0x9e3779b9u;
-  size_t size = process->input_size, capacity = orders->mutate_limit;
+  const struct ff_control *control = process->control;
+  struct ff_feedback *feedback = process->feedback;
+  unsigned seed = control->mutate_seed + feedback->cursor * 0x9e3779b9u;
+  size_t size = process->input_size, capacity = control->mutate_limit;
   ff_seed_fuzzer_mutate(seed);
-  memcpy(reports->mutated, process->input, size);
-  reports->mutated_size = size;
+  memcpy(feedback->mutated, process->input, size);
+  feedback->mutated_size = size;
   trust_arguments(7);
   if (LLVMFuzzerCustomCrossOver && (!LLVMFuzzerCustomMutator || seed >> 29 == 0))
-    size = LLVMFuzzerCustomCrossOver(process->input, size, orders->arena + orders->slots[0].offset,
-                                     orders->slots[0].size, reports->mutated, capacity, seed);
+    size = LLVMFuzzerCustomCrossOver(process->input, size, control->arena + control->slots[0].offset,
+                                     control->slots[0].size, feedback->mutated, capacity, seed);
   else
-    size = LLVMFuzzerCustomMutator(reports->mutated, size, capacity, seed);
-  process->input = reports->mutated;
-  process->input_size = reports->mutated_size = size < capacity ? size : capacity;
+    size = LLVMFuzzerCustomMutator(feedback->mutated, size, capacity, seed);
+  process->input = feedback->mutated;
+  process->input_size = feedback->mutated_size = size < capacity ? size : capacity;
   if (__msan_unpoison) __msan_unpoison(process->input, process->input_size);
-  memset(reports->counters, 0, reports->counter_count);
+  memset(feedback->counters, 0, feedback->counter_count);
 }
 
 static void replay_stream(FILE *stream) {
@@ -141,8 +141,8 @@ int main(int argc, char **argv) {
   pthread_atfork(NULL, NULL, note_fork);
   while (!forked) {
     ff_next_input(process);
-    if (process->orders->mutate_seed) apply_custom_mutator(process);
-    if (run_one(process->input, process->input_size) == -1 && !forked) process->reports->rejected = 1;
+    if (process->control->mutate_seed) apply_custom_mutator(process);
+    if (run_one(process->input, process->input_size) == -1 && !forked) process->feedback->rejected = 1;
   }
   _exit(0);
 }

@@ -101,73 +101,75 @@ static struct ff_process *attach(void) {
   if (shared == MAP_FAILED) return NULL;
   bool same_size = lseek(descriptor, 0, SEEK_END) == sizeof *shared;
   close(descriptor);
-  shared->reports.protocol = same_size ? FF_PROTOCOL : UINT32_MAX;
-  if (!same_size || shared->orders.protocol != FF_PROTOCOL) _exit(1);
-  mprotect(&shared->orders, sizeof shared->orders, PROT_READ);
+  shared->feedback.protocol = same_size ? FF_PROTOCOL : UINT32_MAX;
+  if (!same_size || shared->control.protocol != FF_PROTOCOL) _exit(1);
+  mprotect(&shared->control, sizeof shared->control, PROT_READ);
   struct ff_process *process = map_apart(sizeof *process, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (process == MAP_FAILED) return NULL;
-  process->reports = &shared->reports;
-  process->orders = &shared->orders;
+  process->feedback = &shared->feedback;
+  process->control = &shared->control;
   return process;
 }
 
 /* A module keeps its share when it is loaded again, in this process or a later one. */
-static const struct ff_module *find_share(struct ff_reports *reports, const char *name) {
+static const struct ff_module *find_share(struct ff_feedback *feedback, const char *name) {
   static char path[4096];
   static struct ff_module share;
   if (!realpath(name && *name ? name : "/proc/self/exe", path)) return NULL;
-  share = (struct ff_module){reports->counter_count, reports->edge_count, reports->site_count, 0, 0, 0, ""};
+  share =
+      (struct ff_module){feedback->counter_count, feedback->edge_count, feedback->site_count, 0, 0, 0, ""};
   for (const struct ff_function *f = __ff_copy.functions; f < __ff_copy.functions_end; f++) {
     share.counters += f->counter_count;
     share.edges += f->edge_count;
     share.sites += f->site_count;
   }
-  for (uint32_t index = 0; index < reports->module_count; index++) {
-    const struct ff_module *known = &reports->modules[index];
-    if (strcmp(known->path, path)) continue;
+  for (uint32_t index = 0; index < feedback->module_count; index++) {
+    const struct ff_module *runner_seen = &feedback->modules[index];
+    if (strcmp(runner_seen->path, path)) continue;
     /* A file that was rebuilt meanwhile would write into its neighbours' shares. */
-    bool fits =
-        known->counters == share.counters && known->edges == share.edges && known->sites == share.sites;
-    return fits ? known : NULL;
+    bool fits = runner_seen->counters == share.counters && runner_seen->edges == share.edges &&
+                runner_seen->sites == share.sites;
+    return fits ? runner_seen : NULL;
   }
-  if (reports->module_count == FF_MAX_MODULES || share.first_edge + share.edges > FF_MAX_EDGES ||
+  if (feedback->module_count == FF_MAX_MODULES || share.first_edge + share.edges > FF_MAX_EDGES ||
       share.first_site + share.sites > FF_MAX_SITES || strlen(path) >= sizeof share.path) {
-    reports->overflow = 1;
+    feedback->overflow = 1;
     return NULL;
   }
   strcpy(share.path, path);
-  reports->modules[reports->module_count] = share;
-  reports->counter_count += share.counters;
-  reports->edge_count += share.edges;
-  reports->site_count += share.sites;
-  return &reports->modules[reports->module_count++];
+  feedback->modules[feedback->module_count] = share;
+  feedback->counter_count += share.counters;
+  feedback->edge_count += share.edges;
+  feedback->site_count += share.sites;
+  return &feedback->modules[feedback->module_count++];
 }
 
-static void copy_gates(const struct ff_copy *copy) {
+static void copy_distance_bounds(const struct ff_copy *copy) {
   for (const struct ff_function *f = copy->functions; f < copy->functions_end; f++)
     for (uint32_t site = 0; site < f->site_count; site++)
-      if (f->gates[site] != f->shared_gates[site]) f->gates[site] = f->shared_gates[site];
+      if (f->distance_bounds[site] != f->shared_bounds[site])
+        f->distance_bounds[site] = f->shared_bounds[site];
 }
 
-void ff_sync_gates(struct ff_process *process) {
-  if (process->gates_version == process->orders->gates_version) return;
-  process->gates_version = process->orders->gates_version;
-  for (const struct ff_copy *copy = process->copies; copy; copy = copy->next) copy_gates(copy);
+void ff_sync_distance_bounds(struct ff_process *process) {
+  if (process->bounds_version == process->control->bounds_version) return;
+  process->bounds_version = process->control->bounds_version;
+  for (const struct ff_copy *copy = process->copies; copy; copy = copy->next) copy_distance_bounds(copy);
 }
 
 static void join(struct ff_process *process, const struct ff_module *share) {
-  struct ff_reports *reports = process->reports;
+  struct ff_feedback *feedback = process->feedback;
   uint32_t counter = share->first_counter, edge = share->first_edge, site = share->first_site;
   for (struct ff_function *f = __ff_copy.functions; f < __ff_copy.functions_end; f++) {
-    f->counters = reports->counters + counter;
-    f->edges = reports->edges + edge;
-    f->shared_gates = reports->gates + site;
+    f->counters = feedback->counters + counter;
+    f->edges = feedback->edges + edge;
+    f->shared_bounds = feedback->distance_bounds + site;
     f->first_site = site;
     counter += f->counter_count, edge += f->edge_count, site += f->site_count;
   }
-  __ff_closer = &reports->closer;
-  __ff_variant = process->in_batch ? process->orders->variant : FF_FAST;
-  copy_gates(&__ff_copy);
+  __ff_closer = &feedback->closer;
+  __ff_variant = process->in_batch ? process->control->variant : FF_FAST;
+  copy_distance_bounds(&__ff_copy);
   __ff_copy.next = process->copies;
   process->copies = &__ff_copy;
 }
@@ -190,12 +192,12 @@ static void load(void) {
   __ff_copy.process = process;
   __ff_fuzzed = 1;
   if (__ff_copy.functions != __ff_copy.functions_end) {
-    const struct ff_module *share = find_share(process->reports, survey.own_path);
+    const struct ff_module *share = find_share(process->feedback, survey.own_path);
     if (share) join(process, share);
   }
   bool forks_later = survey.style & (FF_STYLE_MAIN | FF_STYLE_HARNESS | FF_STYLE_DEFERRED);
   if (!forks_later && !process->serving) stay_loaded(survey.own_path);
-  if (!forks_later || process->orders->fork_early) ff_serve(0);
+  if (!forks_later || process->control->fork_early) ff_serve(0);
 }
 
 static void unload(void) {

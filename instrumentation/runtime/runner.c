@@ -9,60 +9,60 @@
 #include "runtime.h"
 
 static void hand_back(struct ff_process *process, enum ff_stop stop) {
-  struct ff_reports *reports = process->reports;
+  struct ff_feedback *feedback = process->feedback;
   process->in_batch = false;
-  reports->stop = stop;
-  __atomic_store_n(&reports->served, process->orders->requests, __ATOMIC_RELEASE);
-  ff_signal(&reports->events);
+  feedback->stop = stop;
+  __atomic_store_n(&feedback->served, process->control->requests, __ATOMIC_RELEASE);
+  ff_signal(&feedback->events);
 }
 
 static void await_batch(struct ff_process *process) {
-  const struct ff_orders *orders = process->orders;
-  struct ff_reports *reports = process->reports;
-  for (uint32_t seen; (seen = ff_load(&orders->requests)) == reports->served;)
-    ff_wait(&orders->requests, seen, NULL);
+  const struct ff_control *control = process->control;
+  struct ff_feedback *feedback = process->feedback;
+  for (uint32_t seen; (seen = ff_load(&control->requests)) == feedback->served;)
+    ff_wait(&control->requests, seen, NULL);
   process->in_batch = true;
   for (const struct ff_copy *copy = process->copies; copy; copy = copy->next)
-    *copy->variant = orders->variant;
-  ff_sync_gates(process);
+    *copy->variant = control->variant;
+  ff_sync_distance_bounds(process);
   if (process->warm) return;
   /* What ran between the fork and the first input belongs to no input. */
   process->warm = true;
-  memset(reports->counters, 0, reports->counter_count);
+  memset(feedback->counters, 0, feedback->counter_count);
 }
 
 void ff_end_input(struct ff_process *process) {
-  const struct ff_orders *orders = process->orders;
-  struct ff_reports *reports = process->reports;
-  if (!process->in_batch || !reports->running) return;
-  reports->running = 0;
-  if (reports->rejected && !orders->inspect && !reports->closer) {
-    memset(reports->counters, 0, reports->counter_count);
-  } else if (orders->inspect || reports->closer ||
-             ff_sweep(reports->counters, orders->known, reports->counter_count)) {
-    hand_back(process, FF_STOP_LOOK);
+  const struct ff_control *control = process->control;
+  struct ff_feedback *feedback = process->feedback;
+  if (!process->in_batch || !feedback->running) return;
+  feedback->running = 0;
+  if (feedback->rejected && !control->inspect && !feedback->closer) {
+    memset(feedback->counters, 0, feedback->counter_count);
+  } else if (control->inspect || feedback->closer ||
+             ff_sweep(feedback->counters, control->runner_seen, feedback->counter_count)) {
+    hand_back(process, FF_STOP_INSPECT);
     return;
   }
-  if (++reports->cursor >= orders->count)
+  if (++feedback->cursor >= control->count)
     hand_back(process, FF_STOP_END);
-  else if (ff_load(&orders->halt))
+  else if (ff_load(&control->halt))
     hand_back(process, FF_STOP_HALTED);
 }
 
 void ff_next_input(struct ff_process *process) {
   ff_end_input(process);
   if (!process->in_batch) await_batch(process);
-  struct ff_slot slot = process->orders->slots[process->reports->cursor % FF_MAX_BATCH];
-  process->input = process->orders->arena + slot.offset;
+  struct ff_slot slot = process->control->slots[process->feedback->cursor % FF_MAX_BATCH];
+  process->input = process->control->arena + slot.offset;
   process->input_size = slot.size;
-  process->reports->rejected = 0;
-  process->reports->running = 1;
+  process->feedback->rejected = 0;
+  process->feedback->running = 1;
 }
 
 /* The file is opened anew each time, because the target may have deleted or replaced it. */
 void ff_deliver_input(const struct ff_process *process) {
   if (process->style & FF_STYLE_BUFFER) return;
-  const char *path = process->orders->input_path;
+  const char *path = process->control->input_path;
   long descriptor = *path ? syscall(SYS_openat, AT_FDCWD, path, O_WRONLY | O_CREAT, 0600) : STDIN_FILENO;
   /* The target may have made it read-only. */
   if (descriptor < 0 && errno == EACCES && !syscall(SYS_unlinkat, AT_FDCWD, path, 0))
@@ -70,7 +70,7 @@ void ff_deliver_input(const struct ff_process *process) {
   long written =
       descriptor < 0 ? -1 : syscall(SYS_pwrite64, descriptor, process->input, process->input_size, 0L);
   if (written != (long)process->input_size) {
-    process->reports->delivery_errno = written < 0 ? errno : ENOSPC;
+    process->feedback->delivery_errno = written < 0 ? errno : ENOSPC;
     _exit(1);
   }
   syscall(SYS_ftruncate, descriptor, process->input_size);
@@ -92,12 +92,12 @@ void ff_fork_for_each_input(struct ff_process *process) {
       return;
     }
     if (program < 0) _exit(1);
-    process->reports->program_pid = program;
+    process->feedback->program_pid = program;
     int status = 0;
     while (waitpid(program, &status, 0) < 0 && errno == EINTR) continue;
-    process->reports->program_pid = 0;
+    process->feedback->program_pid = 0;
     if (WIFSIGNALED(status)) {
-      process->reports->forwarded_status = status;
+      process->feedback->forwarded_status = status;
       _exit(0);
     }
   }

@@ -20,8 +20,8 @@
 /* The pass emits one for each function, in the section `ff_functions`. */
 struct ff_function {
   uint8_t *counters, *edges;
-  uint64_t *gates; /* private, so that the fast variant reaches them without a register */
-  uint64_t *shared_gates;
+  uint64_t *distance_bounds; /* private, so that the fast variant reaches them without a register */
+  uint64_t *shared_bounds;
   uint64_t key;
   uint32_t counter_count, edge_count, site_count, first_site;
 };
@@ -37,10 +37,10 @@ struct ff_copy {
 };
 
 struct ff_process {
-  struct ff_reports *reports;
-  const struct ff_orders *orders;
+  struct ff_feedback *feedback;
+  const struct ff_control *control;
   struct ff_copy *copies;
-  uint32_t style, gates_version;
+  uint32_t style, bounds_version;
   bool serving, in_batch, warm;
   const uint8_t *input; /* in shared memory; valid until the next ff_next_input */
   size_t input_size;
@@ -50,7 +50,7 @@ extern struct ff_copy __ff_copy;
 
 /* modules.c */
 uint32_t ff_style(void);
-void ff_sync_gates(struct ff_process *process);
+void ff_sync_distance_bounds(struct ff_process *process);
 
 /* server.c. Returns in a process that is to run inputs. Does nothing outside the fuzzer or a second time. */
 void ff_serve(uint32_t extra_style);
@@ -63,7 +63,7 @@ void ff_fork_for_each_input(struct ff_process *process);
 
 /* reentry.c. Returns only if re-entry is not wanted. */
 typedef int ff_main(int argc, char **argv, char **environment);
-void ff_reenter_for_each_input(struct ff_process *process, ff_main *main_function);
+void ff_snapshot_loop(struct ff_process *process, ff_main *main_function);
 
 /* fuzzer_mutate.c */
 void ff_seed_fuzzer_mutate(unsigned seed);

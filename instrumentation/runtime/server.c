@@ -14,11 +14,11 @@ static ff_main *entered_main; /* not null if main is the fork point */
 static void end_runner(int signal_number) {
   if (runner > 0) kill(-runner, SIGKILL);
   if (signal_number != SIGTERM) return;
-  const struct ff_orders *orders = __ff_copy.process->orders;
-  if (*orders->input_folder) {
+  const struct ff_control *control = __ff_copy.process->control;
+  if (*control->input_folder) {
     if (runner > 0) waitpid(runner, NULL, 0);
-    unlink(orders->input_path);
-    rmdir(orders->input_folder);
+    unlink(control->input_path);
+    rmdir(control->input_folder);
   }
   kill(0, SIGKILL);
 }
@@ -30,18 +30,18 @@ static uint32_t count_threads(void) {
 
 /* Returns in the runner. */
 static void fork_runners(struct ff_process *process) {
-  struct ff_reports *reports = process->reports;
+  struct ff_feedback *feedback = process->feedback;
   pid_t server = getpid();
   for (;;) {
-    while (ff_load(&process->orders->spawns) == reports->deaths)
-      ff_wait(&process->orders->spawns, reports->deaths, NULL);
-    ff_sync_gates(process);
+    while (ff_load(&process->control->spawns) == feedback->deaths)
+      ff_wait(&process->control->spawns, feedback->deaths, NULL);
+    ff_sync_distance_bounds(process);
     runner = fork();
     if (runner < 0) _exit(1);
     if (!runner) {
       setpgid(0, 0);
       ff_die_with_parent(SIGKILL, server);
-      reports->runner_pid = getpid();
+      feedback->runner_pid = getpid();
       return;
     }
     setpgid(runner, runner);
@@ -50,19 +50,19 @@ static void fork_runners(struct ff_process *process) {
     while (waitid(P_PID, runner, &ended, WEXITED | WNOWAIT) && errno == EINTR) continue;
     kill(-runner, SIGKILL);
     pid_t zombie = runner;
-    reports->runner_pid = runner = 0;
+    feedback->runner_pid = runner = 0;
     int status = 0;
     waitpid(zombie, &status, 0);
-    reports->status = status;
-    __atomic_add_fetch(&reports->deaths, 1, __ATOMIC_RELEASE);
-    ff_signal(&reports->events);
+    feedback->status = status;
+    __atomic_add_fetch(&feedback->deaths, 1, __ATOMIC_RELEASE);
+    ff_signal(&feedback->events);
   }
 }
 
 void ff_serve(uint32_t extra_style) {
   struct ff_process *process = __ff_copy.process;
   if (!process) return;
-  process->reports->style |= extra_style;
+  process->feedback->style |= extra_style;
   if (process->serving) return;
   process->serving = true;
   int their_errno = errno;
@@ -80,17 +80,17 @@ void ff_serve(uint32_t extra_style) {
   sigprocmask(SIG_UNBLOCK, &our_signals, &their_mask);
   ff_die_with_parent(SIGTERM, getppid());
 
-  process->reports->style |= process->style;
-  process->reports->threads = count_threads();
-  process->reports->server_pid = getpid();
-  ff_signal(&process->reports->events);
+  process->feedback->style |= process->style;
+  process->feedback->threads = count_threads();
+  process->feedback->server_pid = getpid();
+  ff_signal(&process->feedback->events);
   fork_runners(process);
 
   sigaction(SIGTERM, &their_end, NULL);
   sigaction(FF_END_RUNNER_SIGNAL, &their_kill, NULL);
   sigprocmask(SIG_SETMASK, &their_mask, NULL);
   if (!(process->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP))) {
-    if (entered_main && their_child.sa_handler == SIG_DFL) ff_reenter_for_each_input(process, entered_main);
+    if (entered_main && their_child.sa_handler == SIG_DFL) ff_snapshot_loop(process, entered_main);
     ff_fork_for_each_input(process);
   }
   if (their_child.sa_handler != SIG_DFL) sigaction(SIGCHLD, &their_child, NULL);

@@ -3,8 +3,8 @@
  * Memory is put back from a snapshot. What lives in the kernel is guarded by a seccomp filter: a system call
  * is either harmless, or undone after the run, or it ends re-entry for good. All of this state is in one
  * shared mapping, which the snapshot leaves alone and which lasts as long as the runner. */
-#ifndef FF_REENTRY_H
-#define FF_REENTRY_H
+#ifndef FF_SNAPSHOT_MODE_H
+#define FF_SNAPSHOT_MODE_H
 
 #include "runtime.h"
 
@@ -34,6 +34,6 @@ void ff_guard_undo(void);
 _Noreturn void ff_really_exit(int code);
 
 /* Ends this runner without blaming the input; the next one forks. */
-_Noreturn void ff_refuse_reentry(int reason);
+_Noreturn void ff_refuse_snapshot_mode(int reason);
 
 #endif

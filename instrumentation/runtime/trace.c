@@ -4,20 +4,20 @@
 #include "runtime.h"
 
 /* Threads may race here. That garbles a record at worst, since each index is checked after it is read. */
-static struct ff_record *new_record(struct ff_reports *reports, uint32_t site) {
-  uint32_t index = ff_load(&reports->record_count);
+static struct ff_record *new_record(struct ff_feedback *feedback, uint32_t site) {
+  uint32_t index = ff_load(&feedback->record_count);
   if (index >= FF_MAX_RECORDS) return NULL;
-  reports->record_count = index + 1;
-  reports->records[index] = (struct ff_record){.site = site, .turn = reports->budgets[site]--};
-  return &reports->records[index];
+  feedback->record_count = index + 1;
+  feedback->records[index] = (struct ff_record){.site = site, .turn = feedback->budgets[site]--};
+  return &feedback->records[index];
 }
 
 void __ff_trace_numbers(const struct ff_function *function, uint32_t local_site, uint64_t left,
                         uint64_t right) {
-  struct ff_reports *reports = __ff_copy.process->reports;
+  struct ff_feedback *feedback = __ff_copy.process->feedback;
   uint32_t site = function->first_site + local_site;
-  if (!reports->budgets[site]) return;
-  struct ff_record *record = new_record(reports, site);
+  if (!feedback->budgets[site]) return;
+  struct ff_record *record = new_record(feedback, site);
   if (record) record->left = left, record->right = right;
 }
 
@@ -38,14 +38,14 @@ static uint8_t copy_operand(uint8_t *to, const volatile uint8_t *from, uint64_t 
 
 void __ff_trace_bytes(const struct ff_function *function, uint32_t local_site, const uint8_t *left,
                       const uint8_t *right, uint64_t limit, enum ff_site_kind kind) {
-  struct ff_reports *reports = __ff_copy.process->reports;
-  uint32_t site = function->first_site + local_site, index = ff_load(&reports->byte_record_count);
-  if (!reports->budgets[site] || index >= FF_MAX_BYTE_RECORDS || !left || !right) return;
-  struct ff_record *record = new_record(reports, site);
+  struct ff_feedback *feedback = __ff_copy.process->feedback;
+  uint32_t site = function->first_site + local_site, index = ff_load(&feedback->byte_record_count);
+  if (!feedback->budgets[site] || index >= FF_MAX_BYTE_RECORDS || !left || !right) return;
+  struct ff_record *record = new_record(feedback, site);
   if (!record) return;
   record->left = index;
-  reports->byte_record_count = index + 1;
-  struct ff_byte_record *bytes = &reports->byte_records[index];
+  feedback->byte_record_count = index + 1;
+  struct ff_byte_record *bytes = &feedback->byte_records[index];
   bytes->left_size = copy_operand(bytes->left, left, limit, kind);
   bytes->right_size = copy_operand(bytes->right, right, limit, kind);
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.bridge.mock_model import KEY, MockModel, own_network
-from tests.quality.support import LOCKS, build, campaign, fuzzer, harness, write_seed
+from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness, write_seed
 
 ANSWERS = Path(__file__).parent / "answers"
 SEALED = (ANSWERS / "sealed.c").read_text()
@@ -61,7 +61,7 @@ class Running:
 @pytest.mark.parametrize("agent", ["mini", "claude", "codex"])
 @own_network
 def test_each_back_end_gets_a_mutator_proven_and_loaded(tmp_path, agent):
-    build(tmp_path, LOCKS / "agent_sealed.c")
+    build(tmp_path, PUZZLES / "agent_sealed.c")
     with (
         MockModel({"mutator.c": SEALED}) as mock,
         Running(tmp_path, *UNTIL_CRASH, "--agent", agent, env=mock.environ(agent, tmp_path)) as running,
@@ -91,8 +91,8 @@ fn mutate(data: &mut Vec<u8>, _: &frontier::Context) -> bool { *data = b"let me 
 """
 
 
-def test_the_cipher_lock_opens_with_a_rust_mutator(tmp_path):
-    build(tmp_path, LOCKS / "agent_cipher.c")
+def test_the_cipher_puzzle_opens_with_a_rust_mutator(tmp_path):
+    build(tmp_path, PUZZLES / "agent_cipher.c")
     assert campaign(tmp_path, *UNTIL_CRASH, "--mutator", ANSWERS / "cipher.rs")["crashes"]
 
 
@@ -134,7 +134,7 @@ def test_inbox_request_evidence_rust_replay_and_resume(tmp_path):
 
 
 def test_an_impossible_branch_is_remembered_with_its_reason(tmp_path):
-    build(tmp_path, LOCKS / "agent_impossible.c")
+    build(tmp_path, PUZZLES / "agent_impossible.c")
     with Running(tmp_path, *UNTIL_CRASH, "--agent", "inbox") as running:
         running.request().with_name("impossible.txt").write_text("A square is never 2 modulo 4.")
         wait_for(lambda: "never 2 modulo 4" in (running.out / "default/requests.json").read_text())
@@ -162,7 +162,7 @@ def test_nothing_is_spent_on_what_input_cannot_influence(tmp_path):
 
 
 def test_a_submitted_mutator_is_loaded_without_a_restart(tmp_path):
-    build(tmp_path, LOCKS / "agent_sealed.c")
+    build(tmp_path, PUZZLES / "agent_sealed.c")
     (tmp_path / "bad.c").write_text(mutator("return size;"))
     with Running(tmp_path, "-j", 2, "-V", 120, "--stop-on-crash") as running:
         wait_for(lambda: '"sealed"' in fuzzer(tmp_path, "branches", "out", "--json").stdout)
@@ -199,7 +199,7 @@ def test_a_plugin_gets_live_operands(tmp_path):
     "body", ["abort();", "for (;;) *(volatile uint8_t *)data = 0;", "return ctx->capacity + 1;"]
 )
 def test_a_faulty_plugin_is_set_aside_and_the_others_go_on(tmp_path, body):
-    build(tmp_path, LOCKS / "agent_sealed.c")
+    build(tmp_path, PUZZLES / "agent_sealed.c")
     (tmp_path / "faulty.c").write_text(mutator(body))
     summary = campaign(tmp_path, *UNTIL_CRASH, "--mutator", "faulty.c", "--mutator", ANSWERS / "sealed.c")
     assert summary["crashes"]

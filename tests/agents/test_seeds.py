@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fuzzer.agents.seeds import collect as enrich_harvest
-from fuzzer.agents.seeds.collect import harvest
+from fuzzer.agents.seeds import collect
+from fuzzer.agents.seeds.collect import collect_seeds
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.cli import main
 from fuzzer.corpus.dictionary import load_dictionary
@@ -149,7 +149,7 @@ def test_bad_usage_costs_nothing(enrich, words, message):
 
 
 def generated(script, sandboxed=True):
-    return harvest({"generators/g.py": script.encode()}, [], Sandbox(sandboxed), 10)
+    return collect_seeds({"generators/g.py": script.encode()}, [], Sandbox(sandboxed), 10)
 
 
 @pytest.mark.parametrize("sandboxed", [True, False])
@@ -176,14 +176,14 @@ def test_only_plain_files_of_a_fit_size_become_seeds(tmp_path, sandboxed):
     ],
 )
 def test_a_generator_is_confined(tmp_path, monkeypatch, script, error):
-    monkeypatch.setattr(enrich_harvest, "MAX_TOTAL_MB", 1)
+    monkeypatch.setattr(collect, "MAX_TOTAL_MB", 1)
     found = generated(script.format(tmp_path))
     assert not found.seeds and error in found.errors[0]
 
 
 def test_time_and_count_are_capped(monkeypatch):
-    monkeypatch.setattr(enrich_harvest, "MAX_SEEDS", 3)
+    monkeypatch.setattr(collect, "MAX_SEEDS", 3)
     found = generated("for n in '12345': open(n, 'w').write(n)")
     assert (len(found.seeds), len(found.dropped)) == (3, 2)
-    monkeypatch.setattr(enrich_harvest, "GENERATOR_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(collect, "GENERATOR_TIMEOUT_S", 0.2)
     assert generated("while True: pass").errors == ["generators/g.py was stopped at its limit on time"]

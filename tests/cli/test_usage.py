@@ -57,51 +57,51 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("line", REFUSALS)
-def test_refusals(desk, monkeypatch, capfd, line):
-    monkeypatch.chdir(desk.folder)
-    assert main(shlex.split(line.format(h=desk.builds.habits("harness")))) == 2
+def test_refusals(workdir, monkeypatch, capfd, line):
+    monkeypatch.chdir(workdir.folder)
+    assert main(shlex.split(line.format(h=workdir.builds.behaviours("harness")))) == 2
     said = capfd.readouterr().err
     assert said.startswith("fuzzer: ") and said.count("\n") == 1
     assert REFUSALS[line] in said
-    assert not (desk.folder / "out").exists() and (desk.seeds / "hello").read_bytes() == b"hello"
+    assert not (workdir.folder / "out").exists() and (workdir.seeds / "hello").read_bytes() == b"hello"
 
 
-def test_a_missing_shared_library(desk):
-    builds = desk.builds
+def test_a_missing_shared_library(workdir):
+    builds = workdir.builds
     library = builds.make("libgone.so", "-shared", "-fPIC", "-xc", "/dev/null", compiler="clang-19")
     target = builds.make("needs", HERE / "behaviours.c", f"-L{builds.folder}", "-Wl,--no-as-needed", "-lgone")
-    done = desk.run(program=target)
+    done = workdir.run(program=target)
     assert_refused(done, "a shared library is missing", library.rpartition("/")[2])
 
 
-def test_a_target_that_exits_before_its_first_input(desk):
-    desk.habits("dies-early")
-    assert_refused(desk.run(), "exits with code 3", "no licence file")
-    desk.habits("quits")
-    assert_refused(desk.run(style="loop-file"), "exits with code 4", "bad arguments")
+def test_a_target_that_exits_before_its_first_input(workdir):
+    workdir.behaviours("dies-early")
+    assert_refused(workdir.run(), "exits with code 3", "no licence file")
+    workdir.behaviours("quits")
+    assert_refused(workdir.run(style="loop-file"), "exits with code 4", "bad arguments")
 
 
-def test_a_build_for_another_fuzzer_is_named_as_such(desk):
-    for engine, target in (("libFuzzer", desk.builds.libfuzzer()), ("AFL++", desk.builds.afl())):
-        assert_refused(desk.run(program=target), f"built for {engine}")
+def test_a_build_for_another_fuzzer_is_named_as_such(workdir):
+    for engine, target in (("libFuzzer", workdir.builds.libfuzzer()), ("AFL++", workdir.builds.afl())):
+        assert_refused(workdir.run(program=target), f"built for {engine}")
 
 
-def test_habits_that_have_no_effect_are_pointed_out(desk):
-    desk.habits("", AFL_EXIT_ON_TIME="5")
-    (desk.folder / "empty.dict").touch()
-    said = desk.call([*desk.command("-E", 0, "-x", "empty.dict"), "-max_len=10"]).stderr
+def test_habits_that_have_no_effect_are_pointed_out(workdir):
+    workdir.behaviours("", AFL_EXIT_ON_TIME="5")
+    (workdir.folder / "empty.dict").touch()
+    said = workdir.call([*workdir.command("-E", 0, "-x", "empty.dict"), "-max_len=10"]).stderr
     assert "AFL_EXIT_ON_TIME is ignored; use --stop-when-idle" in said
     assert "-max_len=10 after the target is ignored; use -G 10" in said
     assert "empty.dict: the dictionary holds no tokens" in said
 
 
-def test_a_harness_replays_and_does_not_pretend_to_fuzz(desk):
-    harness = desk.builds.habits("harness")
-    assert desk.call([harness, "-rss_limit_mb=2560", "-runs=100", "seeds/hello"]).returncode == 0
-    assert "Replayed 1 inputs. To fuzz" in desk.call([harness, "-runs=0", "seeds"]).stderr
-    refused = desk.call([harness, "-max_total_time=60", "seeds"])
+def test_a_harness_replays_and_does_not_pretend_to_fuzz(workdir):
+    harness = workdir.builds.behaviours("harness")
+    assert workdir.call([harness, "-rss_limit_mb=2560", "-runs=100", "seeds/hello"]).returncode == 0
+    assert "Replayed 1 inputs. To fuzz" in workdir.call([harness, "-runs=0", "seeds"]).stderr
+    refused = workdir.call([harness, "-max_total_time=60", "seeds"])
     assert refused.returncode == 2 and "To fuzz: fuzzer -i" in refused.stderr
-    assert desk.call([harness, "missing"]).returncode == 2
-    desk.seed(crash=b"BUG!")
-    crashed = desk.call([harness, "seeds"])
+    assert workdir.call([harness, "missing"]).returncode == 2
+    workdir.seed(crash=b"BUG!")
+    crashed = workdir.call([harness, "seeds"])
     assert crashed.returncode < 0 and crashed.stderr.endswith("Running: seeds/crash\n")

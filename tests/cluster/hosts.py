@@ -55,7 +55,7 @@ class Host:
         own = ("--net", "--mount", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc")
         self._holder = _hold(*network.enter, "unshare", *own)
         [self.init] = psutil.Process(self._holder.pid).children()
-        self._network, self._link, self.address = network, f"to{number}", f"10.77.0.{number}"
+        self._network, self._channel, self.address = network, f"to{number}", f"10.77.0.{number}"
         self.enter = [*_enter(self.init.pid, "-m", "-u", "-p"), "env", "-C"]
         self.environment = clean_environ(network.folder) | {
             "RAY_TMPDIR": "/mnt",
@@ -65,8 +65,8 @@ class Host:
         }
         _script(
             network.enter,
-            f"ip link add {self._link} type veth peer name eth0 netns {self.init.pid};"
-            f"ip link set {self._link} master switch up",
+            f"ip link add {self._channel} type veth peer name eth0 netns {self.init.pid};"
+            f"ip link set {self._channel} master switch up",
         )
         _script(
             [*self.enter, "/"],
@@ -107,7 +107,7 @@ class Host:
         return list(commands_under(self.init).values())
 
     def set_link(self, state):
-        _script(self._network.enter, f"ip link set {self._link} {state}")
+        _script(self._network.enter, f"ip link set {self._channel} {state}")
 
     def kill(self):
         """The kernel kills all that runs on it, and its folders go."""

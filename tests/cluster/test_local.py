@@ -14,9 +14,9 @@ import pytest
 
 from benchmarks.kills import survivors
 from fuzzer.cluster.connection import LOCAL, connected
-from fuzzer.engine.campaign.dedup import Sieve
+from fuzzer.engine.campaign.dedup import Deduplicator
 from fuzzer.engine.campaign.supervisor import Campaign
-from fuzzer.engine.messages import Claim, Fault, Find
+from fuzzer.engine.messages import FindingKind, NewCoverage, NoveltyKey
 from fuzzer.engine.settings import Settings
 from fuzzer.output.afl_stats import read_stats
 from fuzzer.target.command import Target
@@ -24,7 +24,7 @@ from tests.agents.test_mutator import SEALED, Running
 from tests.bridge.mock_model import KEY, MockModel, clean_environ, own_network
 from tests.cluster.hosts import commands_under
 from tests.engine.support import assert_refused, wait_for
-from tests.quality.support import LOCKS, build, campaign, fuzzer, harness, write_seed
+from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness, write_seed
 
 
 def named(parent, words):
@@ -33,7 +33,7 @@ def named(parent, words):
 
 @own_network
 def test_a_local_cluster_is_private_asks_once_and_restarts_its_workers(tmp_path):
-    build(tmp_path, LOCKS / "agent_sealed.c")
+    build(tmp_path, PUZZLES / "agent_sealed.c")
     with (
         MockModel({"mutator.c": SEALED}) as mock,
         Running(
@@ -43,7 +43,7 @@ def test_a_local_cluster_is_private_asks_once_and_restarts_its_workers(tmp_path)
             "-j",
             2,
             "--agent",
-            env=mock.environ("mini", tmp_path) | {"DESK": str(tmp_path)},
+            env=mock.environ("mini", tmp_path) | {"WORKDIR": str(tmp_path)},
         ) as running,
     ):
         driver, instance = psutil.Process(running.process.pid), running.out / "default"
@@ -57,7 +57,7 @@ def test_a_local_cluster_is_private_asks_once_and_restarts_its_workers(tmp_path)
         [raylet] = named(driver, "raylet/raylet ")
         assert not any(KEY in str(one.environ()) for one in (raylet, *named(raylet, "cluster.process")))
 
-        actors = named(driver, "ray::Keeper")
+        actors = named(driver, "ray::WorkerActor")
         assert len(actors) == 2
         for actor in actors:
             actor.kill()
@@ -71,7 +71,7 @@ def test_a_local_cluster_is_private_asks_once_and_restarts_its_workers(tmp_path)
         summary = running.stop()
     assert [request["attempts"] for request in summary["requests"] if request["state"] == "accepted"] == [1]
     assert len({request["place"] for request in summary["requests"]}) == len(summary["requests"])
-    assert not survivors("DESK", str(tmp_path), 20)
+    assert not survivors("WORKDIR", str(tmp_path), 20)
 
 
 @own_network
@@ -168,18 +168,18 @@ def test_nothing_is_lost_when_replies_are(tmp_path):
     with connected(LOCAL, 1):
         import ray
 
-        from fuzzer.cluster.pool import RayPool, place_keeper
+        from fuzzer.cluster.pool import RayPool, place_actor
 
         dead = ray.remote(type("Dead", (), {"call": lambda self: None})).remote()
         ray.kill(dead)
-        real, losses = place_keeper(), itertools.cycle((False, True))
+        real, losses = place_actor(), itertools.cycle((False, True))
 
         def lossy(call, chunks):
             reply = real(call, chunks)
             return dead.call.remote() if next(losses) and not call.stop else reply
 
         settings = Settings(Target((str(target),)), tmp_path / "out", tmp_path / "seeds", executions=0)
-        Campaign(settings, Mock(), lambda assignments: RayPool(assignments, place=lambda: lossy)).run()
+        Campaign(settings, Mock(), lambda configs: RayPool(configs, place=lambda: lossy)).run()
     # A seed gets into the queue only by a worker's report.
     assert len(list(tmp_path.glob("out/default/queue/*orig:*"))) == 500
 
@@ -217,11 +217,13 @@ def test_without_the_flag_ray_is_not_imported(tmp_path):
 
 
 def test_only_the_first_report_of_a_thing_passes():
-    sieve = Sieve()
-    assert sieve.passes(Find, Claim(0, (1, 2)))
-    assert not sieve.passes(Find, Claim(0, (2,)))
-    assert sieve.passes(Find, Claim(0, (2, 3)))
-    assert sieve.passes(Find, Claim(1, (2,)))  # other libraries, so another feature
-    assert sieve.passes(Fault.UNCONFIRMED, Claim(0, (2,))) and sieve.passes(Fault.CRASH, Claim(0, (2,)))
-    closer = [sieve.passes("branch", Claim(0, (7,), (distance,))) for distance in (9, 9, 12, 8)]
+    sieve = Deduplicator()
+    assert sieve.passes(NewCoverage, NoveltyKey(0, (1, 2)))
+    assert not sieve.passes(NewCoverage, NoveltyKey(0, (2,)))
+    assert sieve.passes(NewCoverage, NoveltyKey(0, (2, 3)))
+    assert sieve.passes(NewCoverage, NoveltyKey(1, (2,)))  # other libraries, so another feature
+    assert sieve.passes(FindingKind.UNCONFIRMED, NoveltyKey(0, (2,))) and sieve.passes(
+        FindingKind.CRASH, NoveltyKey(0, (2,))
+    )
+    closer = [sieve.passes("branch", NoveltyKey(0, (7,), (distance,))) for distance in (9, 9, 12, 8)]
     assert closer == [True, False, False, True]

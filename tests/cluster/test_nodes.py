@@ -14,7 +14,7 @@ from tests.cluster.hosts import HEAD, Network
 from tests.engine.support import wait_for
 from tests.grammar.support import compile_with, write
 from tests.grammar.test_strategies import GOOD, PARSER
-from tests.quality.support import LOCKS, ROOT, build, fuzzer, harness, write_seed
+from tests.quality.support import PUZZLES, ROOT, build, fuzzer, harness, write_seed
 
 PASSWORD = b"only-on-node-a"
 # Only node a compares with the password, so only there can it be found. The others notice it by its hash.
@@ -45,9 +45,9 @@ def network(tmp_path):
 
 
 def build_relay(folder):
-    """The lock is in a library that the program needs by its whole path, and whose name Python needs too."""
+    """The puzzle is in a library that the program needs by full path, and whose name Python needs too."""
     flags = ("-O2", "-shared", "-fPIC", "-DLLVMFuzzerTestOneInput=sealed_records")
-    library = build(folder, LOCKS / "agent_sealed.c", flags=flags, name="libz.so.1")
+    library = build(folder, PUZZLES / "agent_sealed.c", flags=flags, name="libz.so.1")
     wanted = 0
     for byte in PASSWORD:
         wanted = (wanted ^ byte) * 0x100000001B3 % 2**64

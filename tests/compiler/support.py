@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.target.command import Target
-from fuzzer.target.coverage import open_search
+from fuzzer.target.coverage import open_executor
 from fuzzer.target.elf import NONE
 from fuzzer.target.native import lib
 
@@ -48,38 +48,38 @@ def sh(command, stdin=""):
 
 
 def fuzzing(*argv, **settings):
-    return open_search(Target(argv, **settings))
+    return open_executor(Target(argv, **settings))
 
 
-def taken(search, data):
+def taken(executor, data):
     """The edges that the full variant reports."""
-    search.run(data)
-    search.refresh()
-    return set(np.flatnonzero(search.edges(data)).tolist())
+    executor.run(data)
+    executor.refresh()
+    return set(np.flatnonzero(executor.edges(data)).tolist())
 
 
-def functions(search, data):
-    return {search.graph.edge_place(edge).function for edge in taken(search, data)}
+def functions(executor, data):
+    return {executor.graph.edge_place(edge).function for edge in taken(executor, data)}
 
 
-def assert_variants_agree(search, data):
+def assert_variants_agree(executor, data):
     """Fast and full take the same edges, and trace records every comparison that decided a branch there."""
-    full, graph = taken(search, data), search.graph
-    assert search.run(data) == lib.FF_LOOK
+    full, graph = taken(executor, data), executor.graph
+    assert executor.run(data) == lib.FF_COMPLETED
     counted = np.flatnonzero(graph.edges["counter"] != NONE)
-    fast = set(counted[search.features() >> 3].tolist())
+    fast = set(counted[executor.features() >> 3].tolist())
     assert fast
     assert [graph.edge_place(edge) for edge in fast ^ full.intersection(counted.tolist())] == []
-    traced = set(search.trace(data, 1)["site"].tolist())
+    traced = set(executor.trace(data, 1)["site"].tolist())
     decided = set(graph.sides["branch"][np.isin(graph.sides["edge"], list(full))].tolist())
     assert [graph.branch_place(b) for b in decided if graph.branches["site"][b] not in {*traced, NONE}] == []
 
 
 def assert_library_is_covered(*argv):
     """For a program that passes its input to LIBRARY. Returns the names of the instrumented modules."""
-    with fuzzing(*argv) as search:
-        news = taken(search, b"x") - taken(search, b"y")
-        assert 3 in {search.graph.edge_place(edge).line for edge in news}
+    with fuzzing(*argv) as executor:
+        news = taken(executor, b"x") - taken(executor, b"y")
+        assert 3 in {executor.graph.edge_place(edge).line for edge in news}
         for data in (b"x", b"y"):
-            assert_variants_agree(search, data)
-        return sorted(map(os.path.basename, search.graph.paths))
+            assert_variants_agree(executor, data)
+        return sorted(map(os.path.basename, executor.graph.paths))

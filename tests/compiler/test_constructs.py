@@ -50,19 +50,19 @@ def plain_output(tmp_path_factory):
 @pytest.mark.parametrize(("version", "flags"), BUILDS)
 def test_variants_compute_what_a_plain_build_does(language, version, flags, plain_output, capfd):
     sh(f"FUZZER_CLANG=clang-{version} {WRAPPERS[language]} {flags} -fsanitize=fuzzer {SOURCES[language]}")
-    with fuzzing("./a.out", show_output=True) as search:
-        search.set_timeout(30_000)
+    with fuzzing("./a.out", show_output=True) as executor:
+        executor.set_timeout(30_000)
         for data in INPUTS:
             for variant in (lib.FF_FAST, lib.FF_FULL, lib.FF_TRACE):
                 capfd.readouterr()
-                assert search.run(data, variant) == lib.FF_LOOK
+                assert executor.run(data, variant) == lib.FF_COMPLETED
                 assert capfd.readouterr().err == plain_output[language, data]
-            assert_variants_agree(search, data)
+            assert_variants_agree(executor, data)
         # An inline function that two units define is in the graph once, not once more as dead code.
         # LLVM 14's link-time optimiser keeps the private members of a group that it discards.
         if version == 14 and "-flto" in flags:
             return
-        names = [search.graph.text(name) for name in search.graph.functions["name"]]
+        names = [executor.graph.text(name) for name in executor.graph.functions["name"]]
         assert names.count("_Z5clampIiET_S0_") == (language == "c++")
 
 
@@ -78,12 +78,12 @@ def test_the_code_passes_the_verifier(version, flags):
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_comparisons_of_odd_widths_give_coverage_and_operands(level):
     sh(f"fuzzer-cc {level} -fsanitize=fuzzer {SOURCES['c']}")
-    with fuzzing("./a.out") as search:
-        search.set_timeout(30_000)
-        constants = search.graph.compared_constants()
+    with fuzzing("./a.out") as executor:
+        executor.set_timeout(30_000)
+        constants = executor.graph.compared_constants()
         assert b"a" * 5 in constants
         assert b"c" * 16 in constants
-        assert "odd_widths" in functions(search, INPUTS[0])
+        assert "odd_widths" in functions(executor, INPUTS[0])
 
 
 def test_joined_conditions_keep_a_branch_each():
@@ -93,9 +93,9 @@ def test_joined_conditions_keep_a_branch_each():
         int main(void) {}"""
     )
     sh("fuzzer-cc -O2 main.c")
-    with fuzzing("./a.out") as search:
-        sites = search.graph.sites[search.graph.branches["site"]]
-        assert [search.graph.raw(offset) for offset in sites["constant"]] == [
+    with fuzzing("./a.out") as executor:
+        sites = executor.graph.sites[executor.graph.branches["site"]]
+        assert [executor.graph.raw(offset) for offset in sites["constant"]] == [
             b"\x34\x12\0\0",
             b"\x78\x56\0\0",
         ]
@@ -110,5 +110,5 @@ def test_a_call_with_another_prototype_reaches_every_variant():
         }"""
     )
     sh("fuzzer-cc -fsanitize=fuzzer main.c")
-    with fuzzing("./a.out") as search:
-        assert_variants_agree(search, b"x")
+    with fuzzing("./a.out") as executor:
+        assert_variants_agree(executor, b"x")

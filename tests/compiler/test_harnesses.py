@@ -12,12 +12,12 @@ def test_afl_macros_compile_cleanly_and_give_coverage(version, compiler):
     warnings = "-Wall -Wextra -pedantic -Wreserved-identifier -Werror"
     sh(f"FUZZER_CLANG=clang-{version} {compiler} {warnings} {PROGRAMS}/persistent.c")
     assert sh("./a.out", "xy") == "in the loop\nin a static function\n"
-    with fuzzing("./a.out") as search:
-        assert search.fast.c.style & lib.FF_STYLE_LOOP
-        neither = taken(search, b"..")
+    with fuzzing("./a.out") as executor:
+        assert executor.fast.c.style & lib.FF_STYLE_LOOP
+        neither = taken(executor, b"..")
         for data in (b"x.", b".y"):
-            assert taken(search, data) - neither
-            assert_variants_agree(search, data)
+            assert taken(executor, data) - neither
+            assert_variants_agree(executor, data)
 
 
 def test_main_changes_variant_when_the_fork_point_is_in_another_unit():
@@ -28,9 +28,9 @@ def test_main_changes_variant_when_the_fork_point_is_in_another_unit():
         int main(void) { start(); parse(getchar()); }""",
     )
     sh("fuzzer-cc start.c main.c")
-    with fuzzing("./a.out") as search:
-        assert taken(search, b"x") - taken(search, b"y")
-        assert_variants_agree(search, b"x")
+    with fuzzing("./a.out") as executor:
+        assert taken(executor, b"x") - taken(executor, b"y")
+        assert_variants_agree(executor, b"x")
 
 
 FAULTS = {
@@ -55,8 +55,8 @@ def test_a_sanitizers_report_is_a_crash_in_every_variant(version, sanitizer):
     )
     sh(f"FUZZER_CLANG=clang-{version} fuzzer-cc -fsanitize={sanitizer},fuzzer harness.c")
     assert report in attempt("ASAN_OPTIONS=symbolize=0 MSAN_OPTIONS=symbolize=0 ./a.out", "bad").stderr
-    with fuzzing("./a.out") as search:
-        search.set_timeout(30_000)
+    with fuzzing("./a.out") as executor:
+        executor.set_timeout(30_000)
         for variant in (lib.FF_FAST, lib.FF_FULL, lib.FF_TRACE):
-            assert search.run(b"bad", variant) == lib.FF_CRASHED
-            assert search.run(b"good", variant) == lib.FF_LOOK
+            assert executor.run(b"bad", variant) == lib.FF_CRASHED
+            assert executor.run(b"good", variant) == lib.FF_COMPLETED

@@ -106,9 +106,9 @@ def test_objects_link_without_the_wrapper_and_run_plainly():
 def test_a_program_that_the_target_starts_runs_plainly():
     write(outer_c='int system(const char *); int main(void) { return system("echo x | ./tool >said") < 0; }')
     sh("fuzzer-cc parse.c main.c -o tool; fuzzer-cc outer.c")
-    with fuzzing("./a.out") as search:
-        search.set_timeout(30_000)
-        assert functions(search, b"") == {"main"}
+    with fuzzing("./a.out") as executor:
+        executor.set_timeout(30_000)
+        assert functions(executor, b"") == {"main"}
     assert Path("said").read_text() == "x\n"
 
 
@@ -147,9 +147,9 @@ def test_a_harness_gets_what_libfuzzer_would_give_it():
         __attribute__((weak)) int main() { return 3; }"""
     )
     sh("fuzzer-cc -fsanitize=fuzzer extra.cpp parse.c harness.c")
-    with fuzzing("./a.out") as search:
-        assert search.fast.is_harness
-        assert_variants_agree(search, b"x")
+    with fuzzing("./a.out") as executor:
+        assert executor.fast.is_harness
+        assert_variants_agree(executor, b"x")
     sh("fuzzer-c++ -static-libstdc++ -fsanitize=fuzzer extra.cpp -xc parse.c harness.c")
     assert "libstdc++" not in sh("readelf -d a.out")
 
@@ -165,7 +165,7 @@ def test_a_sanitized_library_reports_through_the_programs_sanitizer(sanitizer):
     )
     sh(f"{SHARED} -O0 -fsanitize={sanitizer} fault.c -o fault.so")
     sh(f"fuzzer-cc -fsanitize=fuzzer,{sanitizer} harness.c ./fault.so")
-    with fuzzing("./a.out") as search:
-        search.set_timeout(30_000)
-        assert_variants_agree(search, b"y")
-        assert search.run(b"x") == lib.FF_CRASHED
+    with fuzzing("./a.out") as executor:
+        executor.set_timeout(30_000)
+        assert_variants_agree(executor, b"y")
+        assert executor.run(b"x") == lib.FF_CRASHED

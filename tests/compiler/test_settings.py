@@ -10,7 +10,7 @@ from fuzzer.base.errors import UsageError
 from fuzzer.base.resources import shipped
 from fuzzer.compiler import toolchain
 from fuzzer.target.command import Target
-from fuzzer.target.coverage import open_search
+from fuzzer.target.coverage import open_executor
 from tests.compiler.support import (
     HARNESS,
     LIBRARY,
@@ -30,9 +30,9 @@ def test_variants_built_apart_work_together():
         sh(f"""mkdir {mode}; cd {mode}; cp {PROGRAMS}/constructs*.c .
             FUZZER_INST_MODE={mode} fuzzer-cc -O2 -fsanitize=fuzzer $PWD/*.c""")
         assert ".ff_" not in sh(f"nm {mode}/a.out")
-    with open_search(Target(("fast/a.out",)), {"full": "full/a.out", "trace": "trace/a.out"}) as search:
-        search.set_timeout(30_000)
-        assert_variants_agree(search, b"a" * 16)
+    with open_executor(Target(("fast/a.out",)), {"full": "full/a.out", "trace": "trace/a.out"}) as executor:
+        executor.set_timeout(30_000)
+        assert_variants_agree(executor, b"a" * 16)
     with pytest.raises(UsageError, match="has no full variant"), fuzzing("fast/a.out"):
         pass
 
@@ -60,16 +60,18 @@ ENTRY, SMALL, TWICE = "LLVMFuzzerTestOneInput", "_ZL5smalli", "_ZN12_GLOBAL__N_1
 def test_lists_choose_what_is_instrumented(variable, text, expected):
     write(parse_c=LIBRARY, harness_cpp=LISTED, list_txt=text)
     sh(f"{variable}=$PWD/list.txt fuzzer-cc -O2 -fsanitize=fuzzer parse.c harness.cpp")
-    with fuzzing("./a.out") as search:
-        assert functions(search, b"x") == expected
-        assert_variants_agree(search, b"x")
+    with fuzzing("./a.out") as executor:
+        assert functions(executor, b"x") == expected
+        assert_variants_agree(executor, b"x")
 
 
 def test_a_denied_function_is_not_instrumented_by_being_inlined():
     write(parse_c=LIBRARY, harness_cpp=LISTED, list_txt="fun:small")
     sh("FUZZER_DENYLIST=list.txt fuzzer-cc -O2 -fsanitize=fuzzer parse.c harness.cpp")
-    with fuzzing("./a.out") as search:
-        owners = {search.graph.branch_place(branch).function for branch in range(len(search.graph.branches))}
+    with fuzzing("./a.out") as executor:
+        owners = {
+            executor.graph.branch_place(branch).function for branch in range(len(executor.graph.branches))
+        }
     assert "parse" in owners
     assert "small" not in owners
 
@@ -94,8 +96,8 @@ def test_a_wrong_setting_gets_one_line(setting, remedy):
 
 
 def _sides(program):
-    with fuzzing(program) as search:
-        graph = search.graph
+    with fuzzing(program) as executor:
+        graph = executor.graph
         lines = [graph.branch_place(branch).line for branch in graph.sides["branch"]]
         return {(graph.side_id(side), line) for side, line in enumerate(lines)}
 
@@ -115,8 +117,11 @@ def test_like_functions_in_two_files_keep_their_own_places():
     twin = "int puts(const char *); static void twin(int n) { if (n) puts(0); } void (*%s)(int) = twin;"
     write(one_c=twin % "one", two_c=twin % "two", main_c="int main(void) {}")
     sh("fuzzer-cc one.c two.c main.c")
-    with fuzzing("./a.out") as search:
-        assert [Path(search.graph.branch_place(branch).file).name for branch in (0, 1)] == ["one.c", "two.c"]
+    with fuzzing("./a.out") as executor:
+        assert [Path(executor.graph.branch_place(branch).file).name for branch in (0, 1)] == [
+            "one.c",
+            "two.c",
+        ]
 
 
 def test_parallel_first_uses_build_the_cache_once():
@@ -146,7 +151,7 @@ def test_parallel_first_uses_build_the_cache_once():
         ("native/havoc.c", ["runtime"]),
         ("instrumentation/pass/plan.h", ["pass"]),
         ("instrumentation/sites.h", ["pass", "runtime"]),
-        ("native/search.c", []),
+        ("native/executor.c", []),
     ],
 )
 def test_an_edit_rebuilds_only_what_depends_on_it(edited, stale, monkeypatch):

@@ -1,4 +1,4 @@
-/* A target with the bad habits that $HABITS names. It aborts on BUG!, and reads through null on NULL.
+/* A target with the bad behaviours that $BEHAVIOURS names. It aborts on BUG!, and reads through null on NULL.
  *
  * -DHARNESS, -DBUFFER (AFL++'s buffer macros) or -DLOOP (__AFL_LOOP alone) choose how it is given inputs;
  * with none of them it is a plain program. LOOP and plain read the file named first, or standard input. */
@@ -19,7 +19,7 @@ static void *volatile kept;
 static const char *input_path;
 static sem_t asked, answered;
 
-#define HAS(habit) (strstr(getenv("HABITS") ? getenv("HABITS") : "", habit) != NULL)
+#define HAS(behaviour) (strstr(getenv("BEHAVIOURS") ? getenv("BEHAVIOURS") : "", behaviour) != NULL)
 #define STARTS(word) (size >= 4 && !memcmp(data, word, 4))
 
 static void ignore(int number) { (void)number; }

@@ -7,14 +7,14 @@
 
 #include "../../instrumentation/protocol.h"
 
-#define FIELD(name) {#name, offsetof(struct ff_reports, name)}
+#define FIELD(name) {#name, offsetof(struct ff_feedback, name)}
 
 static const struct {
   const char *name;
   size_t offset;
-} fields[] = {FIELD(protocol),     FIELD(style),           FIELD(deaths),
-              FIELD(module_count), FIELD(counter_count),   FIELD(delivery_errno),
-              FIELD(modules),      FIELD(reentry_refusal), FIELD(edges[100000])};
+} fields[] = {FIELD(protocol),      FIELD(style),          FIELD(deaths),  FIELD(module_count),
+              FIELD(counter_count), FIELD(delivery_errno), FIELD(modules), FIELD(snapshot_refusal),
+              FIELD(edges[100000])};
 
 static char *wild_address(void) {
   char line[4096];

@@ -50,7 +50,7 @@ class Builds:
             subprocess.run([compiler, *arguments, "-O1", "-o", path], check=True)
         return str(path)
 
-    def habits(self, build):
+    def behaviours(self, build):
         return self.make(build, HERE / "behaviours.c", "-pthread", *_BUILDS[build])
 
     def steps(self, variant=None):
@@ -75,7 +75,7 @@ def wait_for(condition, what, limit_s=60):
     return result
 
 
-class Desk:
+class Workdir:
     """A working folder with seeds/ in it. Campaigns write to out/."""
 
     def __init__(self, folder, builds):
@@ -84,7 +84,7 @@ class Desk:
         self.seeds.mkdir()
         (folder / "tmp").mkdir()
         self.seed(hello=b"hello")
-        self.environment = {**os.environ, "DESK": str(folder), "TMPDIR": str(folder / "tmp")}
+        self.environment = {**os.environ, "WORKDIR": str(folder), "TMPDIR": str(folder / "tmp")}
 
     def seed(self, **inputs):
         for name, data in inputs.items():
@@ -92,11 +92,11 @@ class Desk:
 
     def command(self, *flags, style="harness", inputs="seeds", program=None):
         build, more, arguments = STYLES[style]
-        target = (program or self.builds.habits(build), *arguments)
+        target = (program or self.builds.behaviours(build), *arguments)
         return [*FUZZER, "-i", inputs, "-o", "out", *map(str, flags), *more, "--", *target]
 
-    def habits(self, habits, **variables):
-        self.environment |= {"HABITS": habits, **variables}
+    def behaviours(self, behaviours, **variables):
+        self.environment |= {"BEHAVIOURS": behaviours, **variables}
 
     def call(self, command, **options):
         return subprocess.run(
@@ -153,7 +153,7 @@ class Desk:
         return [path.read_bytes() for path in saved_inputs(self.folder / "out" / instance / folder)]
 
     def survivors(self):
-        return survivors("DESK", str(self.folder))
+        return survivors("WORKDIR", str(self.folder))
 
 
 def assert_refused(done, *words):

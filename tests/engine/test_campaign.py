@@ -13,13 +13,13 @@ from tests.engine.support import HERE, wait_for
 SESAME = b"sesame!?"
 
 
-def test_a_seed_and_a_count_repeat_a_run_exactly(desk):
+def test_a_seed_and_a_count_repeat_a_run_exactly(workdir):
     def queue(seed, name):
-        summary = desk.fuzz("-s", seed, "-E", 20000, "-S", name, program=desk.builds.steps())
+        summary = workdir.fuzz("-s", seed, "-E", 20000, "-S", name, program=workdir.builds.steps())
         names = [
-            re.sub(r"time:\d+,execs:\d+", "", n) for n in os.listdir(desk.folder / "out" / name / "queue")
+            re.sub(r"time:\d+,execs:\d+", "", n) for n in os.listdir(workdir.folder / "out" / name / "queue")
         ]
-        return summary["executions"], sorted(names), desk.saved("queue", name)
+        return summary["executions"], sorted(names), workdir.saved("queue", name)
 
     first = queue(1, "first")
     assert len(first[2]) > 5
@@ -27,79 +27,79 @@ def test_a_seed_and_a_count_repeat_a_run_exactly(desk):
     assert queue(2, "other") != first
 
 
-def test_workers_share_their_finds(desk):
+def test_workers_share_their_finds(workdir):
     """Only the first worker hears from peers, and each process logs the word when it is given it."""
-    (desk.folder / "foreign").mkdir()
-    log = desk.folder / "log"
-    desk.habits("", SESAME_LOG=str(log))
-    with desk.campaign("-j", 2, "-F", "foreign", program=desk.builds.steps()):
-        (desk.folder / "foreign/word").write_bytes(SESAME)
+    (workdir.folder / "foreign").mkdir()
+    log = workdir.folder / "log"
+    workdir.behaviours("", SESAME_LOG=str(log))
+    with workdir.campaign("-j", 2, "-F", "foreign", program=workdir.builds.steps()):
+        (workdir.folder / "foreign/word").write_bytes(SESAME)
         wait_for(lambda: log.exists() and len(set(log.read_text().split())) == 2, "both workers")
-    queue = desk.saved("queue")
+    queue = workdir.saved("queue")
     assert SESAME in queue and len(queue) == len(set(queue))
-    assert any("sync:foreign" in name for name in os.listdir(desk.instance / "queue"))
+    assert any("sync:foreign" in name for name in os.listdir(workdir.instance / "queue"))
 
 
-def test_a_dictionary_supplies_what_no_operand_shows_and_inputs_keep_to_their_limit(desk):
-    (desk.folder / "words.dict").write_bytes(b'\xef\xbb\xbfword@2="sesame\\x21?"\r\n')
-    desk.fuzz("-s", 1, "-E", 100000, "-G", 12, "-x", "words.dict@2", program=desk.builds.steps())
-    assert any(data.startswith(SESAME) for data in desk.saved("queue"))
-    assert max(map(len, desk.saved("queue"))) <= 12
+def test_a_dictionary_supplies_what_no_operand_shows_and_inputs_keep_to_their_limit(workdir):
+    (workdir.folder / "words.dict").write_bytes(b'\xef\xbb\xbfword@2="sesame\\x21?"\r\n')
+    workdir.fuzz("-s", 1, "-E", 100000, "-G", 12, "-x", "words.dict@2", program=workdir.builds.steps())
+    assert any(data.startswith(SESAME) for data in workdir.saved("queue"))
+    assert max(map(len, workdir.saved("queue"))) <= 12
 
 
 @pytest.mark.parametrize("hook", ["MUTATOR", "CROSS_OVER"])
-def test_a_harnesss_own_mutators_are_used(desk, hook):
-    program = desk.builds.make(hook, HERE / "hooks.c", f"-D{hook}", "-fsanitize=fuzzer")
-    (crash, *_) = desk.find_crash(program=program)["crashes"]
+def test_a_harnesss_own_mutators_are_used(workdir, hook):
+    program = workdir.builds.make(hook, HERE / "hooks.c", f"-D{hook}", "-fsanitize=fuzzer")
+    (crash, *_) = workdir.find_crash(program=program)["crashes"]
     assert "op:custom" in crash["file"]
 
 
-def test_builds_of_one_variant_each(desk):
-    fast, full, trace = map(desk.builds.steps, ("fast", "full", "trace"))
-    apart = desk.fuzz("-s", 1, "-E", 20000, "--full", full, "--trace", trace, program=fast)
-    whole = desk.fuzz("-s", 1, "-E", 20000, "-S", "whole", program=desk.builds.steps())
+def test_builds_of_one_variant_each(workdir):
+    fast, full, trace = map(workdir.builds.steps, ("fast", "full", "trace"))
+    apart = workdir.fuzz("-s", 1, "-E", 20000, "--full", full, "--trace", trace, program=fast)
+    whole = workdir.fuzz("-s", 1, "-E", 20000, "-S", "whole", program=workdir.builds.steps())
     assert apart["edges"] == whole["edges"] > 20
-    refused = desk.run("--trace", trace, program=fast)
+    refused = workdir.run("--trace", trace, program=fast)
     assert (
         refused.returncode == 2
         and "has no full variant; name a build that has it with --full" in refused.stderr
     )
 
 
-def test_a_grammar_adds_a_stage(desk):
-    (desk.folder / "Word.g4").write_text("grammar Word;\nstart: 'sesame' '!?' 'x'*;\n")
-    desk.fuzz("-s", 1, "-E", 50000, "--grammar", "Word.g4", program=desk.builds.steps())
-    assert any(data.startswith(SESAME) for data in desk.saved("queue"))
+def test_a_grammar_adds_a_stage(workdir):
+    (workdir.folder / "Word.g4").write_text("grammar Word;\nstart: 'sesame' '!?' 'x'*;\n")
+    workdir.fuzz("-s", 1, "-E", 50000, "--grammar", "Word.g4", program=workdir.builds.steps())
+    assert any(data.startswith(SESAME) for data in workdir.saved("queue"))
 
 
-def test_status_of_a_running_and_a_stopped_campaign(desk, capsys):
+def test_status_of_a_running_and_a_stopped_campaign(workdir, capsys):
     def status(*flags, code=0):
-        assert main(["status", str(desk.folder / "out"), *flags]) == code
+        assert main(["status", str(workdir.folder / "out"), *flags]) == code
         return capsys.readouterr().out
 
-    desk.habits("dawdles")
-    desk.seed(crash=b"BUG!")
-    with desk.campaign() as campaign:
+    workdir.behaviours("dawdles")
+    workdir.seed(crash=b"BUG!")
+    with workdir.campaign() as campaign:
         live = json.loads(status("--json"))
         assert live["running"] and live["instances"][0]["pid"] == campaign.pid
         assert "running at" in status()
-    assert desk.survivors() == []
+    assert workdir.survivors() == []
     stopped = json.loads(status("--json", "--fail-on-finding", code=1))
-    assert not stopped["running"] and stopped["crashes"] == len(desk.saved("crashes")) > 0
-    assert stopped["instances"][0]["corpus"] == len(desk.saved("queue"))
+    assert not stopped["running"] and stopped["crashes"] == len(workdir.saved("crashes")) > 0
+    assert stopped["instances"][0]["corpus"] == len(workdir.saved("queue"))
 
-    (desk.instance / "fuzzer_stats").write_bytes(
+    (workdir.instance / "fuzzer_stats").write_bytes(
         b"execs_done : nan\nafl_banner : \x1b[2J\xff\nrun_time : 1e99\n"
     )
     assert "\x1b" not in status()
 
 
-def test_the_live_view_fits_a_small_terminal(desk):
+def test_the_live_view_fits_a_small_terminal(workdir):
     def tmux(*words):
-        command = ["tmux", "-S", str(desk.folder / "tmux"), "-f", "/dev/null", "-u", *words]
-        return desk.call(command, check=True).stdout
+        command = ["tmux", "-S", str(workdir.folder / "tmux"), "-f", "/dev/null", "-u", *words]
+        return workdir.call(command, check=True).stdout
 
-    tmux("new-session", "-d", "-x", "80", "-y", "24", *desk.command())
+    tmux("new-session", "-d", "-x", "80", "-y", "24", *workdir.command())
     try:
         wait_for(lambda: re.search(r"bugs +1 in \d+ crash", tmux("capture-pane", "-p")), "the bug")
         screen = tmux("capture-pane", "-p")

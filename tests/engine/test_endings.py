@@ -26,40 +26,40 @@ def hangups():
     ("style", "number", "to_group"),
     [("harness", signal.SIGINT, True), ("buffer", signal.SIGTERM, False), ("file", signal.SIGHUP, True)],
 )
-def test_a_signal_stops_it_in_good_order(desk, style, number, to_group):
-    desk.habits("harmless")
-    with desk.campaign("-j", 2, style=style) as campaign:
+def test_a_signal_stops_it_in_good_order(workdir, style, number, to_group):
+    workdir.behaviours("harmless")
+    with workdir.campaign("-j", 2, style=style) as campaign:
         (os.killpg if to_group else os.kill)(campaign.pid, number)
         summary, said = campaign.communicate()
     assert campaign.returncode == 0, said
     assert f"stopped by {number.name}" in summary
-    assert set(os.listdir(desk.instance)) == {*LEFT, "target.json", ".pending"}
-    assert not os.listdir(desk.folder / "tmp")
+    assert set(os.listdir(workdir.instance)) == {*LEFT, "target.json", ".pending"}
+    assert not os.listdir(workdir.folder / "tmp")
 
 
 @pytest.mark.parametrize("style", ["harness", "buffer", "file", "forked"])
-def test_kill_9_leaves_no_process_even_of_a_target_that_forks_and_hangs(desk, style):
-    desk.habits("litters hangs harmless")
-    desk.seed(stuck=b"HANG and so on")
-    with desk.running(desk.command("-t", 600000, style=style)):
-        wait_for(lambda: desk.saved("queue"), "the first seed")
-    assert desk.survivors() == []
-    assert not os.listdir(desk.folder / "tmp")
+def test_kill_9_leaves_no_process_even_of_a_target_that_forks_and_hangs(workdir, style):
+    workdir.behaviours("litters hangs harmless")
+    workdir.seed(stuck=b"HANG and so on")
+    with workdir.running(workdir.command("-t", 600000, style=style)):
+        wait_for(lambda: workdir.saved("queue"), "the first seed")
+    assert workdir.survivors() == []
+    assert not os.listdir(workdir.folder / "tmp")
 
 
-def test_a_target_behind_a_script_is_fuzzed_and_ends_with_the_fuzzer(desk):
-    script = desk.folder / "wrapper"
-    script.write_text(f'#!/bin/sh\n{desk.builds.habits("plain")} "$@"\nexit $?\n')
+def test_a_target_behind_a_script_is_fuzzed_and_ends_with_the_fuzzer(workdir):
+    script = workdir.folder / "wrapper"
+    script.write_text(f'#!/bin/sh\n{workdir.builds.behaviours("plain")} "$@"\nexit $?\n')
     script.chmod(0o755)
-    with desk.running(desk.command(style="file", program=str(script))):
-        wait_for(lambda: desk.saved("crashes") or desk.saved("unconfirmed"), "the crash")
-    assert desk.saved("crashes") and desk.survivors() == []
+    with workdir.running(workdir.command(style="file", program=str(script))):
+        wait_for(lambda: workdir.saved("crashes") or workdir.saved("unconfirmed"), "the crash")
+    assert workdir.saved("crashes") and workdir.survivors() == []
 
 
-def test_kills_at_several_moments_lose_nothing(desk, monkeypatch):
-    monkeypatch.setenv("HABITS", "null unstable")
-    target = ["--", desk.builds.habits("harness")]
-    kept = kill_and_resume(str(desk.seeds), desk.folder / "out", target, [0, 0.05, 0.15, 0.3, 0.6])
+def test_kills_at_several_moments_lose_nothing(workdir, monkeypatch):
+    monkeypatch.setenv("BEHAVIOURS", "null unstable")
+    target = ["--", workdir.builds.behaviours("harness")]
+    kept = kill_and_resume(str(workdir.seeds), workdir.folder / "out", target, [0, 0.05, 0.15, 0.3, 0.6])
     assert b"hello" in kept.values()
 
 
@@ -73,48 +73,48 @@ def test_the_check_after_a_kill_notices_a_loss(tmp_path):
         check_folder(tmp_path, before)
 
 
-def test_a_kill_among_the_seeds_loses_none_of_them(desk):
-    desk.habits("hangs")
-    desk.seed(stuck=b"HANG..", later=b"the longest runs last")
-    with desk.running(desk.command("-t", 600000)):
-        wait_for(lambda: desk.saved("queue"), "the first seed")
-    desk.habits("")
-    assert "reading it again" in desk.fuzz("-E", 0, inputs="-")["said"]
-    assert b"the longest runs last" in desk.saved("queue")
-    assert not (desk.instance / ".unread_seeds").exists()
+def test_a_kill_among_the_seeds_loses_none_of_them(workdir):
+    workdir.behaviours("hangs")
+    workdir.seed(stuck=b"HANG..", later=b"the longest runs last")
+    with workdir.running(workdir.command("-t", 600000)):
+        wait_for(lambda: workdir.saved("queue"), "the first seed")
+    workdir.behaviours("")
+    assert "reading it again" in workdir.fuzz("-E", 0, inputs="-")["said"]
+    assert b"the longest runs last" in workdir.saved("queue")
+    assert not (workdir.instance / ".unread_seeds").exists()
 
 
-def test_resuming_keeps_everything_and_counts_the_bugs_again(desk):
-    desk.habits("null")
-    desk.seed(first=b"BUG!", same=b"BUG!2", other=b"NULL", useless=b"hellp")
-    first, before = desk.fuzz("-E", 2000), saved(desk.instance)
+def test_resuming_keeps_everything_and_counts_the_bugs_again(workdir):
+    workdir.behaviours("null")
+    workdir.seed(first=b"BUG!", same=b"BUG!2", other=b"NULL", useless=b"hellp")
+    first, before = workdir.fuzz("-E", 2000), saved(workdir.instance)
     assert sorted(bug["title"].split()[0] for bug in first["bugs"]) == ["abort", "null-dereference"]
     assert len(first["crashes"]) > 2
 
     # A crash that a killed run had saved and not yet confirmed.
-    (desk.instance / ".pending" / "00").write_bytes(b"NULL and more")
-    done = desk.run("-E", 2000, "--fail-on-finding", inputs="-")
+    (workdir.instance / ".pending" / "00").write_bytes(b"NULL and more")
+    done = workdir.run("-E", 2000, "--fail-on-finding", inputs="-")
     assert done.returncode == 1
     assert re.search(r"^2 bugs in \d+ crashes:$", done.stdout, re.M) and "fuzzer triage out" in done.stdout
     assert done.stdout.count("out/default/crashes/id:") == 2
-    assert b"NULL and more" in desk.saved("crashes")
-    assert desk.stats()["bugs"] == "2" and int(desk.stats()["execs_done"]) >= 4000
+    assert b"NULL and more" in workdir.saved("crashes")
+    assert workdir.stats()["bugs"] == "2" and int(workdir.stats()["execs_done"]) >= 4000
 
-    desk.seed(late=b"added later")
-    assert "resuming it" in desk.fuzz("-E", 0)["said"]
-    assert b"added later" in check_folder(desk.instance, before).values()
-
-
-def test_a_second_live_fuzzer_is_refused(desk):
-    desk.habits("harmless dawdles")
-    with desk.campaign() as campaign:
-        assert_refused(desk.run(inputs="-"), "another fuzzer is running here", "-S NAME")
-        assert campaign.poll() is None and (desk.instance / ".scratch").is_dir()
+    workdir.seed(late=b"added later")
+    assert "resuming it" in workdir.fuzz("-E", 0)["said"]
+    assert b"added later" in check_folder(workdir.instance, before).values()
 
 
-def test_stopping_when_idle(desk):
-    desk.habits("harmless")
-    assert desk.fuzz("--stop-when-idle", 0.3, "-V", 60)["stopped"] == "nothing was found for 0.3 s"
+def test_a_second_live_fuzzer_is_refused(workdir):
+    workdir.behaviours("harmless dawdles")
+    with workdir.campaign() as campaign:
+        assert_refused(workdir.run(inputs="-"), "another fuzzer is running here", "-S NAME")
+        assert campaign.poll() is None and (workdir.instance / ".scratch").is_dir()
+
+
+def test_stopping_when_idle(workdir):
+    workdir.behaviours("harmless")
+    assert workdir.fuzz("--stop-when-idle", 0.3, "-V", 60)["stopped"] == "nothing was found for 0.3 s"
 
 
 # Runs in a mount namespace of its own. "$@" is the campaign.
@@ -131,42 +131,44 @@ rm out/filler
 
 
 @pytest.mark.parametrize("style", ["harness", "file"])
-def test_a_full_disk(desk, style):
-    desk.habits("harmless")
-    command = desk.command(style=style)
-    done = desk.call(["unshare", "--map-root-user", "--mount", "bash", "-c", _FULL_DISK, "-", *command])
+def test_a_full_disk(workdir, style):
+    workdir.behaviours("harmless")
+    command = workdir.command(style=style)
+    done = workdir.call(["unshare", "--map-root-user", "--mount", "bash", "-c", _FULL_DISK, "-", *command])
     assert done.returncode == 0, done.stderr
-    said = (desk.folder / "first.err").read_text().splitlines()[-1]
-    assert (desk.folder / "first.code").read_text() == "1\n"
+    said = (workdir.folder / "first.err").read_text().splitlines()[-1]
+    assert (workdir.folder / "first.code").read_text() == "1\n"
     assert "No space left on device" in said and "resume with -i -" in said
-    full, resumed = desk.folder / "full", desk.folder / "resumed"
+    full, resumed = workdir.folder / "full", workdir.folder / "resumed"
     assert not list(full.rglob(".partial*")) and not (full / ".scratch").exists()
     kept = check_folder(full, {})
     check_folder(resumed, {resumed / path.relative_to(full): data for path, data in kept.items()})
     assert b"hello" in kept.values()
 
 
-def test_a_finding_that_the_output_folder_cannot_take_goes_elsewhere(desk):
-    desk.seed(crash=b"NULL")
-    desk.habits("null")
+def test_a_finding_that_the_output_folder_cannot_take_goes_elsewhere(workdir):
+    workdir.seed(crash=b"NULL")
+    workdir.behaviours("null")
     script = 'mkdir -p out/default/.pending && mount -t tmpfs -o ro none out/default/.pending && "$@"'
-    done = desk.call(["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", *desk.command()])
+    done = workdir.call(
+        ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "-", *workdir.command()]
+    )
     assert done.returncode == 1
-    (rescued,) = (desk.folder / "tmp").iterdir()
+    (rescued,) = (workdir.folder / "tmp").iterdir()
     assert str(rescued) in done.stderr and rescued.read_bytes() == b"NULL"
 
 
-def test_an_ordinary_user(desk):
+def test_an_ordinary_user(workdir):
     """With no capabilities, file permissions bind root as they do anyone."""
     drop = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.getuid() == 0 else []
-    desk.habits("protects")
-    desk.seed(secret=b"secret")
-    (desk.seeds / "secret").chmod(0)
-    done = desk.call([*drop, *desk.command("--stop-on-crash", "-V", 60, style="file")])
+    workdir.behaviours("protects")
+    workdir.seed(secret=b"secret")
+    (workdir.seeds / "secret").chmod(0)
+    done = workdir.call([*drop, *workdir.command("--stop-on-crash", "-V", 60, style="file")])
     assert done.returncode == 0 and "1 bug in" in done.stdout, done.stderr
     assert "no permission to read it" in done.stderr
-    (desk.folder / "locked").mkdir(0o555)
-    refused = desk.call(
-        [*drop, *FUZZER, "-i", "out", "-o", "locked/out", "--", desk.builds.habits("harness")]
+    (workdir.folder / "locked").mkdir(0o555)
+    refused = workdir.call(
+        [*drop, *FUZZER, "-i", "out", "-o", "locked/out", "--", workdir.builds.behaviours("harness")]
     )
     assert_refused(refused, "locked/out: cannot write the output folder: Permission denied")

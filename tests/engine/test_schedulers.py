@@ -1,7 +1,7 @@
 import numpy as np
 
 from fuzzer.engine.schedulers.bandit import Bandit
-from fuzzer.engine.schedulers.thompson import Queue
+from fuzzer.engine.schedulers.thompson import ThompsonScheduler
 
 
 def play(bandit, rng, chances, costs, rounds):
@@ -38,7 +38,7 @@ def test_evidence_stays_finite_in_a_long_campaign():
 
 def test_a_queue_starves_no_member_and_skips_those_without_weight():
     weights = np.array([1.0] * 40 + [0.35] * 40 + [0.0])
-    queue, visits = Queue(np.random.default_rng(1), lambda: weights), np.zeros(81)
+    queue, visits = ThompsonScheduler(np.random.default_rng(1), lambda: weights), np.zeros(81)
     for _ in range(4000):
         member = queue.pick()
         queue.reward(member, 0, 1)

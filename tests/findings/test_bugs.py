@@ -9,7 +9,7 @@ import pytest
 from fuzzer.findings import stacks
 from fuzzer.findings.bugs import Failure, bug_key, replay
 from fuzzer.findings.sanitizer import read_report
-from fuzzer.target.command import Ending, Target
+from fuzzer.target.command import ExitKind, Target
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_recursion_is_one_bug_wherever_the_stack_ends(target):
 def test_a_race_is_one_bug_whichever_thread_comes_second():
     def key(first, second):
         text = f"WARNING: ThreadSanitizer: data race\n  {first}\n\n  Previous {second}\n"
-        return Failure(Ending.CRASHED, read_report(text)).key
+        return Failure(ExitKind.CRASHED, read_report(text)).key
 
     reader, writer = "read of size 4:\n #0 get /a.c:3", "write of size 4:\n #0 set /a.c:9"
     assert key(reader, writer) == key(writer, reader) != key(writer, writer)

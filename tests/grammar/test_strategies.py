@@ -17,7 +17,7 @@ from fuzzer.cli import main
 from fuzzer.findings.build import Build
 from fuzzer.grammar import generate
 from fuzzer.grammar.load import load
-from fuzzer.grammar.strategies.checks import Gate, Refused, draw_inputs
+from fuzzer.grammar.strategies.checks import Check, Refused, draw_inputs
 from fuzzer.grammar.strategies.recipes import GRAMMARS, build_recipe, recipe_sources
 from fuzzer.grammar.strategies.result_cache import ResultCache
 from fuzzer.grammar.strategies.store import Entry
@@ -81,19 +81,19 @@ def test_verdicts_are_a_pure_function_of_picklable_values(program):
 
 
 @pytest.mark.parametrize(
-    ("source", "gate", "cause"),
+    ("source", "check", "cause"),
     [
-        ("def (", Gate.SYNTAX, "line 1"),
-        (GOOD + "import os.path", Gate.IMPORTS, "line 5 imports os.path"),
-        ("well_formed = 1", Gate.INTERFACE, "near_miss, hostile"),
-        (GOOD + "hostile = st.integers()", Gate.INTERFACE, "must yield bytes or str"),
-        (GOOD + "print('noise')\nhostile = st.just(0).map(lambda n: 1 / n)", Gate.SMOKE_RUN, "line 6"),
+        ("def (", Check.SYNTAX, "line 1"),
+        (GOOD + "import os.path", Check.IMPORTS, "line 5 imports os.path"),
+        ("well_formed = 1", Check.INTERFACE, "near_miss, hostile"),
+        (GOOD + "hostile = st.integers()", Check.INTERFACE, "must yield bytes or str"),
+        (GOOD + "print('noise')\nhostile = st.just(0).map(lambda n: 1 / n)", Check.SMOKE_RUN, "line 6"),
     ],
 )
-def test_gates(source, gate, cause):
+def test_checks(source, check, cause):
     with pytest.raises(Refused, match=cause) as refusal:
         draw_inputs(source.encode(), 10, 1, Sandbox())
-    assert refusal.value.gate is gate
+    assert refusal.value.check is check
 
 
 def test_a_strategy_does_not_see_the_users_files(tmp_path):

@@ -52,10 +52,10 @@ def test_the_core_is_clean_under_the_sanitizers(sanitized, tmp_path):
 
     # Between them, these reach operand patches, descent, repair and trimming.
     (tmp_path / "seed").write_bytes(b"hello")
-    for lock in ("operand_checksum", "operand_distance", "operand_keywords", "operand_length"):
-        program, source = tmp_path / lock, ROOT / f"targets/puzzles/{lock}.c"
+    for puzzle in ("operand_checksum", "operand_distance", "operand_keywords", "operand_length"):
+        program, source = tmp_path / puzzle, ROOT / f"targets/puzzles/{puzzle}.c"
         compiler = Path(sys.executable).with_name("fuzzer-cc")
         subprocess.run([compiler, "-O1", "-fsanitize=fuzzer", source, "-o", program], check=True)
-        flags = ("-i", tmp_path / "seed", "-o", tmp_path / f"{lock}.out", "-s", 1, "-E", 30000 * ROUNDS)
+        flags = ("-i", tmp_path / "seed", "-o", tmp_path / f"{puzzle}.out", "-s", 1, "-E", 30000 * ROUNDS)
         done = sanitized("-c", _WITHOUT_PRELOAD, *flags, "--", program)
         assert done.returncode == 0 and "Sanitizer" not in done.stderr, done.stderr

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LOCKS = ROOT / "targets" / "puzzles"
+PUZZLES = ROOT / "targets" / "puzzles"
 TOOLS = Path(sys.executable).parent
 HEADERS = "".join(f"#include <{name}.h>\n" for name in ("stdint", "stdio", "stdlib", "string", "unistd"))
 

@@ -1,4 +1,4 @@
-"""How well the engine searches with no help: each lock must open within a fixed number of executions."""
+"""How well the engine searches with no help: each puzzle must open within a fixed number of executions."""
 
 import json
 import signal
@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from tests.quality.support import LOCKS, build, campaign, fuzzer, harness
+from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness
 
 
 def opens(folder, executions, **options):
@@ -17,7 +17,7 @@ def opens(folder, executions, **options):
 
 
 @pytest.mark.parametrize(
-    ("lock", "executions"),
+    ("puzzle", "executions"),
     [
         ("magic", 50_000),
         ("keywords", 50_000),
@@ -26,23 +26,23 @@ def opens(folder, executions, **options):
         ("distance", 2_000_000),
     ],
 )
-def test_a_lock_opens_from_hello_and_the_input_aborts_a_plain_build(tmp_path, lock, executions):
-    source = LOCKS / f"operand_{lock}.c"
+def test_a_puzzle_opens_from_hello_and_the_input_aborts_a_plain_build(tmp_path, puzzle, executions):
+    source = PUZZLES / f"operand_{puzzle}.c"
     build(tmp_path, source)
     crash = opens(tmp_path, executions)
-    plain = build(tmp_path, source, LOCKS / "file_main.c", flags=["-O2"], compiler="clang-19", name="plain")
+    plain = build(tmp_path, source, PUZZLES / "file_main.c", flags=["-O2"], compiler="clang-19", name="plain")
     assert subprocess.run([plain, crash]).returncode == -signal.SIGABRT
 
 
-@pytest.mark.parametrize(("lock", "executions"), [("far", 100_000), ("square", 20_000)])
-def test_descent_opens_a_computed_lock(tmp_path, lock, executions):
-    build(tmp_path, LOCKS / f"arithmetic_{lock}.c")
+@pytest.mark.parametrize(("puzzle", "executions"), [("far", 100_000), ("square", 20_000)])
+def test_descent_opens_a_computed_puzzle(tmp_path, puzzle, executions):
+    build(tmp_path, PUZZLES / f"arithmetic_{puzzle}.c")
     assert opens(tmp_path, executions).stat().st_size >= 8
 
 
 @pytest.mark.parametrize("command", [("./target", "@@"), ("./target",)])
-def test_a_lock_opens_as_a_plain_program(tmp_path, command):
-    build(tmp_path, LOCKS / "operand_magic.c", LOCKS / "file_main.c", flags=["-O0"])
+def test_a_puzzle_opens_as_a_plain_program(tmp_path, command):
+    build(tmp_path, PUZZLES / "operand_magic.c", PUZZLES / "file_main.c", flags=["-O0"])
     assert opens(tmp_path, 50_000, command=command).read_bytes()[:8] == (0x1BADC0DE5EEDF00D).to_bytes(
         8, "little"
     )
@@ -92,10 +92,10 @@ def test_fuzzing_goes_on_behind_checksums_and_what_is_saved_passes_them(tmp_path
 
 
 def test_branches_lists_the_place_operands_and_closeness(tmp_path):
-    build(tmp_path, LOCKS / "agent_impossible.c")
+    build(tmp_path, PUZZLES / "agent_impossible.c")
     campaign(tmp_path, "-s", 1, "-E", 800_000)
     [branch] = json.loads(fuzzer(tmp_path, "branches", "out", "--json").stdout)
-    line = (LOCKS / "agent_impossible.c").read_text().splitlines()[branch["line"] - 1]
+    line = (PUZZLES / "agent_impossible.c").read_text().splitlines()[branch["line"] - 1]
     assert "area == 0x51f3a2c6" in line
     assert (branch["wanted"], branch["right"]) == ("==", "0x51f3a2c6")
     assert 0 < branch["distance"] == abs(int(branch["left"], 16) - 0x51F3A2C6) < 1 << 20

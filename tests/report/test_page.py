@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fuzzer.output.request_log import Ledger
+from fuzzer.output.request_log import RequestLog
 from fuzzer.report import charts
 
 MARKUP = "<img src=x>"
@@ -50,9 +50,9 @@ def test_the_page(cli, campaign, folder):
     campaign("-E", "3000", "--", f"./{MARKUP}", seeds=(b"seed", MARKUP.encode()))
     with open("out/default/plot_data", "a") as plot:
         plot.write("9, 0, 0, 1, 0, 0, 1%, 0, 0, 0, 500.0, 9, 4\n")
-    ledger = Ledger(Path("out/default"))
-    ledger.update("a", place="a.c:1", state="accepted", usd=0.25, tokens=1200, mutator="m.c", edges=4321)
-    ledger.update("b", place="a.c:2", state="failed", usd=None, reason=MARKUP + "\x1b\u202e")
+    requests = RequestLog(Path("out/default"))
+    requests.update("a", place="a.c:1", state="accepted", usd=0.25, tokens=1200, mutator="m.c", edges=4321)
+    requests.update("b", place="a.c:2", state="failed", usd=None, reason=MARKUP + "\x1b\u202e")
 
     cli("report", "out", "-o", "page.html", "--quick")
     page = Page("page.html")

@@ -95,7 +95,7 @@ def test_fuzzed_dictionaries():
 
 @pytest.fixture(scope="module")
 def program(builds):
-    with open(builds.habits("harness"), "rb") as file:
+    with open(builds.behaviours("harness"), "rb") as file:
         parsed = ELFFile(file)
         sections = {name: parsed.get_section_by_name(name).data() for name in ("ff_functions", "ff_graph")}
         graph_header = parsed["e_shoff"] + parsed.get_section_index("ff_graph") * parsed["e_shentsize"]
@@ -160,10 +160,10 @@ def test_the_limit_on_a_section(program, tmp_path):
         elf.read_module(str(tmp_path / "elf"))
 
 
-def test_fuzzed_sanitizer_reports(desk):
-    desk.habits("overreads", ASAN_OPTIONS="symbolize=0:print_legend=0")
-    desk.seed(over=b"OVER")
-    real = desk.call([desk.builds.habits("asan"), "seeds/over"]).stderr.encode()
+def test_fuzzed_sanitizer_reports(workdir):
+    workdir.behaviours("overreads", ASAN_OPTIONS="symbolize=0:print_legend=0")
+    workdir.seed(over=b"OVER")
+    real = workdir.call([workdir.builds.behaviours("asan"), "seeds/over"]).stderr.encode()
     others = (
         b"a.c:1:2: runtime error: division by zero\n    #0 0x1f in f /a.c:1:2\n"
         b"==1==ERROR: LeakSanitizer: detected memory leaks\nDirect leak of 1 byte(s)\n    #0 0x1 (/x+0x2)\n"

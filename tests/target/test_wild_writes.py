@@ -4,7 +4,7 @@ import pytest
 
 from fuzzer.mutators.batch import pack, unpack
 from fuzzer.target.command import Target
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import ffi, lib
 from tests.engine.support import HERE, wait_for
 
@@ -12,8 +12,8 @@ NOTICE = "overwrote the memory that it shares with us"
 
 
 @pytest.fixture
-def scribbler(desk):
-    return desk.builds.make("scribbler", HERE / "scribbler.c", "-fsanitize=fuzzer")
+def scribbler(workdir):
+    return workdir.builds.make("scribbler", HERE / "scribbler.c", "-fsanitize=fuzzer")
 
 
 @pytest.mark.parametrize(
@@ -26,73 +26,73 @@ def scribbler(desk):
         ("module_count", 1, 2),
         ("counter_count", 2, 0x41),
         ("delivery_errno", 4, 0xFF),
-        ("reentry_refusal", 65536, 0xFF),  # and on into the counters
+        ("snapshot_refusal", 65536, 0xFF),  # and on into the counters
         ("edges[100000]", 9 << 20, 0xFF),  # and on into the gates
     ],
 )
-def test_the_input_is_saved_and_the_campaign_finds_the_next_bug(desk, scribbler, field, length, fill):
-    desk.habits("", FIELD=field, LENGTH=str(length), FILL=str(fill))
-    desk.seed(wild=b"WILD")
-    with desk.campaign(program=scribbler) as campaign:
+def test_the_input_is_saved_and_the_campaign_finds_the_next_bug(workdir, scribbler, field, length, fill):
+    workdir.behaviours("", FIELD=field, LENGTH=str(length), FILL=str(fill))
+    workdir.seed(wild=b"WILD")
+    with workdir.campaign(program=scribbler) as campaign:
 
         def both_are_saved():
             assert campaign.poll() is None, campaign.stderr.read()
-            return {data[:4] for data in desk.saved("crashes")} == {b"WILD", b"BUG!"}
+            return {data[:4] for data in workdir.saved("crashes")} == {b"WILD", b"BUG!"}
 
         wait_for(both_are_saved, "both crashes")
         campaign.terminate()
         assert NOTICE in campaign.communicate()[1]
     assert campaign.returncode == 0
-    assert not desk.saved("hangs") and not desk.saved("unconfirmed")
+    assert not workdir.saved("hangs") and not workdir.saved("unconfirmed")
 
 
-def test_the_writer_is_picked_out_of_its_batch(desk, scribbler):
-    desk.habits("", FIELD="protocol", LENGTH="65536", FILL="65")
+def test_the_writer_is_picked_out_of_its_batch(workdir, scribbler):
+    workdir.behaviours("", FIELD="protocol", LENGTH="65536", FILL="65")
     # No room for the other bug.
-    summary = desk.find_crash("-s", 1, "-G", 4, "-E", 100_000, program=scribbler)
+    summary = workdir.find_crash("-s", 1, "-G", 4, "-E", 100_000, program=scribbler)
     assert NOTICE in summary["said"] and not summary["unconfirmed"]
-    assert desk.saved("crashes")[0].startswith(b"WILD")
+    assert workdir.saved("crashes")[0].startswith(b"WILD")
 
 
 @pytest.fixture
-def search(scribbler, tmp_path, monkeypatch):
+def executor(scribbler, tmp_path, monkeypatch):
     for name, value in {"FIELD": "protocol", "LENGTH": str(18 << 20), "FILL": "255"}.items():
         monkeypatch.setenv(name, value)
-    with Search(Target((scribbler,)), tmp_path, 64) as search:
-        yield search
+    with Executor(Target((scribbler,)), tmp_path, 64) as executor:
+        yield executor
 
 
-def test_garbage_passes_for_no_coverage_and_hides_no_crash(search):
+def test_garbage_passes_for_no_coverage_and_hides_no_crash(executor):
     packed = pack([b"hello", b"WILD", b"other"])
-    assert search.run(b"hello") == lib.FF_LOOK
-    known = search.known[:4096].copy()
-    search.take_events()
-    lib.ff_run_packed(search.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
-    [crash] = search.take_events()
+    assert executor.run(b"hello") == lib.FF_COMPLETED
+    known = executor.known[:4096].copy()
+    executor.take_events()
+    lib.ff_run_packed(executor.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
+    [crash] = executor.take_events()
     assert [*unpack(crash.history), crash.data] == unpack(packed)
-    assert (search.known[:4096] == known).all()
-    assert not search.faults[lib.FF_EVENT_CRASH][lib.FF_FAULT_PLACES :].any()
-    assert not search.edges(b"WILD").any()
+    assert (executor.known[:4096] == known).all()
+    assert not executor.faults[lib.FF_EVENT_CRASH][lib.FF_FAULT_PLACES :].any()
+    assert not executor.edges(b"WILD").any()
 
 
-def test_a_wild_write_during_a_trace_is_a_crash_too(search):
-    search.trace(b"WILD", 1)
-    assert [(event.kind, event.data) for event in search.take_events()] == [(lib.FF_EVENT_CRASH, b"WILD")]
+def test_a_wild_write_during_a_trace_is_a_crash_too(executor):
+    executor.trace(b"WILD", 1)
+    assert [(event.kind, event.data) for event in executor.take_events()] == [(lib.FF_EVENT_CRASH, b"WILD")]
 
 
-def test_gates_are_put_back(search):
-    search.nearest[search.sites["flags"] & lib.FF_SITE_GATED > 0] = 1 << 40
-    assert search.run(b"WILD") == lib.FF_CRASHED
-    assert search.run(b"BUG!....") == lib.FF_LOOK
-    assert lib.FF_EVENT_CLOSER in [event.kind for event in search.take_events()]
+def test_gates_are_put_back(executor):
+    executor.least_distances[executor.sites["flags"] & lib.FF_SITE_BOUNDED > 0] = 1 << 40
+    assert executor.run(b"WILD") == lib.FF_CRASHED
+    assert executor.run(b"BUG!....") == lib.FF_COMPLETED
+    assert lib.FF_EVENT_CLOSER in [event.kind for event in executor.take_events()]
 
 
 def test_a_garbled_module_table_is_not_believed(scribbler, tmp_path, monkeypatch):
     for name, value in {"FIELD": "modules", "LENGTH": "4096", "FILL": "65"}.items():
         monkeypatch.setenv(name, value)
-    with Search(Target((scribbler,)), tmp_path, 64) as search:
-        before = search.edges(b"hello").copy()
-        search.run(b"WILD")
-        search.fast.c.lost = True
-        assert not search.refresh() and search.fast.module_paths() == [scribbler]
-        assert before.any() and (search.edges(b"hello") == before).all()
+    with Executor(Target((scribbler,)), tmp_path, 64) as executor:
+        before = executor.edges(b"hello").copy()
+        executor.run(b"WILD")
+        executor.fast.c.lost = True
+        assert not executor.refresh() and executor.fast.module_paths() == [scribbler]
+        assert before.any() and (executor.edges(b"hello") == before).all()

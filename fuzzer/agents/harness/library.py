@@ -66,7 +66,7 @@ def source_files(folders: Sequence[Path]) -> list[Path]:
 
 
 def compile_archive(
-    library: Library, files: Sequence[Path], archive: Path, say: Callable[[str], None]
+    library: Library, files: Sequence[Path], archive: Path, notify: Callable[[str], None]
 ) -> None:
     """Files that do not compile are left out: projects hold programs and ports beside their library."""
 
@@ -86,7 +86,7 @@ def compile_archive(
         return (lines or ["the compiler failed"])[0] if done.returncode else None
 
     objects = [str(archive.with_name(f"{number}.o")) for number in range(len(files))]
-    say(f"compiling {len(files)} files of the library")
+    notify(f"compiling {len(files)} files of the library")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         errors = list(pool.map(compile_one, range(len(files))))
     if files and all(errors):
@@ -95,7 +95,7 @@ def compile_archive(
         )
     for file, error in zip(files, errors, strict=True):
         if error:
-            say(f"left out {file}: {error}")
+            notify(f"left out {file}: {error}")
     made = [name for name, error in zip(objects, errors, strict=True) if not error]
     if subprocess.run(["ar", "rcs", archive, *made]).returncode:
         raise RunError(f"{archive}: ar could not write it")

@@ -8,24 +8,24 @@ from pathlib import Path
 import numpy as np
 
 from fuzzer.target.command import Target
-from fuzzer.target.coverage import open_search
+from fuzzer.target.coverage import open_executor
 
 _SYSTEM = ("/usr/include/", "/usr/lib/")
 
 
 def main(program: str, harness: str, files: list[str]) -> None:
-    with open_search(Target((program,))) as search:
-        search.set_timeout(10_000)
-        graph = search.graph
+    with open_executor(Target((program,))) as executor:
+        executor.set_timeout(10_000)
+        graph = executor.graph
 
         def in_library(edge: int) -> bool:
             file = graph.edge_place(int(graph.entries[graph.function_of(edge)])).file
             return os.path.basename(file) != harness and not file.startswith(_SYSTEM)
 
         inputs = [Path(file).read_bytes() for file in files]
-        search.edges(inputs[0])  # Code that runs only once in a process must not pass for an input's doing.
+        executor.edges(inputs[0])  # Code that runs only once in a process must not pass for an input's doing.
         paths = {
-            frozenset(filter(in_library, np.flatnonzero(search.edges(data)).tolist())) for data in inputs
+            frozenset(filter(in_library, np.flatnonzero(executor.edges(data)).tolist())) for data in inputs
         }
         edges = frozenset().union(*paths)
         functions = sorted({graph.edge_place(edge).function for edge in edges})

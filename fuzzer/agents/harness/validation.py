@@ -29,7 +29,7 @@ class Rejected(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
+class Validation:
     library: Library
     sandbox: Sandbox
     folder: Path  # empty, and the trial's own

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.agents.harness.library import Library, compile_archive, source_files
-from fuzzer.agents.harness.validation import PLAIN_INPUTS, Reach, Rejected, Trial
+from fuzzer.agents.harness.validation import PLAIN_INPUTS, Reach, Rejected, Validation
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.sandbox import Sandbox
@@ -67,7 +67,7 @@ def _check(request: Request) -> None:
             raise UsageError(f"{request.out / name}: exists, and is never replaced; choose another -o")
 
 
-def _library(request: Request, scratch: Path, say: Callable[[str], None]) -> Library:
+def _library(request: Request, scratch: Path, notify: Callable[[str], None]) -> Library:
     sources = tuple(folder.resolve() for folder in request.sources)
     usual = [
         path for folder in sources for path in (folder, folder / "include", folder / "src") if path.is_dir()
@@ -81,7 +81,7 @@ def _library(request: Request, scratch: Path, say: Callable[[str], None]) -> Lib
     files = source_files(sources)
     if not files and not _headers(library):
         raise UsageError(f"--source {request.sources[0]}: holds no C or C++ file")
-    compile_archive(library, files, scratch / "library.a", say)
+    compile_archive(library, files, scratch / "library.a", notify)
     return dataclasses.replace(library, archives=(scratch / "library.a",))
 
 
@@ -105,14 +105,16 @@ def _task(request: Request, library: Library) -> Task:
     return Task("harness", key, "Write a harness", prompt, answers, {}, readable, request.attempts)
 
 
-def write_harness(request: Request, bridge: Bridge, sandbox: Sandbox, say: Callable[[str], None]) -> Written:
+def write_harness(
+    request: Request, bridge: Bridge, sandbox: Sandbox, notify: Callable[[str], None]
+) -> Written:
     _check(request)
     given = [file.read(_SEED_BYTES) for file in list_seeds(request.seeds).files] if request.seeds else []
     sandbox.check()
     with tempfile.TemporaryDirectory(prefix="fuzzer-harness-") as scratch:
-        library = _library(request, Path(scratch), say)
-        bridge.check(say)
-        passed: list[tuple[Trial, str, list[bytes], Reach]] = []
+        library = _library(request, Path(scratch), notify)
+        bridge.check(notify)
+        passed: list[tuple[Validation, str, list[bytes], Reach]] = []
 
         def try_candidate(candidate: Candidate) -> Verdict:
             names = [name for name in _NAMES if name in candidate]
@@ -120,25 +122,25 @@ def write_harness(request: Request, bridge: Bridge, sandbox: Sandbox, say: Calla
                 return Verdict(False, f"Write exactly one of {' and '.join(_NAMES)}; empty the other.")
             own = [data[:_SEED_BYTES] for name, data in sorted(candidate.items()) if name not in _NAMES]
             seeds = own[:_MOST_SEEDS] + given[:_MOST_SEEDS]
-            trial = Trial(library, sandbox, Path(tempfile.mkdtemp(dir=scratch)))
+            validation = Validation(library, sandbox, Path(tempfile.mkdtemp(dir=scratch)))
             try:
-                reach = trial.run(names[0], candidate[names[0]], seeds)
+                reach = validation.run(names[0], candidate[names[0]], seeds)
             except Rejected as rejection:
                 return Verdict(False, str(rejection))
-            passed.append((trial, names[0], seeds, reach))
+            passed.append((validation, names[0], seeds, reach))
             return Verdict(True, f"It reaches {reach.edges} edges in {len(reach.functions)} functions.")
 
-        result = bridge.solve(_task(request, library), try_candidate, say)
+        result = bridge.solve(_task(request, library), try_candidate, notify)
         if result.candidate is None:
             raise RunError(f"no harness was kept: {result.reason}\nthe conversation is in {result.log}")
-        trial, name, seeds, reach = passed[-1]
+        validation, name, seeds, reach = passed[-1]
         out = request.out
         if not request.archives:
             library = dataclasses.replace(library, archives=(Path(shutil.copy(library.archives[0], out)),))
         (out / "seeds").mkdir(exist_ok=True)
         for data in seeds or PLAIN_INPUTS[1:]:
             write_atomic(out / "seeds" / hashlib.sha256(data).hexdigest()[:16], data)
-        shutil.copy(trial.program, out / "harness")
+        shutil.copy(validation.program, out / "harness")
         write_atomic(out / name, result.candidate[name])
     compiler = "fuzzer-cc" if name.endswith(".c") else "fuzzer-c++"
     rebuild = shlex.join([compiler, *library.link_arguments(out / name, out / "harness")])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzer.agents.mutator.validation import Aim, Trial, run_trial
+from fuzzer.agents.mutator.validation import ResolvedBlocker, Validation, validate
 from fuzzer.base.errors import UsageError
 from fuzzer.base.resources import cache_dir
 from fuzzer.base.sandbox import Sandbox
@@ -20,7 +20,7 @@ from fuzzer.mutators.host import PluginError, PluginHost
 from fuzzer.output.frontier_file import Blocker
 from fuzzer.output.layout import Setup
 from fuzzer.target.command import Target
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import lib
 
 _SAMPLE, _SAMPLE_S = 400, 2.0
@@ -28,10 +28,10 @@ _REACHING = 8
 
 
 @dataclass(frozen=True)
-class Case:
+class BranchSamples:
     """A blocker, with inputs that reach it: the closest, then the smallest."""
 
-    aim: Aim
+    aim: ResolvedBlocker
     inputs: list[bytes]
 
 
@@ -46,18 +46,18 @@ def own_copy(target: Target) -> Target:
     return dataclasses.replace(target, input_file=None, extension=Path(target.input_file).suffix)
 
 
-class Lab:
+class BranchAnalyzer:
     """Use it from one lifelong thread."""
 
     def __init__(self, setup: Setup, scratch: Path, sandbox: Sandbox) -> None:
         self._setup, self._sandbox = setup, sandbox
-        self.search = Search(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
-        self._checksums = Checksums(self.search, random.Random(0))
+        self.executor = Executor(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
+        self._checksums = Checksums(self.executor, random.Random(0))
         # Slow inputs tell it little, and the variants that it runs get four times this.
-        self.search.set_timeout(max(setup.timeout_ms // 4, 1))
+        self.executor.set_timeout(max(setup.timeout_ms // 4, 1))
 
     def close(self) -> None:
-        self.search.close()
+        self.executor.close()
 
     def sample(self, queue: Sequence[Path]) -> Iterator[bytes]:
         """Inputs from all over the queue, for as long as is reasonable."""
@@ -68,44 +68,44 @@ class Lab:
             if time.monotonic() > deadline:
                 return
 
-    def case(self, blocker: Blocker, queue: Sequence[Path]) -> Case:
-        aim = Aim.locate(self.search, blocker)
+    def case(self, blocker: Blocker, queue: Sequence[Path]) -> BranchSamples:
+        aim = ResolvedBlocker.locate(self.executor, blocker)
         reaching = {data for data in self.sample(queue) if self._only_reaches(aim, data)} - {blocker.input}
-        return Case(
+        return BranchSamples(
             aim, [blocker.input, *sorted(reaching, key=lambda data: (len(data), data))[: _REACHING - 1]]
         )
 
-    def _only_reaches(self, aim: Aim, data: bytes) -> bool:
-        edges = self.search.edges(data)
+    def _only_reaches(self, aim: ResolvedBlocker, data: bytes) -> bool:
+        edges = self.executor.edges(data)
         return aim.reached_by(edges) and not aim.taken_by(edges)
 
     def hot_bytes(self, data: bytes, site: int, runs: int, seconds: float) -> list[int]:
         """With checksums switched off, since any change would otherwise end at one of those."""
         self._checksums.learn(data)
         self._checksums.force(True)
-        clock = Clock(self.search.c, counted=False)
+        clock = Clock(self.executor.c, counted=False)
         clock.allow(seconds)
-        offsets = self.search.hot_bytes(data, site, runs)
+        offsets = self.executor.hot_bytes(data, site, runs)
         clock.allow(None)
         self._checksums.force(False)
         return offsets
 
     def varying_sites(self, sites: Sequence[int], queue: Sequence[Path]) -> set[int]:
         """Those of `sites` whose operands are not the same in every input that reaches them."""
-        search, first, varying = self.search, dict[int, object](), set[int]()
+        executor, first, varying = self.executor, dict[int, object](), set[int]()
         for data in self.sample(queue):
-            records = search.trace(data, 1, [site for site in sites if site not in varying])
-            numbers = search.sites["kind"][records["site"]] < lib.FF_SITE_MEMORY
+            records = executor.trace(data, 1, [site for site in sites if site not in varying])
+            numbers = executor.sites["kind"][records["site"]] < lib.FF_SITE_MEMORY
             for index in np.arange(len(records)).tolist():
                 site, _, *operands = records[index].tolist()
-                seen = operands if numbers[index] else search.comparison(index)
+                seen = operands if numbers[index] else executor.comparison(index)
                 if first.setdefault(site, seen) != seen:
                     varying.add(site)
         return varying
 
-    def try_library(self, library: Path, case: Case) -> Trial:
+    def try_library(self, library: Path, case: BranchSamples) -> Validation:
         try:
             with PluginHost(library, self._sandbox, Path(cache_dir()), self._setup.max_input) as host:
-                return run_trial(self.search, host, case.aim, case.inputs)
+                return validate(self.executor, host, case.aim, case.inputs)
         except PluginError as error:
-            return Trial(failure=str(error))
+            return Validation(failure=str(error))

@@ -3,6 +3,7 @@
 All of it happens in background threads, so the campaign never waits for a model.
 """
 
+import functools
 import queue
 import tempfile
 import threading
@@ -13,8 +14,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from fuzzer.agents.mutator import ranking as choosing
-from fuzzer.agents.mutator.branch_analyzer import Case, Lab, own_copy
+from fuzzer.agents.mutator import ranking
+from fuzzer.agents.mutator.branch_analyzer import BranchAnalyzer, BranchSamples, own_copy
 from fuzzer.agents.mutator.prompt import KIND, build_task, source_files
 from fuzzer.agents.mutator.submit import keep_proven, place_of
 from fuzzer.agents.seeds.enrich import Enriched, enrich
@@ -22,14 +23,14 @@ from fuzzer.base.errors import RunError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Outcome, Result, Verdict
-from fuzzer.engine.messages import Notice, Offer, Origin, PluginTally, Survey
+from fuzzer.engine.messages import FrontierSnapshot, Notice, Origin, PluginTally, SyncInput
 from fuzzer.engine.settings import Settings
 from fuzzer.engine.stages.plugins import STAGE_PREFIX
 from fuzzer.mutators import store
 from fuzzer.mutators.build import CompileError, compile_plugin
 from fuzzer.output.frontier_file import Blocker
 from fuzzer.output.layout import Setup
-from fuzzer.output.request_log import Ledger
+from fuzzer.output.request_log import RequestLog
 from fuzzer.target.sources import Sources
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ _UNRECORDED_SHOWN = 3
 _SAME_FUNCTION_WORTH = 0.3
 
 
-class Consultant:
+class MutatorAgent:
     def __init__(
         self, settings: Settings, setup: Setup, instance: Path, notice: Callable[[str], None]
     ) -> None:
@@ -49,17 +50,17 @@ class Consultant:
         self._settings, self._setup, self._notice = settings, setup, notice
         self._scratch = instance / ".scratch" / "lab"
         self._sandbox, self._sources = Sandbox(settings.sandbox), Sources(settings.sources)
-        self.ledger = Ledger(instance)
-        self._earlier_edges = {request.id: request.edges for request in self.ledger.all()}
+        self.requests = RequestLog(instance)
+        self._earlier_edges = {request.id: request.edges for request in self.requests.all()}
         self._bridge = Bridge(settings.agent, settings.out)
         self._bridge.check(notice)
-        self._news: queue.SimpleQueue[Offer | Notice] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[SyncInput | Notice] = queue.SimpleQueue()
         # The lab's target dies with the thread that started it, so one thread does all of the lab's work.
         self._lab_thread = ThreadPoolExecutor(1, "lab")
-        self._lab: Lab | None = None
+        self._lab: BranchAnalyzer | None = None
         self._chooser = threading.Thread(daemon=True)
         self._open: dict[Blocker, threading.Thread] = {}
-        self._asked = {request.id for request in self.ledger.all() if request.settled}
+        self._asked = {request.id for request in self.requests.all() if request.settled}
         self._asked_in: Counter[tuple[str, str]] = Counter()
         self._choose_at, self._pause_s = 0.0, _FIRST_PAUSE_S
         self._closing = False
@@ -69,9 +70,9 @@ class Consultant:
         settings = self._settings
         assert settings.inputs
         self._scratch.mkdir(exist_ok=True)
-        lab = Lab(self._setup, self._scratch, self._sandbox)
-        folders = self._sources.folders(source_files(lab.search.graph))
-        lab.close()
+        analyzer = BranchAnalyzer(self._setup, self._scratch, self._sandbox)
+        folders = self._sources.folders(source_files(analyzer.executor.graph))
+        analyzer.close()
         made = enrich(
             settings.inputs,
             folders,
@@ -81,27 +82,27 @@ class Consultant:
             settings.enrich_dir,
             settings.max_input,
             target=settings.target.argv,
-            say=self._notice,
+            notify=self._notice,
         )
         self._notice(made.summary())
         return made
 
-    def take_news(self) -> list[Offer | Notice]:
+    def take_news(self) -> list[SyncInput | Notice]:
         """There is always some once a mutator has been stored."""
         return [self._news.get() for _ in range(self._news.qsize())]
 
     def account(self, tallies: Mapping[str, PluginTally]) -> None:
-        for request in self.ledger.all():
+        for request in self.requests.all():
             if request.mutator in tallies:
-                self.ledger.update(
+                self.requests.update(
                     request.id, edges=self._earlier_edges.get(request.id, 0) + tallies[request.mutator].edges
                 )
 
     def headline(self) -> str:
         assert self._settings.agent
-        spent, edges = self._bridge.spent, sum(request.edges for request in self.ledger.all())
+        spent, edges = self._bridge.spent, sum(request.edges for request in self.requests.all())
         rate = f", {edges / spent.usd:,.0f} a dollar" if spent.usd else ""
-        waiting = "" if self.ledger.all() else "; no branch has stalled yet"
+        waiting = "" if self.requests.all() else "; no branch has stalled yet"
         return f"agent {self._settings.agent.agent}: {spent}; +{edges:,} edges{rate}{waiting}"
 
     def close(self) -> None:
@@ -113,16 +114,16 @@ class Consultant:
         self._lab_thread.submit(lambda: self._lab.close() if self._lab else None)
         self._lab_thread.shutdown()
 
-    def consider(self, survey: Survey, saved: Sequence[Path]) -> None:
+    def consider(self, snapshot: FrontierSnapshot, saved: Sequence[Path]) -> None:
         """Open requests for the best hard branches, if there is room for any."""
         if self._chooser.is_alive() or time.monotonic() < self._choose_at:
             return
         self._open = {blocker: thread for blocker, thread in self._open.items() if thread.is_alive()}
         # A request about a switch lists all of its untaken cases, so it stands for them all.
-        done = {blocker.branch for blocker in survey.blockers if blocker.id in self._asked}
-        unasked = [blocker for blocker in survey.blockers if blocker.branch not in done]
+        done = {blocker.branch for blocker in snapshot.blockers if blocker.id in self._asked}
+        unasked = [blocker for blocker in snapshot.blockers if blocker.branch not in done]
         if any(blocker.hard for blocker in unasked) and len(self._open) < self._bridge.parallel:
-            self._chooser = self._background(lambda: self._choose(unasked, survey, saved))
+            self._chooser = self._background(lambda: self._choose(unasked, snapshot, saved))
 
     def _background(self, job: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -142,29 +143,31 @@ class Consultant:
         self._choose_at = max(self._choose_at, time.monotonic() + self._pause_s)
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 
-    def _in_lab(self, job: Callable[[Lab], T]) -> T:
+    def _in_lab(self, job: Callable[[BranchAnalyzer], T]) -> T:
         def run() -> T:
             if self._closing:
                 raise CancelledError
             self._scratch.mkdir(exist_ok=True)
-            self._lab = self._lab or Lab(self._setup, self._scratch, self._sandbox)
+            self._lab = self._lab or BranchAnalyzer(self._setup, self._scratch, self._sandbox)
             return job(self._lab)
 
         return self._lab_thread.submit(run).result()
 
     def _leave_out_unrecorded(self, unasked: list[Blocker]) -> list[Blocker]:
         recorded = {blocker.id for blocker in unasked if self._bridge.has_answer(KIND, blocker.id)}
-        shown = sum(request.state == Outcome.NO_RECORDING.value for request in self.ledger.all())
+        shown = sum(request.state == Outcome.NO_RECORDING.value for request in self.requests.all())
         for blocker in [b for b in unasked if b.hard and b.id not in recorded][
             : max(_UNRECORDED_SHOWN - shown, 0)
         ]:
             self._asked.add(blocker.id)
-            self.ledger.update(blocker.id, place=place_of(blocker), state=Outcome.NO_RECORDING.value)
+            self.requests.update(blocker.id, place=place_of(blocker), state=Outcome.NO_RECORDING.value)
         return [blocker for blocker in unasked if blocker.id in recorded]
 
-    def _choose(self, unasked: list[Blocker], survey: Survey, saved: Sequence[Path]) -> None:
+    def _choose(self, unasked: list[Blocker], snapshot: FrontierSnapshot, saved: Sequence[Path]) -> None:
         start, answerable = time.monotonic(), self._leave_out_unrecorded(unasked)
-        ranked = self._in_lab(lambda lab: choosing.rank(lab, answerable, saved)) if answerable else []
+        ranked = (
+            self._in_lab(lambda analyzer: ranking.rank(analyzer, answerable, saved)) if answerable else []
+        )
         rest_s = min((time.monotonic() - start) / _RANKING_SHARE, _LONGEST_REST_S)
         self._choose_at = max(self._choose_at, time.monotonic() + rest_s)
         while len(self._open) < self._bridge.parallel and not self._closing:
@@ -177,13 +180,15 @@ class Consultant:
             )
             self._asked.add(blocker.id)
             self._asked_in[blocker.file, blocker.function] += 1
-            self._open[blocker] = self._background(lambda blocker=blocker: self._ask(blocker, survey, saved))  # type: ignore[misc]
+            self._open[blocker] = self._background(functools.partial(self._ask, blocker, snapshot, saved))
 
-    def _ask(self, blocker: Blocker, survey: Survey, saved: Sequence[Path]) -> None:
-        earlier, proven = self.ledger.get(blocker.id), store.load_all(self._settings.out)
-        case = self._in_lab(lambda lab: lab.case(blocker, saved))
-        task = self._in_lab(lambda lab: build_task(lab, case, survey, self._sources, earlier, proven))
-        self.ledger.update(blocker.id, place=place_of(blocker), state="asking", reason="")
+    def _ask(self, blocker: Blocker, snapshot: FrontierSnapshot, saved: Sequence[Path]) -> None:
+        earlier, proven = self.requests.get(blocker.id), store.load_all(self._settings.out)
+        case = self._in_lab(lambda analyzer: analyzer.case(blocker, saved))
+        task = self._in_lab(
+            lambda analyzer: build_task(analyzer, case, snapshot, self._sources, earlier, proven)
+        )
+        self.requests.update(blocker.id, place=place_of(blocker), state="asking", reason="")
         self._news.put(
             Notice(
                 f"stalled at {task.title}, with {blocker.behind:,} instructions behind it: asking the agent"
@@ -192,14 +197,14 @@ class Consultant:
         result = self._bridge.solve(
             task,
             lambda candidate: self._try(case, candidate),
-            lambda state: self.ledger.update(blocker.id, state=state),
+            lambda state: self.requests.update(blocker.id, state=state),
         )
         self._record(blocker, result, earlier.usd if earlier else 0.0, earlier.tokens if earlier else 0)
 
     def _record(
         self, blocker: Blocker, result: Result, earlier_usd: float | None, earlier_tokens: int
     ) -> None:
-        self.ledger.update(
+        self.requests.update(
             blocker.id,
             state=result.outcome.value,
             reason=result.reason,
@@ -221,9 +226,9 @@ class Consultant:
                 Notice(f"{place_of(blocker)}: {answer} passed its trial and is loaded. {result.reason}")
             )
         elif result.outcome is not Outcome.CANCELLED:
-            self._news.put(Notice(str(self.ledger.get(blocker.id))))
+            self._news.put(Notice(str(self.requests.get(blocker.id))))
 
-    def _try(self, case: Case, candidate: Candidate) -> Verdict:
+    def _try(self, case: BranchSamples, candidate: Candidate) -> Verdict:
         assert self._settings.agent
         if len(candidate) != 1:
             return Verdict(
@@ -237,15 +242,20 @@ class Consultant:
                 compile_plugin(source, library, self._sandbox)
             except CompileError as error:
                 return Verdict(False, f"It does not compile:\n{error}")
-            trial = self._in_lab(lambda lab: lab.try_library(library, case))
+            validation = self._in_lab(lambda analyzer: analyzer.try_library(library, case))
             stage = "trial"
-            if trial.passed:
+            if validation.passed:
                 kept = keep_proven(
-                    self._settings.out, case.aim.blocker, source, library, trial, self._settings.agent.agent
+                    self._settings.out,
+                    case.aim.blocker,
+                    source,
+                    library,
+                    validation,
+                    self._settings.agent.agent,
                 )
-                self.ledger.update(case.aim.blocker.id, mutator=kept.name)
+                self.requests.update(case.aim.blocker.id, mutator=kept.name)
                 stage = STAGE_PREFIX + kept.name
         # Even a rejected mutator's crashes are findings.
-        for data in (*trial.winners, *trial.crashes):
-            self._news.put(Offer(data, Origin(stage)))
-        return Verdict(trial.passed, trial.evidence())
+        for data in (*validation.winners, *validation.crashes):
+            self._news.put(SyncInput(data, Origin(stage)))
+        return Verdict(validation.passed, validation.evidence())

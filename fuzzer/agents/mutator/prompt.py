@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzer.agents.mutator.branch_analyzer import Case, Lab
+from fuzzer.agents.mutator.branch_analyzer import BranchAnalyzer, BranchSamples
 from fuzzer.bridge import prompts
 from fuzzer.bridge.task import Task
-from fuzzer.engine.messages import Survey
+from fuzzer.engine.messages import FrontierSnapshot
 from fuzzer.mutators import abi
 from fuzzer.mutators.store import Stored
 from fuzzer.output.request_log import Request
@@ -101,13 +101,18 @@ def source_files(graph: Graph) -> set[str]:
 
 
 def build_task(
-    lab: Lab, case: Case, survey: Survey, sources: Sources, earlier: Request | None, proven: Sequence[Stored]
+    analyzer: BranchAnalyzer,
+    case: BranchSamples,
+    snapshot: FrontierSnapshot,
+    sources: Sources,
+    earlier: Request | None,
+    proven: Sequence[Stored],
 ) -> Task:
-    search, graph, aim, blocker = lab.search, lab.search.graph, case.aim, case.aim.blocker
-    same_numbers = survey.modules[: len(graph.paths)] == tuple(graph.paths)
-    covered = np.frombuffer(survey.covered if same_numbers else b"", np.uint8)[: len(graph.edges)]
+    executor, graph, aim, blocker = analyzer.executor, analyzer.executor.graph, case.aim, case.aim.blocker
+    same_numbers = snapshot.modules[: len(graph.paths)] == tuple(graph.paths)
+    covered = np.frombuffer(snapshot.covered if same_numbers else b"", np.uint8)[: len(graph.edges)]
     never_run = _lines_never_run(graph, grown(covered, len(graph.edges), 1), blocker.file)
-    edges = search.edges(blocker.input).copy()
+    edges = executor.edges(blocker.input).copy()
     reached = next((edge for edge in aim.branch_edges if edges[edge]), aim.branch_edges[0])
     path = call_path(graph, edges, reached)
     host = _inlined_into(graph, reached, blocker.function)
@@ -116,10 +121,10 @@ def build_task(
 
     inputs = []
     for number, data in enumerate(case.inputs[:_INPUTS_SHOWN]):
-        comparisons = search.closest_comparisons(data, aim.sites).values() if aim.sites else ()
+        comparisons = executor.closest_comparisons(data, aim.sites).values() if aim.sites else ()
         operands = [(found.show(found.left), found.show(found.right)) for found in comparisons]
         hot = sorted(
-            {at for site in aim.sites for at in lab.hot_bytes(data, site, _HOT_BYTE_RUNS, _HOT_BYTE_S)}
+            {at for site in aim.sites for at in analyzer.hot_bytes(data, site, _HOT_BYTE_RUNS, _HOT_BYTE_S)}
         )
         inputs.append(
             {
@@ -130,7 +135,7 @@ def build_task(
                 "hot": _ranges(hot),
             }
         )
-    search.take_events()
+    executor.take_events()
 
     attached = {f"proven/{m.name}{m.source.suffix}": m for m in proven[-_MUTATORS_ATTACHED:]}
     prompt = prompts.render(
@@ -140,7 +145,7 @@ def build_task(
         source=sources.quote(blocker.file, blocker.line, _BEFORE, _AFTER, never_run),
         behind=_Quote(side, sources.quote(side.file, side.line, 5, _AFTER)) if far else None,
         harness=_harness_file(graph, sources),
-        capacity=search.c.max_input,
+        capacity=executor.c.max_input,
         host=_Quote(host, sources.quote(host.file, host.line, 50, 50)) if host else None,
         callers=[
             _Quote(place, sources.quote(place.file, place.line, 30, 12)) for place in path[:_CALLERS_QUOTED]
@@ -149,7 +154,7 @@ def build_task(
         inputs=inputs,
         nearby=[
             b
-            for b in survey.blockers
+            for b in snapshot.blockers
             if b.id != blocker.id
             and b.left is not None
             and b.file == blocker.file

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzer.agents.mutator.branch_analyzer import Lab
-from fuzzer.agents.mutator.validation import Aim
+from fuzzer.agents.mutator.branch_analyzer import BranchAnalyzer
+from fuzzer.agents.mutator.validation import ResolvedBlocker
 from fuzzer.output.frontier_file import Blocker
 
 _CONSIDERED = 120
@@ -28,35 +28,37 @@ def _group(blockers: Sequence[Blocker]) -> list[tuple[float, Blocker]]:
     return sorted(groups, key=lambda group: -group[0])
 
 
-def _follows_call(lab: Lab, aim: Aim) -> bool:
+def _follows_call(analyzer: BranchAnalyzer, aim: ResolvedBlocker) -> bool:
     """Whether the branch's own block calls instrumented code; a library's allocator is not that."""
-    return bool(np.isin(aim.branch_edges, lab.search.graph.calls()[0]).any())
+    return bool(np.isin(aim.branch_edges, analyzer.executor.graph.calls()[0]).any())
 
 
-def _influence(lab: Lab, aim: Aim, varying: set[int]) -> float:
+def _influence(analyzer: BranchAnalyzer, aim: ResolvedBlocker, varying: set[int]) -> float:
     """How likely input is to decide the branch: 0 for a pointer, or a setting that never changes."""
     if varying.intersection(aim.sites):
         return 1.0
-    if any(lab.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS, _HOT_BYTE_S) for site in aim.sites):
+    if any(analyzer.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS, _HOT_BYTE_S) for site in aim.sites):
         return 1.0
     # Without a traced comparison it tests pointers, and only "not null" is something to work for.
     if not aim.sites and aim.blocker.wanted not in ("!=", "true", "false"):
         return 0.0
-    return _CALL_RESULT_WORTH if _follows_call(lab, aim) else 0.0
+    return _CALL_RESULT_WORTH if _follows_call(analyzer, aim) else 0.0
 
 
-def rank(lab: Lab, blockers: Sequence[Blocker], queue: Sequence[Path]) -> list[tuple[float, Blocker]]:
+def rank(
+    analyzer: BranchAnalyzer, blockers: Sequence[Blocker], queue: Sequence[Path]
+) -> list[tuple[float, Blocker]]:
     """Hard branches that input can influence, each with its worth: the uncovered code behind it."""
     groups = _group(blockers)[:_CONSIDERED]
-    aims = [Aim.locate(lab.search, blocker) for _, blocker in groups]
+    aims = [ResolvedBlocker.locate(analyzer.executor, blocker) for _, blocker in groups]
     varying = (
-        lab.varying_sites(sorted({site for aim in aims for site in aim.sites}), queue) if aims else set()
+        analyzer.varying_sites(sorted({site for aim in aims for site in aim.sites}), queue) if aims else set()
     )
     scored = [
-        ((share + 1) * _influence(lab, aim, varying), aim.blocker)
+        ((share + 1) * _influence(analyzer, aim, varying), aim.blocker)
         for (share, _), aim in zip(groups, aims, strict=True)
     ]
-    lab.search.take_events()
+    analyzer.executor.take_events()
     best = sorted((entry for entry in scored if entry[0]), key=lambda entry: -entry[0])[:_WORTH_ASKING]
     return [
         (worth, blocker) for worth, blocker in best if blocker.hard and worth >= _LEAST_SHARE * best[0][0]

@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.agents.mutator.branch_analyzer import Lab
-from fuzzer.agents.mutator.validation import Trial
+from fuzzer.agents.mutator.branch_analyzer import BranchAnalyzer
+from fuzzer.agents.mutator.validation import Validation
 from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.engine.campaign.plugin_loader import library_for
@@ -33,15 +33,15 @@ def place_of(blocker: Blocker) -> str:
 
 
 def keep_proven(
-    out: Path, blocker: Blocker, source: Path, library: Path, trial: Trial, author: str
+    out: Path, blocker: Blocker, source: Path, library: Path, validation: Validation, author: str
 ) -> store.Stored:
     """Every campaign in `out` loads it within seconds, and again on resume."""
     record = {
         "branch": blocker.id,
         "place": place_of(blocker),
         "author": author,
-        "mutants": trial.mutants,
-        "taken": trial.taken,
+        "mutants": validation.mutants,
+        "taken": validation.taken,
     }
     return store.save(out, blocker.id, source, library, record)
 
@@ -68,18 +68,18 @@ def try_mutator(
     queue = saved_inputs(instance / "queue")
     with tempfile.TemporaryDirectory(prefix="fuzzer-") as scratch:
         library = library_for(file, Path(scratch), sandbox)
-        with contextlib.closing(Lab(read_setup(out), Path(scratch), sandbox)) as lab:
+        with contextlib.closing(BranchAnalyzer(read_setup(out), Path(scratch), sandbox)) as analyzer:
             missed = []
             for blocker in chosen:
-                trial = lab.try_library(library, lab.case(blocker, queue))
-                if trial.passed:
+                validation = analyzer.try_library(library, analyzer.case(blocker, queue))
+                if validation.passed:
                     kept = (
-                        keep_proven(instance.parent, blocker, file, library, trial, "submitted").name
+                        keep_proven(instance.parent, blocker, file, library, validation, "submitted").name
                         if keep
                         else None
                     )
-                    return Submission(True, blocker.id, place_of(blocker), trial.evidence(), kept)
-                missed.append(Submission(False, blocker.id, place_of(blocker), trial.evidence()))
-                if trial.failure:
+                    return Submission(True, blocker.id, place_of(blocker), validation.evidence(), kept)
+                missed.append(Submission(False, blocker.id, place_of(blocker), validation.evidence()))
+                if validation.failure:
                     break
             return missed[0]

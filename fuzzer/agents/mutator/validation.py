@@ -12,7 +12,7 @@ from fuzzer.mutators.batch import unpack
 from fuzzer.mutators.host import PluginError, PluginHost
 from fuzzer.output.frontier_file import Blocker
 from fuzzer.target.elf import NONE
-from fuzzer.target.executor import Comparison, Search
+from fuzzer.target.executor import Comparison, Executor
 from fuzzer.target.native import Bytes, lib
 
 _KINDS = {
@@ -25,16 +25,16 @@ _ENOUGH_MUTANTS, _KEPT_WINNERS, _SHOWN = 1000, 16, 4
 _OPERANDS = 32
 
 
-def live_operands(search: Search, data: bytes, sites: Sequence[int]) -> list[abi.Operands]:
+def live_operands(executor: Executor, data: bytes, sites: Sequence[int]) -> list[abi.Operands]:
     """What `sites` compared when the target ran `data`, in order."""
     if not sites:
         return []
-    count = min(len(search.trace(data, _OPERANDS, sites)), _OPERANDS)
-    return [abi.Operands(c.left, c.right, _KINDS[c.kind]) for c in map(search.comparison, range(count))]
+    count = min(len(executor.trace(data, _OPERANDS, sites)), _OPERANDS)
+    return [abi.Operands(c.left, c.right, _KINDS[c.kind]) for c in map(executor.comparison, range(count))]
 
 
 @dataclass(frozen=True)
-class Aim:
+class ResolvedBlocker:
     """A blocker in the numbering of one running target."""
 
     blocker: Blocker
@@ -44,11 +44,11 @@ class Aim:
     sites: list[int]
 
     @classmethod
-    def locate(cls, search: Search, blocker: Blocker) -> "Aim":
-        search.run(blocker.input)  # it may load a library
-        search.take_events()
-        search.refresh()
-        graph, named = search.graph, search.graph.sides_named(blocker.id)
+    def locate(cls, executor: Executor, blocker: Blocker) -> "ResolvedBlocker":
+        executor.run(blocker.input)  # it may load a library
+        executor.take_events()
+        executor.refresh()
+        graph, named = executor.graph, executor.graph.sides_named(blocker.id)
         if not named:
             raise UsageError(
                 f"{blocker.id}: the target has no such branch now; resume the campaign after a rebuild"
@@ -66,7 +66,7 @@ class Aim:
 
 
 @dataclass
-class Trial:
+class Validation:
     mutants: int = 0
     unchanged: int = 0
     reached: int = 0
@@ -106,56 +106,64 @@ class Trial:
         return "\n".join(lines)
 
 
-def _note_miss(search: Search, aim: Aim, trial: Trial, data: bytes, edges: Bytes, usual: Bytes) -> None:
+def _note_miss(
+    executor: Executor, aim: ResolvedBlocker, validation: Validation, data: bytes, edges: Bytes, usual: Bytes
+) -> None:
     if aim.reached_by(edges):
-        if aim.sites and trial.reached <= _ENOUGH_MUTANTS:
-            trial.near_misses |= dict.fromkeys(search.closest_comparisons(data, aim.sites).values(), data)
-    elif trial.mutants - trial.reached <= 50:
-        graph = search.graph
+        if aim.sites and validation.reached <= _ENOUGH_MUTANTS:
+            validation.near_misses |= dict.fromkeys(
+                executor.closest_comparisons(data, aim.sites).values(), data
+            )
+    elif validation.mutants - validation.reached <= 50:
+        graph = executor.graph
         # Sides of branches that the original met too: where the two parted.
         parted = graph.sides[
             (edges > usual)[graph.sides["edge"]] & (usual[graph.branches["edge"][graph.sides["branch"]]] > 0)
         ]
-        trial.turned_away.update({str(graph.branch_place(branch)) for branch in parted["branch"].tolist()})
+        validation.turned_away.update(
+            {str(graph.branch_place(branch)) for branch in parted["branch"].tolist()}
+        )
 
 
 def _batch(
-    search: Search, host: PluginHost, aim: Aim, seed: bytes, other: bytes, rng: random.Random
+    executor: Executor, host: PluginHost, aim: ResolvedBlocker, seed: bytes, other: bytes, rng: random.Random
 ) -> bytes:
-    packed = host.mutate(seed, _BATCH, rng.getrandbits(64), live_operands(search, seed, aim.sites), other)
+    packed = host.mutate(seed, _BATCH, rng.getrandbits(64), live_operands(executor, seed, aim.sites), other)
     if host.has_repair:
-        capacity = min(len(seed) + 256, search.c.max_input)
-        packed += host.repair(search.havoc_batch(seed, capacity, _BATCH // 2), rng.getrandbits(64))
+        capacity = min(len(seed) + 256, executor.c.max_input)
+        packed += host.repair(executor.havoc_batch(seed, capacity, _BATCH // 2), rng.getrandbits(64))
     return packed
 
 
-def run_trial(search: Search, host: PluginHost, aim: Aim, inputs: Sequence[bytes]) -> Trial:
+def validate(
+    executor: Executor, host: PluginHost, aim: ResolvedBlocker, inputs: Sequence[bytes]
+) -> Validation:
     """`inputs` reach the branch. A repair must also survive mutants of the inputs that win."""
-    trial, rng, deadline = Trial(), random.Random(0), time.monotonic() + _LIMIT_S
-    search.c.havoc.stack_bits = 2
+    validation, rng, deadline = Validation(), random.Random(0), time.monotonic() + _LIMIT_S
+    executor.c.havoc.stack_bits = 2
     try:
         for turn in range(_MOST_MUTANTS // _BATCH):
             seed = inputs[turn % len(inputs)]
-            usual = search.edges(seed).copy()
-            for data in unpack(_batch(search, host, aim, seed, rng.choice(inputs), rng)):
-                edges = search.edges(data)
-                trial.mutants += 1
-                trial.unchanged += data == seed
-                trial.reached += aim.reached_by(edges)
-                if search.last_outcome == lib.FF_CRASHED and len(trial.crashes) < _KEPT_WINNERS:
-                    trial.crashes.append(data)
+            usual = executor.edges(seed).copy()
+            for data in unpack(_batch(executor, host, aim, seed, rng.choice(inputs), rng)):
+                edges = executor.edges(data)
+                validation.mutants += 1
+                validation.unchanged += data == seed
+                validation.reached += aim.reached_by(edges)
+                if executor.last_outcome == lib.FF_CRASHED and len(validation.crashes) < _KEPT_WINNERS:
+                    validation.crashes.append(data)
                 if aim.taken_by(edges) and not aim.taken_by(usual):
-                    trial.taken += 1
-                    trial.winners += [data][: _KEPT_WINNERS - len(trial.winners)]
-                elif not trial.taken:
-                    _note_miss(search, aim, trial, data, edges, usual)
+                    validation.taken += 1
+                    validation.winners += [data][: _KEPT_WINNERS - len(validation.winners)]
+                elif not validation.taken:
+                    _note_miss(executor, aim, validation, data, edges, usual)
                 if time.monotonic() > deadline:
                     break
-            if time.monotonic() > deadline or (trial.taken and trial.mutants >= _ENOUGH_MUTANTS):
+            if time.monotonic() > deadline or (validation.taken and validation.mutants >= _ENOUGH_MUTANTS):
                 break
-        for winner in trial.winners[:4]:
-            _batch(search, host, aim, winner, inputs[0], rng)
+        for winner in validation.winners[:4]:
+            _batch(executor, host, aim, winner, inputs[0], rng)
     except PluginError as error:
-        trial.failure = str(error)
-    search.take_events()
-    return trial
+        validation.failure = str(error)
+    executor.take_events()
+    return validation

@@ -34,7 +34,7 @@ class _GeneratorFailed(Exception):
 
 
 @dataclass
-class Harvest:
+class GeneratedSeeds:
     """What one answer yields."""
 
     seeds: dict[bytes, str] = field(default_factory=dict)  # Content -> its author's name for it.
@@ -44,8 +44,10 @@ class Harvest:
     errors: list[str] = field(default_factory=list)  # Parts of the answer that its author should mend.
 
 
-def harvest(answer: Candidate, originals: Iterable[bytes], sandbox: Sandbox, max_size: int) -> Harvest:
-    found = Harvest()
+def collect_seeds(
+    answer: Candidate, originals: Iterable[bytes], sandbox: Sandbox, max_size: int
+) -> GeneratedSeeds:
+    found = GeneratedSeeds()
     known = set(originals)
     room_bytes = MAX_TOTAL_MB << 20
     with tempfile.TemporaryDirectory(prefix="fuzzer-enrich-") as scratch:

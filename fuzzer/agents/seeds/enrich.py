@@ -9,7 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzer.agents.seeds.collect import ANSWERS, DICTIONARY, GENERATOR_TIMEOUT_S, MAX_SEEDS, Harvest, harvest
+from fuzzer.agents.seeds.collect import (
+    ANSWERS,
+    DICTIONARY,
+    GENERATOR_TIMEOUT_S,
+    MAX_SEEDS,
+    GeneratedSeeds,
+    collect_seeds,
+)
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.sandbox import Sandbox
@@ -76,7 +83,7 @@ def enrich(
     *,
     target: Sequence[str] = (),
     check_agent: bool = False,
-    say: Callable[[str], None] = lambda line: None,
+    notify: Callable[[str], None] = lambda line: None,
 ) -> Enriched:
     """Ask for seeds, and copy them with the originals to `destination` (default: `<corpus>.enriched`).
 
@@ -85,24 +92,24 @@ def enrich(
     """
     destination = destination or _beside(corpus)
     _check_request(corpus, sources, out_dir, destination, max_size)
-    files = _list_originals(corpus, say)
+    files = _list_originals(corpus, notify)
     originals = {name: file.read(max_size) for name, file in files.items()}
     sandbox.check()
-    trial = _Trial(list(originals.values()), sandbox, max_size, target)
+    validation = _Validation(list(originals.values()), sandbox, max_size, target)
     if check_agent:
-        bridge.check(say)
+        bridge.check(notify)
 
-    result = bridge.solve(_task(originals, sources, max_size, target), trial.judge, say)
-    if trial.best is None:
+    result = bridge.solve(_task(originals, sources, max_size, target), validation.judge, notify)
+    if validation.best is None:
         failure = _explain(result)
         return Enriched(corpus, None, [], result.log, result.usd, result.recorded, failure=failure)
-    found = trial.best.found
+    found = validation.best.found
     if result.outcome is not Outcome.ACCEPTED:
-        say(f"keeping the usable part of the best answer, though {_explain(result)}")
+        notify(f"keeping the usable part of the best answer, though {_explain(result)}")
     for line in _listed(found.dropped):
-        say(f"dropped {line}")
+        notify(f"dropped {line}")
 
-    dictionary, tokens = _record(out_dir / FOLDER, trial.best)
+    dictionary, tokens = _record(out_dir / FOLDER, validation.best)
     destination.mkdir(parents=True, exist_ok=True)
     for name, file in files.items():  # Whole, since a later campaign may allow longer inputs.
         _keep(destination, name, file.read(file.size))
@@ -117,15 +124,15 @@ def enrich(
         dictionary_tokens=tokens,
         duplicates=found.duplicates,
         dropped=found.dropped,
-        edges_before=trial.edges_before,
-        edges_after=trial.best.edges,
+        edges_before=validation.edges_before,
+        edges_after=validation.best.edges,
     )
 
 
 @dataclass(frozen=True)
 class _Attempt:
     answer: Candidate
-    found: Harvest
+    found: GeneratedSeeds
     edges: int | None
 
     @property
@@ -133,7 +140,7 @@ class _Attempt:
         return self.edges or 0, len(self.found.seeds), len(self.found.tokens)
 
 
-class _Trial:
+class _Validation:
     """Judges answers, and remembers the best: one broken script should not waste all that was paid for."""
 
     def __init__(
@@ -148,7 +155,7 @@ class _Trial:
         self.edges_before = self._edges([])
 
     def judge(self, answer: Candidate) -> Verdict:
-        found = harvest(answer, self._originals, self._sandbox, self._max_size)
+        found = collect_seeds(answer, self._originals, self._sandbox, self._max_size)
         attempt = _Attempt(answer, found, self._edges(list(found.seeds)))
         problems = list(found.errors)
         facts = [_count(len(found.seeds), "new seed"), _count(found.duplicates, "duplicate")]
@@ -202,10 +209,10 @@ def _check_request(
             )
 
 
-def _list_originals(corpus: Path, say: Callable[[str], None]) -> dict[str, SeedFile]:
+def _list_originals(corpus: Path, notify: Callable[[str], None]) -> dict[str, SeedFile]:
     listing = list_seeds(corpus)
     for line in _listed(listing.skipped):
-        say(f"skipped {line}")
+        notify(f"skipped {line}")
     root = corpus.parent if corpus.is_file() else corpus
     return {os.path.relpath(file.path, root): file for file in listing.files}
 

@@ -3,21 +3,21 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from fuzzer.engine.messages import Claim
+from fuzzer.engine.messages import NoveltyKey
 
 
-class Sieve:
+class Deduplicator:
     """Many workers find the same thing before they hear of each other's. The first report stands for all."""
 
     def __init__(self) -> None:
         self._least: defaultdict[tuple[Hashable, int], dict[int, int]] = defaultdict(dict)
 
-    def passes(self, kind: Hashable, claim: Claim | None) -> bool:
+    def passes(self, kind: Hashable, novelty: NoveltyKey | None) -> bool:
         """Whether `claim` has a mark that no earlier one of its kind had, or is closer to one."""
-        if claim is None:
+        if novelty is None:
             return True
-        least = self._least[kind, claim.numbering]
-        pairs = zip(claim.marks, claim.distances or (0,) * len(claim.marks), strict=True)
+        least = self._least[kind, novelty.numbering]
+        pairs = zip(novelty.marks, novelty.distances or (0,) * len(novelty.marks), strict=True)
         better = {mark: distance for mark, distance in pairs if distance < least.get(mark, distance + 1)}
         least.update(better)
         return bool(better)

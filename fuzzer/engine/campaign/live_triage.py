@@ -11,7 +11,7 @@ from pathlib import Path
 from fuzzer.base.errors import RunError
 from fuzzer.findings.bugs import replay
 from fuzzer.output.layout import Setup
-from fuzzer.target.command import Ending
+from fuzzer.target.command import ExitKind
 
 _START_UP_S = 10.0
 
@@ -26,7 +26,7 @@ class Bug:
     crashes: int
 
 
-class BugCount:
+class LiveTriage:
     def __init__(self, setup: Setup, notify: Callable[[str], None]) -> None:
         self._setup, self._notify = setup, notify
         self._waiting: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
@@ -76,7 +76,7 @@ class BugCount:
         for program in (setup.target.argv[0], *setup.sanitizer_builds):
             target = setup.target.alone(setup.harness, program)
             failure = replay(target, data, setup.timeout_ms / 1000 + _START_UP_S)
-            if not failure or failure.ending is not Ending.CRASHED:
+            if not failure or failure.ending is not ExitKind.CRASHED:
                 continue
             place = failure.frames[0].place if failure.frames else ""
             bug = Bug(failure.key, failure.title, place, crash, target.reproduce(str(crash)), 1)

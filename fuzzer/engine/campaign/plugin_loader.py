@@ -27,7 +27,7 @@ def library_for(file: Path, scratch: Path, sandbox: Sandbox, include_dirs: Seque
     return file.resolve()
 
 
-class PluginShelf:
+class PluginLoader:
     def __init__(self, settings: Settings, scratch: Path, notice: Callable[[str], None]) -> None:
         self._out, self._scratch, self._notice = settings.out, scratch, notice
         self._sandbox = Sandbox(settings.sandbox)

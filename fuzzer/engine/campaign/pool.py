@@ -16,12 +16,12 @@ from typing import Protocol
 
 from fuzzer.base.errors import RunError
 from fuzzer.engine.campaign.affinity import claim_cores
-from fuzzer.engine.messages import Notice, Order, Report
-from fuzzer.engine.worker import Assignment, Link, work
+from fuzzer.engine.messages import FromWorker, Notice, ToWorker
+from fuzzer.engine.worker import Channel, WorkerConfig, work
 from fuzzer.target.command import die_with_parent
 
 
-class Workers(Protocol):
+class WorkerPool(Protocol):
     """A campaign's workers, wherever they run. They are numbered as their assignments were ordered."""
 
     error: Exception | None  # what stopped them, if it was a failure
@@ -29,11 +29,11 @@ class Workers(Protocol):
     @property
     def running(self) -> bool: ...
 
-    def send(self, order: Order, but: int | None = None) -> None: ...
+    def send(self, order: ToWorker, but: int | None = None) -> None: ...
 
-    def tell_lead(self, order: Order) -> None: ...
+    def send_to_main(self, order: ToWorker) -> None: ...
 
-    def receive(self, timeout_s: float) -> Iterator[tuple[int, Report]]:
+    def receive(self, timeout_s: float) -> Iterator[tuple[int, FromWorker]]:
         """Each report with its worker's number. The caller saves one before it asks for the next."""
         ...
 
@@ -52,12 +52,12 @@ class _PipeLink:
         self._poller = select.poll()  # Connection.poll builds a selector on each call
         self._poller.register(connection, select.POLLIN)
 
-    def receive(self) -> Order | None:
+    def receive(self) -> ToWorker | None:
         return self._connection.recv() if self._poller.poll(0) else None
 
 
 def serve(
-    job: Callable[[Link], None], connection: Connection, stop: memoryview, core: int | None, parent: int
+    job: Callable[[Channel], None], connection: Connection, stop: memoryview, core: int | None, parent: int
 ) -> None:
     """The body of a worker's process. Its last message is None, or the error that ended it."""
     die_with_parent()
@@ -78,25 +78,25 @@ def serve(
         connection.send(RunError(f"a worker failed; please report this:\n{traceback.format_exc().rstrip()}"))
 
 
-class Pool:
+class LocalPool:
     """Make it in the main thread, before any other starts: it forks, and its workers end with that thread."""
 
-    def __init__(self, assignments: Sequence[Assignment]) -> None:
+    def __init__(self, configs: Sequence[WorkerConfig]) -> None:
         self._stop = memoryview(mmap.mmap(-1, 1))
         self._claims = contextlib.ExitStack()
         self._running: dict[Connection, int] = {}
         self._processes = []
         self.error: Exception | None = None
-        cores = claim_cores(len(assignments), assignments[0].settings.cpu, self._claims)
+        cores = claim_cores(len(configs), configs[0].settings.cpu, self._claims)
         self._notices = (
             [] if None not in cores else [Notice("too few cores are free, so not every worker is pinned")]
         )
         context = multiprocessing.get_context("fork")
-        for index, (assignment, core) in enumerate(zip(assignments, cores, strict=True)):
+        for index, (config, core) in enumerate(zip(configs, cores, strict=True)):
             ours, theirs = context.Pipe()
             process = context.Process(
                 target=serve,
-                args=(functools.partial(work, assignment), theirs, self._stop, core, os.getpid()),
+                args=(functools.partial(work, config), theirs, self._stop, core, os.getpid()),
                 daemon=True,
             )
             process.start()
@@ -104,7 +104,7 @@ class Pool:
             self._processes.append(process)
             self._running[ours] = index
         # A worker reads only between rounds, and may itself be waiting for us to read.
-        self._outboxes: list[queue.SimpleQueue[Order | None]] = [queue.SimpleQueue() for _ in assignments]
+        self._outboxes: list[queue.SimpleQueue[ToWorker | None]] = [queue.SimpleQueue() for _ in configs]
         for connection, index in self._running.items():
             threading.Thread(target=deliver, args=(self._outboxes[index], connection), daemon=True).start()
 
@@ -112,15 +112,15 @@ class Pool:
     def running(self) -> bool:
         return bool(self._running)
 
-    def send(self, order: Order, but: int | None = None) -> None:
+    def send(self, order: ToWorker, but: int | None = None) -> None:
         for index, outbox in enumerate(self._outboxes):
             if index != but:
                 outbox.put(order)
 
-    def tell_lead(self, order: Order) -> None:
+    def send_to_main(self, order: ToWorker) -> None:
         self._outboxes[0].put(order)
 
-    def receive(self, timeout_s: float) -> Iterator[tuple[int, Report]]:
+    def receive(self, timeout_s: float) -> Iterator[tuple[int, FromWorker]]:
         """A worker's failure stops the rest."""
         while self._notices:
             yield 0, self._notices.pop()
@@ -149,16 +149,16 @@ class Pool:
         self._claims.close()
 
 
-def next_report(connection: Connection) -> Report | Exception | None:
+def next_report(connection: Connection) -> FromWorker | Exception | None:
     """What `serve` sends next."""
     try:
-        report: Report | Exception | None = connection.recv()
+        report: FromWorker | Exception | None = connection.recv()
     except (EOFError, OSError):
         return RunError("a worker was killed")
     return report
 
 
-def deliver(outbox: "queue.SimpleQueue[Order | None]", connection: Connection) -> None:
+def deliver(outbox: "queue.SimpleQueue[ToWorker | None]", connection: Connection) -> None:
     with contextlib.suppress(OSError):
         while order := outbox.get():
             connection.send(order)

@@ -14,7 +14,7 @@ from fuzzer.base.errors import UsageError
 from fuzzer.corpus.files import SeedFile
 from fuzzer.engine.settings import Settings
 from fuzzer.output.layout import Setup
-from fuzzer.target.forkserver import Executor
+from fuzzer.target.forkserver import ForkServer
 
 _OUR_NOTE = b"FFuzzer\0"
 _OTHER_ENGINES = {b"ERROR: libFuzzer: ": "libFuzzer", b"__AFL_SHM_ID": "AFL++"}
@@ -51,11 +51,11 @@ def _check_input_file(path: str, seeds: Sequence[SeedFile]) -> None:
         raise UsageError(f"-f {path}: this is a seed, and every input would overwrite it; name another file")
 
 
-def started(settings: Settings) -> "contextlib.closing[Executor]":
+def started(settings: Settings) -> "contextlib.closing[ForkServer]":
     """The target, waiting for a first input that it will not get."""
     # No input runs, so this folder is never made, and a kill cannot leave it behind.
     unused = Path(tempfile.gettempdir(), f"fuzzer-{secrets.token_hex(8)}")
-    return contextlib.closing(Executor(settings.target, unused, settings.max_input, lambda _: None))
+    return contextlib.closing(ForkServer(settings.target, unused, settings.max_input, lambda _: None))
 
 
 def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
@@ -69,8 +69,8 @@ def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
     refuse_shared_input_file(target.input_file, settings.workers)
     if target.input_file:
         _check_input_file(target.input_file, seeds)
-    with started(settings) as executor:
-        harness = executor.is_harness
+    with started(settings) as server:
+        harness = server.is_harness
     return Setup(
         target,
         harness,

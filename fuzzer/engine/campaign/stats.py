@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from fuzzer import __version__
 from fuzzer.base.files import write_atomic
-from fuzzer.engine.campaign.writer import Output
-from fuzzer.engine.messages import Fault, PluginTally, Progress
+from fuzzer.engine.campaign.writer import OutputWriter
+from fuzzer.engine.messages import FindingKind, PluginTally, Progress
 from fuzzer.output.afl_stats import read_stats
 
 PLOT_COLUMNS = (
@@ -43,13 +43,13 @@ def add_tallies(workers: Iterable[Progress]) -> dict[str, PluginTally]:
 
 @dataclass
 class Stats:
-    output: Output
+    output: OutputWriter
     banner: str
     workers: list[Progress]
     bugs: int = 0
     imported: int = 0
     max_depth: int = 0
-    last_seen: dict[Fault | None, float] = field(default_factory=dict)  # wall time; None is for finds
+    last_seen: dict[FindingKind | None, float] = field(default_factory=dict)  # wall time; None is for finds
     curve: list[tuple[float, int]] = field(default_factory=list)  # edges over this run's seconds
 
     def __post_init__(self) -> None:
@@ -62,7 +62,11 @@ class Stats:
         }
         self.imported = self._earlier.get("corpus_imported", 0)
         self.max_depth = self._earlier.get("max_depth", 0)
-        for kind, key in ((None, "last_find"), (Fault.CRASH, "last_crash"), (Fault.HANG, "last_hang")):
+        for kind, key in (
+            (None, "last_find"),
+            (FindingKind.CRASH, "last_crash"),
+            (FindingKind.HANG, "last_hang"),
+        ):
             self.last_seen[kind] = self._earlier.get(key, 0)
 
     @property
@@ -74,20 +78,20 @@ class Stats:
         return sum(worker.executions for worker in self.workers)
 
     @property
-    def lead(self) -> Progress:
+    def best_worker(self) -> Progress:
         """Every worker takes in the others' finds, so the one furthest on speaks for all."""
         return max(self.workers, key=lambda worker: worker.edges)
 
     @property
     def cycles(self) -> int:
-        return sum(worker.visits for worker in self.workers) // max(self.lead.scheduled, 1)
+        return sum(worker.visits for worker in self.workers) // max(self.best_worker.scheduled, 1)
 
     @property
     def stamp(self) -> str:
         seconds = self.seconds + self._earlier.get("run_time", 0)
         return f"time:{int(seconds * 1000)},execs:{self.executions + self._earlier.get('execs_done', 0)}"
 
-    def saved(self, fault: Fault) -> int:
+    def saved(self, fault: FindingKind) -> int:
         return len(self.output.findings[fault].paths)
 
     def plugins(self) -> dict[str, PluginTally]:
@@ -105,8 +109,8 @@ class Stats:
         if len(self.curve) >= _CURVE_POINTS:
             del self.curve[1::2]
         # While the seeds run, edges climb from 0, and that would flatten all that follows.
-        if self.lead.started and (not self.curve or now - self.curve[-1][0] >= now / _CURVE_POINTS):
-            self.curve.append((now, self.lead.edges))
+        if self.best_worker.started and (not self.curve or now - self.curve[-1][0] >= now / _CURVE_POINTS):
+            self.curve.append((now, self.best_worker.edges))
 
     def speed(self, window_s: float) -> float:
         """Executions a second, lately."""
@@ -117,7 +121,7 @@ class Stats:
         return (executions - before) / max(end - start, 1e-9)
 
     def _figures(self) -> dict[str, object]:
-        lead, queue = self.lead, self.output.queue
+        best_worker, queue = self.best_worker, self.output.queue
         run_time = self.seconds + self._earlier.get("run_time", 0)
         executions = self.executions + self._earlier.get("execs_done", 0)
         return {
@@ -133,23 +137,23 @@ class Stats:
             "corpus_count": len(queue.paths),
             "corpus_imported": self.imported,
             "max_depth": self.max_depth,
-            "cur_item": queue.numbers.get(lead.current, 0),
-            "pending_favs": lead.unvisited_favoured,
-            "pending_total": lead.unvisited,
+            "cur_item": queue.numbers.get(best_worker.current, 0),
+            "pending_favs": best_worker.unvisited_favoured,
+            "pending_total": best_worker.unvisited,
             "stability": f"{100 * min(worker.stability for worker in self.workers):.2f}%",
-            "bitmap_cvg": f"{100 * lead.edges / max(lead.total_edges, 1):.2f}%",
-            "saved_crashes": self.saved(Fault.CRASH),
-            "saved_hangs": self.saved(Fault.HANG),
-            "saved_ooms": self.saved(Fault.OUT_OF_MEMORY),
-            "saved_unconfirmed": self.saved(Fault.UNCONFIRMED),
+            "bitmap_cvg": f"{100 * best_worker.edges / max(best_worker.total_edges, 1):.2f}%",
+            "saved_crashes": self.saved(FindingKind.CRASH),
+            "saved_hangs": self.saved(FindingKind.HANG),
+            "saved_ooms": self.saved(FindingKind.OUT_OF_MEMORY),
+            "saved_unconfirmed": self.saved(FindingKind.UNCONFIRMED),
             "bugs": self.bugs,
             "last_find": int(self.last_seen[None]),
-            "last_crash": int(self.last_seen[Fault.CRASH]),
-            "last_hang": int(self.last_seen[Fault.HANG]),
-            "exec_timeout": lead.timeout_ms,
-            "edges_found": lead.edges,
-            "total_edges": lead.total_edges,
-            "frontier_branches": lead.frontier,
+            "last_crash": int(self.last_seen[FindingKind.CRASH]),
+            "last_hang": int(self.last_seen[FindingKind.HANG]),
+            "exec_timeout": best_worker.timeout_ms,
+            "edges_found": best_worker.edges,
+            "total_edges": best_worker.total_edges,
+            "frontier_branches": best_worker.frontier,
             "workers": len(self.workers),
             # afl-whatsup evaluates these values as shell, so no other character of the user's may get in.
             "afl_banner": re.sub(r"[^\w./+-]", "_", self.banner, flags=re.ASCII)[-60:],

@@ -14,33 +14,33 @@ from fuzzer.base.errors import RunError, UsageError
 from fuzzer.corpus.dictionary import load_dictionary
 from fuzzer.corpus.files import Listing, SeedFile, list_seeds
 from fuzzer.engine.campaign.affinity import check_cores
-from fuzzer.engine.campaign.dedup import Sieve
-from fuzzer.engine.campaign.live_triage import BugCount
-from fuzzer.engine.campaign.plugin_loader import PluginShelf
-from fuzzer.engine.campaign.pool import Pool, Workers
+from fuzzer.engine.campaign.dedup import Deduplicator
+from fuzzer.engine.campaign.live_triage import LiveTriage
+from fuzzer.engine.campaign.plugin_loader import PluginLoader
+from fuzzer.engine.campaign.pool import LocalPool, WorkerPool
 from fuzzer.engine.campaign.preflight import try_target
 from fuzzer.engine.campaign.stats import Stats
 from fuzzer.engine.campaign.sync import Peers
-from fuzzer.engine.campaign.writer import Output, has_inputs, rescue, unread_seeds
+from fuzzer.engine.campaign.writer import OutputWriter, has_inputs, rescue, unread_seeds
 from fuzzer.engine.messages import (
-    Fault,
-    Find,
     Finding,
+    FindingKind,
+    FromWorker,
+    FrontierSnapshot,
     KnownCrash,
+    NewCoverage,
     Notice,
-    Offer,
+    PendingCrash,
     Progress,
-    Report,
-    Survey,
-    Suspect,
+    SyncInput,
     digest,
 )
 from fuzzer.engine.settings import Settings
-from fuzzer.engine.worker import Assignment
+from fuzzer.engine.worker import WorkerConfig
 from fuzzer.output.frontier_file import write_branches
 
 if TYPE_CHECKING:
-    from fuzzer.agents.mutator.loop import Consultant
+    from fuzzer.agents.mutator.loop import MutatorAgent
 
 _TICK_S, _STATS_S, _SYNC_S = 0.25, 5.0, 2.0
 _SYNC_SHARE = 0.01
@@ -61,14 +61,14 @@ class Campaign:
         self,
         settings: Settings,
         observer: Observer,
-        start_workers: Callable[[Sequence[Assignment]], Workers] = Pool,
+        start_workers: Callable[[Sequence[WorkerConfig]], WorkerPool] = LocalPool,
     ) -> None:
         self.settings, self._observer, self._start_workers = settings, observer, start_workers
-        self._sieve = Sieve()
+        self._sieve = Deduplicator()
         self._seeds_are_saved = False
         self.stop_reason = ""
         self.seconds = 0.0  # of fuzzing, once it has ended
-        self.consultant: Consultant | None = None
+        self.consultant: MutatorAgent | None = None
         self.shown_by: dict[Path, str] = {}  # the -w build, for this run's crashes that only it shows
         self._background_notices: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._seed_folder = settings.inputs
@@ -84,7 +84,7 @@ class Campaign:
             if not folder.is_dir():
                 raise UsageError(f"{folder}: no such folder")
         self.setup = try_target(settings, self._listing.files)
-        self.bugs = BugCount(self.setup, self._background_notices.put)
+        self.bugs = LiveTriage(self.setup, self._background_notices.put)
 
     def _list_seeds(self) -> Listing:
         settings = self.settings
@@ -128,12 +128,12 @@ class Campaign:
     def _run(self) -> None:
         settings = self.settings
         with contextlib.ExitStack() as stack:
-            self.output = stack.enter_context(contextlib.closing(Output(settings)))
-            self._plugins = PluginShelf(settings, self.output.scratch, self._notice)
+            self.output = stack.enter_context(contextlib.closing(OutputWriter(settings)))
+            self._plugins = PluginLoader(settings, self.output.scratch, self._notice)
             if settings.agent:
-                from fuzzer.agents.mutator.loop import Consultant  # slow to import
+                from fuzzer.agents.mutator.loop import MutatorAgent  # slow to import
 
-                self.consultant = Consultant(settings, self.setup, self.output.folder, self._notice)
+                self.consultant = MutatorAgent(settings, self.setup, self.output.folder, self._notice)
                 stack.callback(self.consultant.close)
                 self._enrich(self.consultant)
             if (written := settings.out / "seed_enrichment" / "dictionary.dict").is_file():
@@ -144,7 +144,7 @@ class Campaign:
             self._pool = stack.enter_context(contextlib.closing(self._start_workers(self._assignments())))
             stack.enter_context(_on_signals(self.stop))
             stack.callback(self.bugs.close)
-            for crash in self.output.findings[Fault.CRASH].paths:
+            for crash in self.output.findings[FindingKind.CRASH].paths:
                 self.bugs.add(crash)
             # With -f there is one input file, and it is the worker's until the worker ends.
             if not settings.target.input_file:
@@ -156,29 +156,29 @@ class Campaign:
                 raise RunError(f"{error}; {_RESUME}")
             self._conclude()
 
-    def _enrich(self, consultant: "Consultant") -> None:
+    def _enrich(self, consultant: "MutatorAgent") -> None:
         if self.settings.enrich and (enriched := consultant.enrich()):
             self._listing, self._seed_folder = list_seeds(enriched.corpus), enriched.corpus
 
-    def _assignments(self) -> list[Assignment]:
+    def _assignments(self) -> list[WorkerConfig]:
         settings, output = self.settings, self.output
         saved = [SeedFile(str(path), path.stat().st_size) for path in output.queue.paths]
         seeds = sorted(saved + self._listing.files, key=lambda file: file.size)
         base = secrets.randbits(48) if settings.random_seed is None else settings.random_seed
-        crashes, suspects, plugins = (
-            output.findings[Fault.CRASH].paths,
-            output.suspects(),
+        crashes, pending_crashes, plugins = (
+            output.findings[FindingKind.CRASH].paths,
+            output.pending_crashes(),
             self._plugins.new(),
         )
         return [
-            Assignment(
+            WorkerConfig(
                 settings,
                 index == 0,
                 base + (index << 48),
                 output.scratch / str(index),
                 seeds,
                 crashes,
-                suspects,
+                pending_crashes,
                 self._dictionary,
                 plugins,
             )
@@ -205,10 +205,10 @@ class Campaign:
                 else now + _TICK_S
             )
             self._tick(now)
-            if now >= stats_at and self.stats.lead.started:
+            if now >= stats_at and self.stats.best_worker.started:
                 stats_at = now + min(_STATS_S, 1 + now / 10)
                 self.stats.write()
-            if now >= sync_at and self.stats.lead.started and not self.settings.repeatable:
+            if now >= sync_at and self.stats.best_worker.started and not self.settings.repeatable:
                 self._sync(peers)
                 sync_at = now + max(_SYNC_S, (self.stats.seconds - now) / _SYNC_SHARE)
 
@@ -232,7 +232,7 @@ class Campaign:
         settings = self.settings
         if settings.seconds is not None and now >= settings.seconds:
             self.stop("the time is up")
-        if not self.stats.lead.started:
+        if not self.stats.best_worker.started:
             self._found_at = now
         elif settings.idle_seconds is not None and now - self._found_at > settings.idle_seconds:
             self.stop(f"nothing was found for {settings.idle_seconds:g} s")
@@ -242,7 +242,7 @@ class Campaign:
             for plugin in self._plugins.new() if news else ():
                 self._pool.send(plugin)
             for item in news:
-                self._notice(item.text) if isinstance(item, Notice) else self._pool.tell_lead(item)
+                self._notice(item.text) if isinstance(item, Notice) else self._pool.send_to_main(item)
         self._take_bugs()
         self.stats.sample()
         self._observer.update(self)
@@ -250,52 +250,52 @@ class Campaign:
     def _sync(self, peers: Peers) -> None:
         for offer in peers.new_inputs():
             if digest(offer.data) not in self.output.queue.numbers:
-                self._pool.tell_lead(offer)
+                self._pool.send_to_main(offer)
         for plugin in self._plugins.new():
             self._pool.send(plugin)
 
-    def _take(self, worker: int, report: Report) -> None:
+    def _take(self, worker: int, report: FromWorker) -> None:
         match report:
-            case Find():
+            case NewCoverage():
                 self._save_find(worker, report)
-            case Offer():
-                if self._sieve.passes(Offer, report.claim):
-                    self._pool.send(Offer(report.data), but=worker)
-            case Suspect():
+            case SyncInput():
+                if self._sieve.passes(SyncInput, report.novelty):
+                    self._pool.send(SyncInput(report.data), but=worker)
+            case PendingCrash():
                 with rescue(report.data):
                     self.output.save_suspect(report.data)
             case Finding():
                 self._save_finding(worker, report)
             case Progress():
-                if report.leads and report.started and not self._seeds_are_saved:
+                if report.is_main and report.started and not self._seeds_are_saved:
                     self._seeds_are_saved = True
                     self.output.note_unread_seeds(None)
                 self.stats.workers[worker] = report
-            case Survey():
+            case FrontierSnapshot():
                 write_branches(self.output.folder, report.blockers)
                 if self.consultant and not self.stop_reason:
                     self.consultant.consider(report, list(self.output.queue.paths))
             case Notice():
                 self._notice(report.text, report.once)
 
-    def _save_find(self, worker: int, find: Find) -> None:
-        if not self._sieve.passes(Find, find.claim) and not find.origin.is_seed:
+    def _save_find(self, worker: int, find: NewCoverage) -> None:
+        if not self._sieve.passes(NewCoverage, find.novelty) and not find.origin.is_seed:
             return
         if self.output.save_find(find, self.stats.stamp) and not find.origin.is_seed:
             self._found_at = self.stats.seconds
             self.stats.note_find(find.depth)
             self.stats.imported += bool(find.origin.label)
-            self._pool.send(Offer(find.data), but=worker)
+            self._pool.send(SyncInput(find.data), but=worker)
 
     def _save_finding(self, worker: int, finding: Finding) -> None:
-        if not self._sieve.passes(finding.fault, finding.claim):
+        if not self._sieve.passes(finding.fault, finding.novelty):
             finding = dataclasses.replace(finding, fault=None)
         with rescue(finding.data):
             path = self.output.save_finding(finding, self.stats.stamp)
         if not path:
             return
         self.stats.last_seen[finding.fault] = time.time()
-        if finding.fault is Fault.CRASH:
+        if finding.fault is FindingKind.CRASH:
             self.bugs.add(path)
             if finding.build:
                 self.shown_by[path] = finding.build

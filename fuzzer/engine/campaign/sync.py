@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzer.corpus.files import queues_in
-from fuzzer.engine.messages import Offer, Origin
+from fuzzer.engine.messages import Origin, SyncInput
 from fuzzer.engine.settings import Settings
 
 
@@ -23,7 +23,7 @@ class Peers:
             with contextlib.suppress(OSError):
                 yield from ((folder.resolve().name, queue) for queue in queues_in(folder) or [folder])
 
-    def new_inputs(self) -> Iterator[Offer]:
+    def new_inputs(self) -> Iterator[SyncInput]:
         """A file that its writer had not finished is offered again once it has changed."""
         for name, folder in self._folders():
             with contextlib.suppress(OSError):
@@ -31,7 +31,7 @@ class Peers:
                     if offer := self._read(name, entry):
                         yield offer
 
-    def _read(self, peer: str, entry: os.DirEntry[str]) -> Offer | None:
+    def _read(self, peer: str, entry: os.DirEntry[str]) -> SyncInput | None:
         try:
             if entry.name.startswith(".") or not entry.is_file():
                 return None
@@ -45,4 +45,4 @@ class Peers:
         except OSError:
             return None
         source = f",src:{entry.name[3:9]}" if entry.name.startswith("id:") else ""
-        return Offer(data, Origin(label=f"sync:{peer}{source}"))
+        return SyncInput(data, Origin(label=f"sync:{peer}{source}"))

@@ -16,7 +16,7 @@ from pathlib import Path
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.text import printable
-from fuzzer.engine.messages import Fault, Find, Finding, Origin, digest
+from fuzzer.engine.messages import Finding, FindingKind, NewCoverage, Origin, digest
 from fuzzer.engine.settings import Settings
 from fuzzer.mutators.batch import unpack
 from fuzzer.output.layout import FORMAT, Setup, read_json, saved_inputs
@@ -31,7 +31,7 @@ def _safe(text: str) -> str:
     return re.sub(r"[^\w.,:+-]", "_", text, flags=re.ASCII)[:120]
 
 
-class _Shelf:
+class InputDirectory:
     """A folder of numbered inputs. Numbers are contiguous, because peers sync by the last that they saw."""
 
     def __init__(self, folder: Path, durable: bool = False) -> None:
@@ -107,7 +107,7 @@ def _lock(folder: Path) -> int:
     raise UsageError(f"{folder}: another fuzzer is running here; join it with -S NAME, or stop it")
 
 
-class Output:
+class OutputWriter:
     def __init__(self, settings: Settings) -> None:
         self.folder = settings.out / settings.name
         self.scratch = self.folder / ".scratch"
@@ -127,8 +127,10 @@ class Output:
                 shutil.move(self.scratch / marker.name, marker)
         except OSError as error:
             raise UsageError(f"{settings.out}: cannot write the output folder: {error.strerror}") from None
-        self.queue = _Shelf(self.folder / "queue")
-        self.findings = {fault: _Shelf(self.folder / fault.value, durable=True) for fault in Fault}
+        self.queue = InputDirectory(self.folder / "queue")
+        self.findings = {
+            fault: InputDirectory(self.folder / fault.value, durable=True) for fault in FindingKind
+        }
         self._is_main = settings.is_main
 
     def _clear_leftovers(self) -> None:
@@ -164,11 +166,11 @@ class Output:
         parent = self.queue.numbers.get(origin.parent)
         return ("" if parent is None else f"src:{parent:06},") + f"{stamp},op:{_safe(origin.stage)}"
 
-    def save_find(self, find: Find, stamp: str) -> Path | None:
+    def save_find(self, find: NewCoverage, stamp: str) -> Path | None:
         gained = ",+cov" if find.new_edges and not find.origin.is_seed else ""
         return self.queue.save(find.data, self._history(find.origin, stamp) + gained)
 
-    def suspects(self) -> list[Path]:
+    def pending_crashes(self) -> list[Path]:
         return sorted(self._pending.iterdir())
 
     def save_suspect(self, data: bytes) -> None:

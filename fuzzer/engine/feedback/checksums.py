@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fuzzer.target.elf import NONE
-from fuzzer.target.executor import Search
+from fuzzer.target.executor import Executor
 from fuzzer.target.native import ffi, lib
 
 _FORCED = 2**64 - 1
@@ -19,9 +19,9 @@ _TOLERATED_FAILURES = 40
 
 class Checksums:
     def __init__(
-        self, search: Search, rng: random.Random, on_learned: Callable[[int], None] = lambda site: None
+        self, executor: Executor, rng: random.Random, on_learned: Callable[[int], None] = lambda site: None
     ) -> None:
-        self._search, self._rng, self._on_learned = search, rng, on_learned
+        self._executor, self._rng, self._on_learned = executor, rng, on_learned
         self.sites: list[int] = []
         self.forcing = False
         self._examined: Counter[int] = Counter()
@@ -34,11 +34,11 @@ class Checksums:
         if wanted != self.forcing:
             self.forcing = wanted
             for site in self.sites:
-                lib.ff_set_gate(self._search.c, site, _FORCED if wanted else 0)
+                lib.ff_set_distance_bound(self._executor.c, site, _FORCED if wanted else 0)
 
     def _repair(self, data: bytes, sites: list[int]) -> tuple[bytes, int]:
         buffer, failed = ffi.new("uint8_t[]", data), ffi.new("uint32_t *")
-        lib.ff_repair(self._search.c, buffer, len(data), sites, len(sites), failed)
+        lib.ff_repair(self._executor.c, buffer, len(data), sites, len(sites), failed)
         return ffi.buffer(buffer, len(data))[:], failed[0]
 
     def mend(self, data: bytes) -> bytes:
@@ -52,15 +52,15 @@ class Checksums:
         self._failures[failed] += 1
         if self._failures[failed] > max(_TOLERATED_FAILURES, 2 * self._mended):
             self.sites.remove(failed)
-            lib.ff_set_gate(self._search.c, failed, 0)
+            lib.ff_set_distance_bound(self._executor.c, failed, 0)
         return mended
 
     def learn(self, data: bytes) -> None:
         """Examine the equality tests in which `data` supplies a value that looks like a checksum."""
-        records = self._search.trace(data, 2)
-        sites = self._search.sites[records["site"]]
+        records = self._executor.trace(data, 2)
+        sites = self._executor.sites[records["site"]]
         wide = np.maximum(records["left"], records["right"]) > np.where(sites["bytes"] > 2, 0xFFFF, 0xFF)
-        for site, _, *operands in records[wide & (sites["flags"] & lib.FF_SITE_FORCEABLE > 0)].tolist():
+        for site, _, *operands in records[wide & (sites["flags"] & lib.FF_SITE_BYPASSABLE > 0)].tolist():
             if self._examined[site] >= _EXAMINATIONS_A_SITE:
                 continue
             width = 2 if max(operands) < 1 << 16 else 4 if max(operands) < 1 << 32 else 8

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.clock import Clock
-from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.output.frontier_file import Blocker
 from fuzzer.target.elf import NONE
-from fuzzer.target.executor import Comparison, Search, grown
+from fuzzer.target.executor import Comparison, Executor, grown
 from fuzzer.target.native import Bytes, lib
 
 FAR = 2**64 - 2
@@ -23,33 +23,33 @@ _LEADING = 60
 
 
 @dataclass(slots=True, eq=False)
-class Goal:
+class FrontierBranch:
     number: int
     branch: int
     site: int  # NONE if no traced comparison decides it
     untaken: list[int]
-    seed: Seed
+    seed: CorpusEntry
     improved_at: float
     closest: Comparison | None = None
     improvements: int = 0
     visits: int = 0
     hot_bytes: list[int] = field(default_factory=list)
-    analysed: Seed | None = None  # the seed that `hot_bytes` belong to
+    analysed: CorpusEntry | None = None  # the seed that `hot_bytes` belong to
 
 
 class Frontier:
-    def __init__(self, search: Search, clock: Clock) -> None:
-        self._search, self._graph, self._clock = search, search.graph, clock
+    def __init__(self, executor: Executor, clock: Clock) -> None:
+        self._executor, self._graph, self._clock = executor, executor.graph, clock
         self.covered: Bytes = np.zeros(0, np.uint8)
         self.edge_count = 0
-        self.goals: list[Goal] = []  # by number, closed ones too
-        self.open: dict[int, Goal] = {}  # by branch
-        self._by_site: dict[int, list[Goal]] = {}
+        self.goals: list[FrontierBranch] = []  # by number, closed ones too
+        self.open: dict[int, FrontierBranch] = {}  # by branch
+        self._by_site: dict[int, list[FrontierBranch]] = {}
         self._unwatched: set[int] = set()
         self._worth = np.zeros(16)
         self._weighed_at = 0.0
         self.untried: list[
-            Seed
+            CorpusEntry
         ] = []  # closest seeds of leading, stalled branches, awaiting operand replacement
         self.grow()
 
@@ -59,7 +59,7 @@ class Frontier:
         ordered = self._graph.branches["edge"][self._branch_order]
         self._first_branch = np.searchsorted(ordered, np.arange(len(self._graph.edges) + 1))
 
-    def add(self, seed: Seed, edges: Bytes) -> tuple[int, list[int]]:
+    def add(self, seed: CorpusEntry, edges: Bytes) -> tuple[int, list[int]]:
         """Take in a seed's edges. Returns how many were new, and the sites that are now watched."""
         new = np.flatnonzero(edges > self.covered)
         self.covered[new] = 1
@@ -81,7 +81,7 @@ class Frontier:
     def _take_sides(self, edges: NDArray[np.intp]) -> None:
         sides = self._graph.side_of_edge[edges]
         sides = sides[sides != NONE]
-        self._search.case_open[sides] = 0
+        self._executor.case_open[sides] = 0
         for side, branch in zip(sides.tolist(), self._graph.sides["branch"][sides].tolist(), strict=True):
             goal = self.open.get(branch)
             if not goal or side not in goal.untaken:
@@ -97,13 +97,15 @@ class Frontier:
                 self._by_site[goal.site].remove(goal)
                 self._watch(goal.site, bool(self._by_site[goal.site]))
 
-    def _open_goal(self, branch: int, seed: Seed) -> Goal | None:
+    def _open_goal(self, branch: int, seed: CorpusEntry) -> FrontierBranch | None:
         first, end = self._graph.first_side[branch : branch + 2].tolist()
-        untaken = [side for side in range(first, end) if self._search.case_open[side]]
+        untaken = [side for side in range(first, end) if self._executor.case_open[side]]
         if not untaken:
             return None
         site = int(self._graph.branches["site"][branch])
-        goal = self.open[branch] = Goal(len(self.goals), branch, site, untaken, seed, self._clock.now())
+        goal = self.open[branch] = FrontierBranch(
+            len(self.goals), branch, site, untaken, seed, self._clock.now()
+        )
         self.goals.append(goal)
         if len(self.goals) > len(self._worth):
             self._worth = grown(self._worth, 2 * len(self._worth))
@@ -116,28 +118,28 @@ class Frontier:
     def _watch(self, site: int, wanted: bool) -> None:
         if site == NONE:
             return
-        self._search.c.sites[site].open = wanted
+        self._executor.c.sites[site].open = wanted
         if site not in self._unwatched and is_on(Technique.FRONTIER if wanted else Technique.SETTLING):
             self._set_nearest(site, FAR if wanted else 0)
 
     def _set_nearest(self, site: int, distance: int) -> None:
-        self._search.nearest[site] = distance
-        if self._search.c.sites[site].flags & lib.FF_SITE_GATED:
-            lib.ff_set_gate(self._search.c, site, distance)
+        self._executor.least_distances[site] = distance
+        if self._executor.c.sites[site].flags & lib.FF_SITE_BOUNDED:
+            lib.ff_set_distance_bound(self._executor.c, site, distance)
 
     def unwatch(self, site: int) -> None:
         """Stop measuring a site whose distance means nothing."""
         self._unwatched.add(site)
         self._set_nearest(site, 0)
 
-    def measure(self, seed: Seed, sites: list[int]) -> dict[int, int]:
+    def measure(self, seed: CorpusEntry, sites: list[int]) -> dict[int, int]:
         """Make `seed` the closest for those of `sites` that it is closest to.
 
         Returns its distance for each such branch. The key changes when a case of a switch is taken, since
         the distance then starts anew.
         """
         improved = {}
-        for site, comparison in self._search.closest_comparisons(seed.data, sites).items():
+        for site, comparison in self._executor.closest_comparisons(seed.data, sites).items():
             for goal in self._by_site.get(site, ()):
                 if goal.closest and goal.closest.distance <= comparison.distance:
                     continue
@@ -146,11 +148,11 @@ class Frontier:
                 improved[len(goal.untaken) << 32 | goal.branch] = comparison.distance
                 if goal.improvements > _MOST_IMPROVEMENTS and site not in self._unwatched:
                     self.unwatch(site)
-                if comparison.distance < self._search.nearest[site]:
+                if comparison.distance < self._executor.least_distances[site]:
                     self._set_nearest(site, comparison.distance)
         return improved
 
-    def _weigh(self) -> tuple[list[tuple[Goal, int]], list[int], list[float]]:
+    def _weigh(self) -> tuple[list[tuple[FrontierBranch, int]], list[int], list[float]]:
         pairs = [(goal, side) for goal in self.open.values() for side in goal.untaken]
         starts = self._graph.sides["edge"][[side for _, side in pairs]]
         total, share = self._graph.weigh_behind(self.covered, starts)
@@ -171,7 +173,9 @@ class Frontier:
             self.untried = [
                 goal.seed
                 for goal in leading
-                if goal.untaken and not goal.seed.operands_tried and now - goal.improved_at > _STALL_S / 2
+                if goal.untaken
+                and not goal.seed.input_to_state_done
+                and now - goal.improved_at > _STALL_S / 2
             ]
         return self._worth[: len(self.goals)]
 
@@ -185,7 +189,7 @@ class Frontier:
                 continue
             place, closest, stalled_s = graph.branch_place(goal.branch), goal.closest, now - goal.improved_at
             wanted = graph.side_label(side)
-            tried = goal.seed.operands_tried or goal.site == NONE
+            tried = goal.seed.input_to_state_done or goal.site == NONE
             found[side_id] = Blocker(
                 id=side_id,
                 file=place.file,
@@ -202,7 +206,7 @@ class Frontier:
                 stalled_s=round(stalled_s, 1),
                 hard=tried and stalled_s > max(_STALL_S, _STALL_SHARE * now),
                 copies=tuple(
-                    n for n, copy in enumerate(graph.copies_of(side)) if self._search.case_open[copy]
+                    n for n, copy in enumerate(graph.copies_of(side)) if self._executor.case_open[copy]
                 ),
                 input=goal.seed.data,
             )

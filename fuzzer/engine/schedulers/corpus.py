@@ -13,7 +13,7 @@ _PLAIN_WEIGHT, _RARITY_WEIGHT = 0.35, 0.8
 
 
 @dataclass(slots=True, eq=False)
-class Seed:
+class CorpusEntry:
     data: bytes  # may be trimmed; the file in the queue never is
     digest: bytes  # of the saved input that it is, or descends from
     cost_s: float  # of one run
@@ -21,7 +21,7 @@ class Seed:
     number: int = -1  # in the corpus; -1 for one that only came closer to a branch
     news: Words | None = None  # the features that it was kept for, until it has been trimmed
     visits: int = 0
-    operands_tried: bool = False
+    input_to_state_done: bool = False
 
 
 class TokenList:
@@ -49,7 +49,7 @@ class TokenList:
 
 class Corpus:
     def __init__(self, splice_list: Any) -> None:
-        self.seeds: list[Seed] = []
+        self.seeds: list[CorpusEntry] = []
         self._for_splicing = TokenList(splice_list)
         # For each counter: the cheapest seed that hits it, that seed's price, and how many seeds hit it.
         self._owner = np.zeros(0, np.int32)
@@ -57,7 +57,7 @@ class Corpus:
         self._crowd = np.zeros(0, np.float32)
         self._weights: NDArray[np.float64] | None = None
 
-    def add(self, seed: Seed, features: Words) -> None:
+    def add(self, seed: CorpusEntry, features: Words) -> None:
         seed.number = len(self.seeds)
         self.seeds.append(seed)
         self._for_splicing.append(seed.data)
@@ -69,13 +69,13 @@ class Corpus:
         self._crowd[counters] += 1
         self._claim(seed, counters)
 
-    def shorten(self, seed: Seed, data: bytes, features: Words) -> None:
+    def shorten(self, seed: CorpusEntry, data: bytes, features: Words) -> None:
         seed.data = data
         self._for_splicing.replace(seed.number, data)
         counters = features >> 3
         self._claim(seed, counters[counters < len(self._owner)])
 
-    def _claim(self, seed: Seed, counters: NDArray[Any]) -> None:
+    def _claim(self, seed: CorpusEntry, counters: NDArray[Any]) -> None:
         price = seed.cost_s * (len(seed.data) + 8)
         cheaper = counters[price < self._price[counters]]
         self._price[cheaper], self._owner[cheaper] = price, seed.number

@@ -11,7 +11,7 @@ _DECAY = 0.99999
 _PRIOR_LOSSES = 3.0
 
 
-class Queue:
+class ThompsonScheduler:
     """`weights` gives each member's prior worth, in the order of adding; 0 leaves one out.
 
     One draw for all members yields the next several picks, so a pick's cost does not grow with the queue.

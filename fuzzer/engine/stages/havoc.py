@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.feedback.evaluator import Gain
 from fuzzer.engine.schedulers.bandit import Bandit
-from fuzzer.engine.schedulers.corpus import Seed, TokenList
-from fuzzer.engine.state import Workbench
+from fuzzer.engine.schedulers.corpus import CorpusEntry, TokenList
+from fuzzer.engine.state import FuzzerState
 from fuzzer.mutators.batch import unpack
 from fuzzer.target.native import ffi, lib
 
@@ -63,18 +63,18 @@ _SWAPS, _RECORDS_A_SITE = 128, (4, 4, 16, 64)
 
 
 class Havoc:
-    def __init__(self, bench: Workbench, dictionary: Sequence[bytes]) -> None:
-        self._bench, self._c = bench, bench.search.c
-        self._bandit = Bandit(bench.rng, 0.9995)
+    def __init__(self, state: FuzzerState, dictionary: Sequence[bytes]) -> None:
+        self._state, self._c = state, state.executor.c
+        self._bandit = Bandit(state.rng, 0.9995)
         for _ in MIXES:
             self._bandit.add()
         self._c.havoc.swaps = self._swaps = ffi.new("struct ff_swap[]", _SWAPS)
         self._dictionary = dictionary
         self._load_tokens()
-        bench.intake.on_growth.append(self._load_tokens)
+        state.evaluator.on_growth.append(self._load_tokens)
 
     def _load_tokens(self) -> None:
-        graph = self._bench.search.graph
+        graph = self._state.executor.graph
         self._tokens = [TokenList(self._c.havoc.tokens[index]) for index in range(3)]
         for listed, tokens in zip(
             self._tokens, (self._dictionary, graph.compared_constants(), graph.words()), strict=True
@@ -87,35 +87,35 @@ class Havoc:
         havoc.operators = self._operators = ffi.new("uint8_t[]", mix.operators)
         havoc.operator_count, havoc.stack_bits, havoc.swap_count = len(mix.operators), mix.stack_bits, 0
         if lib.FF_OPERAND in mix.operators:
-            lib.ff_trace(self._c, data, len(data), self._bench.random.choice(_RECORDS_A_SITE), ffi.NULL, 0)
+            lib.ff_trace(self._c, data, len(data), self._state.random.choice(_RECORDS_A_SITE), ffi.NULL, 0)
             havoc.swap_count = lib.ff_collect_swaps(self._c, data, len(data), self._swaps, _SWAPS)
 
-    def prepare(self, seed: Seed, mix: Mix, repair: Callable[[bytes], bytes] = bytes) -> bytes:
+    def prepare(self, seed: CorpusEntry, mix: Mix, repair: Callable[[bytes], bytes] = bytes) -> bytes:
         """Set C up for `mix`, and return the input to mutate. `repair` works on a packed batch."""
         data = seed.data
         if mix.steps_aside:
             self._aim(data, _STEP)
-            stepped = unpack(repair(self._bench.search.havoc_batch(data, self._c.max_input, 1)))
+            stepped = unpack(repair(self._state.executor.havoc_batch(data, self._c.max_input, 1)))
             # Were it to crash, so would nearly every mutant of it.
-            if stepped and self._bench.search.run(stepped[0]) == lib.FF_LOOK:
+            if stepped and self._state.executor.run(stepped[0]) == lib.FF_COMPLETED:
                 data = stepped[0]
         self._aim(data, mix)
         return data
 
-    def run(self, seed: Seed, focus: Sequence[int] = ()) -> Gain:
-        bench, c = self._bench, self._c
-        mix = self._bandit.choose() if is_on(Technique.BANDITS) else bench.random.randrange(len(MIXES))
-        start = bench.clock.now()
-        runs = bench.begin_round(seed)
+    def run(self, seed: CorpusEntry, focus: Sequence[int] = ()) -> Gain:
+        state, c = self._state, self._c
+        mix = self._bandit.choose() if is_on(Technique.BANDITS) else state.random.randrange(len(MIXES))
+        start = state.clock.now()
+        runs = state.begin_round(seed)
         data = self.prepare(seed, MIXES[mix])
         c.havoc.focus = offsets = ffi.new("uint32_t[]", focus)
         c.havoc.focus_count = len(offsets)
-        before, began = c.executions, bench.clock.now()
+        before, began = c.executions, state.clock.now()
         lib.ff_run_havoc(c, data, len(data), runs)
         c.havoc.focus_count = 0
-        if c.executions > before and not bench.clock.counted:
+        if c.executions > before and not state.clock.counted:
             # What its mutants cost says more than its own run does.
-            seed.cost_s = (seed.cost_s + (bench.clock.now() - began) / (c.executions - before)) / 2
-        gain = bench.absorb(MIXES[mix].name, seed)
-        self._bandit.reward(mix, gain.wins, bench.rounds_since(start))
+            seed.cost_s = (seed.cost_s + (state.clock.now() - began) / (c.executions - before)) / 2
+        gain = state.evaluate(MIXES[mix].name, seed)
+        self._bandit.reward(mix, gain.wins, state.rounds_since(start))
         return gain

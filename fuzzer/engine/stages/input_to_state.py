@@ -5,9 +5,9 @@ import heapq
 import numpy as np
 
 from fuzzer.engine.ablation import Technique, is_on
-from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.engine.stages.trim import trim
-from fuzzer.engine.state import Workbench
+from fuzzer.engine.state import FuzzerState
 from fuzzer.target.native import Bytes, ffi, lib
 
 _MOST_PATCHES, _MOST_TINTS = 4096, 256
@@ -15,26 +15,26 @@ _ROUNDS = 4
 _PADDING, _PADDING_LOSS = 32, 0.1  # bytes, and the share of a seed's counters that they may cost
 
 
-class Operands:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+class InputToStateStage:
+    def __init__(self, state: FuzzerState) -> None:
+        self._state = state
         self._waiting: list[tuple[int, int]] = []
         self._patches = ffi.new("struct ff_patch[]", _MOST_PATCHES)
-        bench.search.c.plain_operands = not is_on(Technique.ENCODINGS)
-        bench.intake.on_seed.append(self._enqueue)
+        state.executor.c.plain_operands = not is_on(Technique.ENCODINGS)
+        state.evaluator.on_seed.append(self._enqueue)
 
-    def _enqueue(self, seed: Seed, _: Bytes, new_edges: int) -> None:
+    def _enqueue(self, seed: CorpusEntry, _: Bytes, new_edges: int) -> None:
         heapq.heappush(self._waiting, (-new_edges.bit_length(), -seed.number))
 
     def ready(self) -> bool:
-        return bool(self._waiting or self._bench.frontier.untried)
+        return bool(self._waiting or self._state.frontier.untried)
 
     def run(self) -> float:
-        if self._bench.frontier.untried:
-            seed = self._bench.frontier.untried.pop()
+        if self._state.frontier.untried:
+            seed = self._state.frontier.untried.pop()
         else:
-            seed = self._bench.corpus.seeds[-heapq.heappop(self._waiting)[1]]
-        return 0 if seed.operands_tried else self.replace(seed)
+            seed = self._state.corpus.seeds[-heapq.heappop(self._waiting)[1]]
+        return 0 if seed.input_to_state_done else self.replace(seed)
 
     def _padded(self, data: bytes) -> bytes:
         """With random bytes at its end, unless the target minds.
@@ -42,32 +42,32 @@ class Operands:
         Trimming leaves nothing after the last byte that mattered, so the next field's operand is not in the
         input to be replaced.
         """
-        bench, search = self._bench, self._bench.search
-        if len(data) + _PADDING > bench.settings.max_input or not is_on(Technique.PADDING):
+        state, executor = self._state, self._state.executor
+        if len(data) + _PADDING > state.settings.max_input or not is_on(Technique.PADDING):
             return data
-        if search.run(data) != lib.FF_LOOK:
+        if executor.run(data) != lib.FF_COMPLETED:
             return data
-        hit, padded = search.features() >> 3, data + bench.random.randbytes(_PADDING)
-        if search.run(padded) != lib.FF_LOOK:
+        hit, padded = executor.features() >> 3, data + state.random.randbytes(_PADDING)
+        if executor.run(padded) != lib.FF_COMPLETED:
             return data
-        lost = np.setdiff1d(hit, search.features() >> 3, assume_unique=True)
+        lost = np.setdiff1d(hit, executor.features() >> 3, assume_unique=True)
         return padded if len(lost) <= _PADDING_LOSS * len(hit) else data
 
-    def replace(self, seed: Seed) -> float:
-        bench, c = self._bench, self._bench.search.c
-        seed.operands_tried = True
+    def replace(self, seed: CorpusEntry) -> float:
+        state, c = self._state, self._state.executor.c
+        seed.input_to_state_done = True
         if is_on(Technique.CHECKSUMS):
-            bench.checksums.learn(seed.data)
-        bench.checksums.force(True)
-        wins = trim(bench, seed)
-        data, runs = self._padded(seed.data), bench.begin_round(seed, _ROUNDS)
+            state.checksums.learn(seed.data)
+        state.checksums.force(True)
+        wins = trim(state, seed)
+        data, runs = self._padded(seed.data), state.begin_round(seed, _ROUNDS)
         tints, room = min(max(runs // 8, 16), _MOST_TINTS), min(max(runs, 256), _MOST_PATCHES)
-        count = lib.ff_operand_patches(c, data, len(data), tints, self._patches, room)
+        count = lib.ff_input_to_state_patches(c, data, len(data), tints, self._patches, room)
         done = 0
         while True:
-            wins += bench.absorb("operands", seed).wins
-            bench.checksums.force(True)
-            bench.begin_round(seed, _ROUNDS)
+            wins += state.evaluate("operands", seed).wins
+            state.checksums.force(True)
+            state.begin_round(seed, _ROUNDS)
             if done == count or lib.ff_must_stop(c):
                 return wins
             done += lib.ff_run_patches(c, data, len(data), self._patches + done, count - done)

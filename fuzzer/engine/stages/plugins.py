@@ -10,9 +10,9 @@ from fuzzer.base.sandbox import Sandbox
 from fuzzer.engine.feedback.evaluator import Gain
 from fuzzer.engine.messages import Notice, Plugin, PluginTally
 from fuzzer.engine.schedulers.bandit import Bandit
-from fuzzer.engine.schedulers.corpus import Seed
+from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.engine.stages.havoc import MIXES, Havoc
-from fuzzer.engine.state import Workbench
+from fuzzer.engine.state import FuzzerState
 from fuzzer.mutators.host import PluginError, PluginHost
 from fuzzer.target.elf import NONE
 from fuzzer.target.native import Bytes, ffi, lib
@@ -32,31 +32,31 @@ class _Loaded:
     sites: list[int]
     branch_edges: list[int]
     side_edges: list[int]
-    reaching: list[Seed] = field(default_factory=list)  # seeds that reach its branch
-    behind: list[Seed] = field(default_factory=list)  # seeds that take the side, and its own finds
-    closest: list[Seed] = field(default_factory=list)  # frontier seeds that it made
+    reaching: list[CorpusEntry] = field(default_factory=list)  # seeds that reach its branch
+    behind: list[CorpusEntry] = field(default_factory=list)  # seeds that take the side, and its own finds
+    closest: list[CorpusEntry] = field(default_factory=list)  # frontier seeds that it made
 
-    def note(self, seed: Seed, edges: Bytes) -> None:
+    def note(self, seed: CorpusEntry, edges: Bytes) -> None:
         if any(edges[edge] for edge in self.branch_edges):
             self.reaching.append(seed)
         if any(edges[edge] for edge in self.side_edges):
             self.behind.append(seed)
 
 
-class Plugins:
-    def __init__(self, bench: Workbench, havoc: Havoc) -> None:
-        self._bench, self._havoc = bench, havoc
-        self._bandit = Bandit(bench.rng, 0.999)
+class PluginStage:
+    def __init__(self, state: FuzzerState, havoc: Havoc) -> None:
+        self._state, self._havoc = state, havoc
+        self._bandit = Bandit(state.rng, 0.999)
         self._arms: dict[int, tuple[_Loaded, bool]] = {}  # and whether the arm repairs
         self._loaded: list[_Loaded] = []
         self.tallies: dict[str, PluginTally] = {}
-        bench.intake.on_seed.append(self._note_seed)
+        state.evaluator.on_seed.append(self._note_seed)
 
     def load(self, plugin: Plugin) -> None:
-        bench, graph, settings = self._bench, self._bench.search.graph, self._bench.settings
+        state, graph, settings = self._state, self._state.executor.graph, self._state.settings
         tally = self.tallies.setdefault(plugin.name, PluginTally())
         try:
-            slice_s = None if bench.clock.counted else 4 * bench.round_s
+            slice_s = None if state.clock.counted else 4 * state.round_s
             sandbox, cache = Sandbox(settings.sandbox), Path(cache_dir())
             host = PluginHost(plugin.library, sandbox, cache, settings.max_input, slice_s=slice_s)
         except RunError as error:
@@ -66,8 +66,8 @@ class Plugins:
         branches = graph.branches[sides["branch"]]
         sites = [site for site in branches["site"].tolist() if site != NONE]
         loaded = _Loaded(plugin.name, host, tally, sites, branches["edge"].tolist(), sides["edge"].tolist())
-        for seed in bench.corpus.seeds[-_SEEDS_SCANNED:] if len(sides) else ():
-            loaded.note(seed, bench.search.edges(seed.data))
+        for seed in state.corpus.seeds[-_SEEDS_SCANNED:] if len(sides) else ():
+            loaded.note(seed, state.executor.edges(seed.data))
         self._loaded.append(loaded)
         for repairs, offered in ((False, host.has_mutate), (True, host.has_repair)):
             if offered:
@@ -83,44 +83,44 @@ class Plugins:
             tally.finds += gain.finds
             tally.edges += gain.edges
 
-    def _note_seed(self, seed: Seed, edges: Bytes, _: int) -> None:
+    def _note_seed(self, seed: CorpusEntry, edges: Bytes, _: int) -> None:
         for loaded in self._loaded:
             loaded.note(seed, edges)
 
     def _set_aside(self, name: str, error: RunError) -> None:
         self.tallies[name].failure = str(error).partition("\n")[0]
         self._arms = {arm: use for arm, use in self._arms.items() if use[0].name != name}
-        self._bench.report(Notice(f"{name} is set aside: {self.tallies[name].failure}"))
+        self._state.report(Notice(f"{name} is set aside: {self.tallies[name].failure}"))
 
     def ready(self) -> bool:
-        return bool(self._arms and self._bench.corpus.seeds)
+        return bool(self._arms and self._state.corpus.seeds)
 
-    def _pick(self, seeds: list[Seed]) -> Seed:
+    def _pick(self, seeds: list[CorpusEntry]) -> CorpusEntry:
         """Recent seeds are likelier, and of two the more favoured wins."""
-        drawn = [seeds[int(len(seeds) * self._bench.random.random() ** 0.5)] for _ in range(2)]
-        weights = self._bench.corpus.weights()
+        drawn = [seeds[int(len(seeds) * self._state.random.random() ** 0.5)] for _ in range(2)]
+        weights = self._state.corpus.weights()
         return max(drawn, key=lambda seed: weights[seed.number])
 
-    def _mutants(self, loaded: _Loaded, repairs: bool) -> tuple[Seed, bytes]:
-        bench, rng = self._bench, self._bench.random
+    def _mutants(self, loaded: _Loaded, repairs: bool) -> tuple[CorpusEntry, bytes]:
+        state, rng = self._state, self._state.random
         preferred = loaded.behind if repairs else loaded.reaching
-        seed = self._pick(preferred if preferred and rng.random() < 0.9 else bench.corpus.seeds)
+        seed = self._pick(preferred if preferred and rng.random() < 0.9 else state.corpus.seeds)
         if loaded.closest and rng.random() < _CLOSEST_SHARE:
             seed = rng.choice(loaded.closest)
-        runs = min(bench.begin_round(seed), _BATCH_BYTES // (len(seed.data) + 64) + 1)
+        runs = min(state.begin_round(seed), _BATCH_BYTES // (len(seed.data) + 64) + 1)
         if not repairs:
-            operands = live_operands(bench.search, seed.data, loaded.sites)
-            other = self._pick(bench.corpus.seeds).data
+            operands = live_operands(state.executor, seed.data, loaded.sites)
+            other = self._pick(state.corpus.seeds).data
             return seed, loaded.host.mutate(seed.data, runs, rng.getrandbits(64), operands, other)
 
         def repair(packed: bytes) -> bytes:
             return loaded.host.repair(packed, rng.getrandbits(64))
 
         data = self._havoc.prepare(seed, rng.choice(MIXES), repair)
-        return seed, repair(bench.search.havoc_batch(data, bench.settings.max_input, runs))
+        return seed, repair(state.executor.havoc_batch(data, state.settings.max_input, runs))
 
     def run(self) -> float:
-        bench, start = self._bench, self._bench.clock.now()
+        state, start = self._state, self._state.clock.now()
         arm = self._bandit.choose(list(self._arms))
         loaded, repairs = self._arms[arm]
         try:
@@ -129,16 +129,16 @@ class Plugins:
             self._set_aside(loaded.name, error)
             return 0
         loaded.tally.calls = loaded.host.calls
-        stage, known = STAGE_PREFIX + loaded.name, len(bench.corpus.seeds)
-        bench.begin_round(seed, 2)
-        lib.ff_run_packed(bench.search.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
-        gain = bench.absorb(stage, seed)
+        stage, known = STAGE_PREFIX + loaded.name, len(state.corpus.seeds)
+        state.begin_round(seed, 2)
+        lib.ff_run_packed(state.executor.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
+        gain = state.evaluate(stage, seed)
         self.credit(stage, gain)
         if gain.closest:
-            current = {goal.seed for goal in bench.frontier.open.values()}
+            current = {goal.seed for goal in state.frontier.open.values()}
             loaded.closest = [seed for seed in (*loaded.closest, *gain.closest) if seed in current]
         loaded.behind += [
-            find for find in bench.corpus.seeds[known:] if find not in loaded.behind[-gain.finds :]
+            find for find in state.corpus.seeds[known:] if find not in loaded.behind[-gain.finds :]
         ]
-        self._bandit.reward(arm, gain.wins, bench.rounds_since(start))
+        self._bandit.reward(arm, gain.wins, state.rounds_since(start))
         return gain.wins

@@ -1,4 +1,4 @@
-"""The four gates between a model's strategy and the target: syntax, imports, interface and a smoke run.
+"""The four checks between a model's strategy and the target: syntax, imports, interface and a smoke run.
 
 The first three only give quick, clear feedback. What confines the code is the sandbox.
 """
@@ -28,7 +28,7 @@ _LEAST_DISTINCT = 5
 _EVIDENCE_CHARACTERS = 2000
 
 
-class Gate(enum.StrEnum):
+class Check(enum.StrEnum):
     SYNTAX = "syntax"
     IMPORTS = "imports"
     INTERFACE = "interface"
@@ -36,9 +36,9 @@ class Gate(enum.StrEnum):
 
 
 class Refused(Exception):
-    def __init__(self, gate: Gate, cause: str) -> None:
-        super().__init__(f"The {gate} gate refused {FILE}: {cause[-_EVIDENCE_CHARACTERS:]}")
-        self.gate = gate
+    def __init__(self, check: Check, cause: str) -> None:
+        super().__init__(f"The {check} check refused {FILE}: {cause[-_EVIDENCE_CHARACTERS:]}")
+        self.check = check
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ def _parse(source: bytes) -> tuple[str, ast.Module]:
         with warnings.catch_warnings(action="ignore"):
             return text, ast.parse(text, FILE)
     except SyntaxError as error:
-        raise Refused(Gate.SYNTAX, f"line {error.lineno}: {error.msg}") from None
+        raise Refused(Check.SYNTAX, f"line {error.lineno}: {error.msg}") from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise Refused(Gate.SYNTAX, str(error) or "it is nested too deeply") from None
+        raise Refused(Check.SYNTAX, str(error) or "it is nested too deeply") from None
 
 
 def _check_imports(tree: ast.Module) -> None:
@@ -70,16 +70,16 @@ def _check_imports(tree: ast.Module) -> None:
             names = [a.name for a in node.names] if isinstance(node, ast.Import) else [node.module or "."]
             if barred := [name for name in names if name.partition(".")[0] not in ALLOWED_IMPORTS]:
                 allowed = ", ".join(ALLOWED_IMPORTS)
-                raise Refused(Gate.IMPORTS, f"line {node.lineno} imports {barred[0]}; only {allowed} may be")
+                raise Refused(Check.IMPORTS, f"line {node.lineno} imports {barred[0]}; only {allowed} may be")
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in _BARRED_CALLS:
-            raise Refused(Gate.IMPORTS, f"line {node.lineno} calls {node.func.id}, which is not allowed")
+            raise Refused(Check.IMPORTS, f"line {node.lineno} calls {node.func.id}, which is not allowed")
 
 
 def _check_interface(tree: ast.Module) -> None:
     names = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
     names |= {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     if missing := [kind for kind in KINDS if kind not in names]:
-        raise Refused(Gate.INTERFACE, f"it does not define {', '.join(missing)}")
+        raise Refused(Check.INTERFACE, f"it does not define {', '.join(missing)}")
 
 
 def draw_inputs(source: bytes, count: int, seed: int, sandbox: Sandbox) -> list[Drawn]:
@@ -99,13 +99,15 @@ def draw_inputs(source: bytes, count: int, seed: int, sandbox: Sandbox) -> list[
         answer = _Answer.model_validate_json(result.stdout)
         drawn = {base64.b64decode(code): kind for kind in KINDS[::-1] for code in answer.inputs.get(kind, [])}
     except ValueError:
-        raise Refused(Gate.SMOKE_RUN, f"{result.stderr.decode(errors='replace')}it {result.ending}") from None
+        raise Refused(
+            Check.SMOKE_RUN, f"{result.stderr.decode(errors='replace')}it {result.ending}"
+        ) from None
     if answer.interface:
-        raise Refused(Gate.INTERFACE, answer.interface)
+        raise Refused(Check.INTERFACE, answer.interface)
     if answer.error:
-        raise Refused(Gate.SMOKE_RUN, answer.error)
+        raise Refused(Check.SMOKE_RUN, answer.error)
     if len(drawn) < min(_LEAST_DISTINCT, count):
-        raise Refused(Gate.SMOKE_RUN, f"it yields only {len(drawn)} distinct inputs")
+        raise Refused(Check.SMOKE_RUN, f"it yields only {len(drawn)} distinct inputs")
     inputs = [Drawn(kind, data[:MAX_INPUT_BYTES]) for data, kind in drawn.items()]
     random.Random(seed).shuffle(inputs)
     return inputs[:count]

@@ -59,21 +59,23 @@ class Loop:
     """`bridges` has one member for each model of an ensemble, or one named ""."""
 
     def __init__(
-        self, plan: Plan, store: Store, bridges: Mapping[str, Bridge], say: Callable[[str], None]
+        self, plan: Plan, store: Store, bridges: Mapping[str, Bridge], notify: Callable[[str], None]
     ) -> None:
-        self._plan, self._store, self._bridges, self._say = plan, store, bridges, say
+        self._plan, self._store, self._bridges, self._notify = plan, store, bridges, notify
         self.history = store.history()
 
     def run(self) -> None:
         """Raises RunError if an iteration gets no strategy. What came before is kept, and in `history`."""
         plan = self._plan
         if len(self.history) >= plan.iterations:
-            self._say(f"{len(self.history)} iterations are done; raise --iterations, or go back with --from")
+            self._notify(
+                f"{len(self.history)} iterations are done; raise --iterations, or go back with --from"
+            )
             return
         plan.sandbox.check()
         baseline = self._baseline()
         for bridge in self._bridges.values():
-            bridge.check(self._say)
+            bridge.check(self._notify)
         while len(self.history) < plan.iterations:
             self._iterate(len(self.history) + 1, baseline)
 
@@ -123,7 +125,7 @@ class Loop:
         self.history.append(iteration)
         if plan.strategy_cache:
             keep_strategy(plan.strategy_cache, plan.grammar, best.strategy, summary.score)
-        self._say(f"iteration {number}: {summary.acceptance:.0%} of {summary.inputs} inputs accepted")
+        self._notify(f"iteration {number}: {summary.acceptance:.0%} of {summary.inputs} inputs accepted")
 
     def _screen(self, origin: str, strategy: str, drawn: list[Drawn], count: int) -> _Contender:
         sample = drawn[: max(int(count * _SCREENING_SHARE), _LEAST_SCREENED)]
@@ -131,19 +133,19 @@ class Loop:
         return _Contender(origin, strategy, drawn, runs, summarise(self._plan.grammar, sample, runs).score)
 
     def _from_cache(self, count: int) -> list[_Contender]:
-        """Kept strategies that pass the gates again, and get something past this target."""
+        """Kept strategies that pass the checks again, and get something past this target."""
         plan, found = self._plan, []
         for strategy in similar_strategies(plan.strategy_cache, plan.grammar) if plan.strategy_cache else ():
             try:
                 drawn = draw_inputs(strategy.encode(), count, plan.seed + 1, plan.sandbox)
             except Refused as refusal:
-                self._say(f"a cached strategy is passed over: it fails the {refusal.gate} gate")
+                self._notify(f"a cached strategy is passed over: it fails the {refusal.check} check")
                 continue
             contender = self._screen("the strategy cache", strategy, drawn, count)
             if any(run.accepted for run in contender.runs):
                 found.append(contender)
             else:
-                self._say("a cached strategy is passed over: this target accepts none of its inputs")
+                self._notify("a cached strategy is passed over: this target accepts none of its inputs")
         return found
 
     def _ask(self, entry: Entry, task: Task, count: int) -> list[_Contender]:
@@ -156,10 +158,10 @@ class Loop:
                 )
             except Refused as refusal:
                 return Verdict(False, str(refusal))
-            return Verdict(True, f"It passed the four gates, with {len(drawn[-1])} distinct inputs.")
+            return Verdict(True, f"It passed the four checks, with {len(drawn[-1])} distinct inputs.")
 
         result = self._bridges[entry.model].solve(
-            task, try_candidate, lambda s: self._say(f"{task.key}: {s}")
+            task, try_candidate, lambda s: self._notify(f"{task.key}: {s}")
         )
         entry.attempts = result.attempts
         if result.outcome is not Outcome.ACCEPTED or result.candidate is None:

@@ -30,7 +30,7 @@ def recipe_sources(name: str) -> list[bytes]:
     return [path.read_bytes() for folder in folders for path in sorted(folder.iterdir()) if path.is_file()]
 
 
-def build_recipe(name: str, say: Callable[[str], None]) -> Path:
+def build_recipe(name: str, notify: Callable[[str], None]) -> Path:
     """The program that gives a verdict on the file that it is given."""
     try:
         clang = find_clang()
@@ -45,7 +45,7 @@ def build_recipe(name: str, say: Callable[[str], None]) -> Path:
         if stamp.exists() and stamp.read_text() == wanted and program.exists():
             return program
         stamp.unlink(missing_ok=True)
-        say(f"building {name} with sanitizers, once, in {folder}")
+        notify(f"building {name} with sanitizers, once, in {folder}")
         settings = {
             "CC": clang,
             "CFLAGS": " ".join(_FLAGS),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fuzzer.findings.bugs import failures_in
 from fuzzer.findings.build import Build
-from fuzzer.target.command import Ending
+from fuzzer.target.command import ExitKind
 
 _DIAGNOSTIC_CHARACTERS = 200
 _KIND_WORDS = 5
@@ -56,7 +56,9 @@ def run_inputs(build: Build, inputs: Sequence[bytes]) -> list[Run]:
 def _run(build: Build, data: bytes) -> Run:
     run = build.run(data)
     for failure in failures_in(run, build.target.cwd):
-        return Run(Status.HANG if failure.ending is Ending.HUNG else Status.CRASH, failure.title, failure.key)
+        return Run(
+            Status.HANG if failure.ending is ExitKind.HUNG else Status.CRASH, failure.title, failure.key
+        )
     line = run.stderr.decode(errors="backslashreplace").strip().partition("\n")[0]
     status = _BY_EXIT_CODE.get(run.code, Status.HARNESS_ERROR)
     if status is Status.HARNESS_ERROR:

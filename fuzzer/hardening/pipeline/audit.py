@@ -97,7 +97,7 @@ class _Evolution:
 def run(job: Job) -> None:
     settings = settings_for(job)
     settings.out.mkdir(exist_ok=True)
-    loop = Loop(settings, job.agents, job.say)
+    loop = Loop(settings, job.agents, job.notify)
     if job.agents and settings.oracle_feedback and not settings.bare:
         loop.after_feedback = _Evolution(job, loop)
     loop.run()

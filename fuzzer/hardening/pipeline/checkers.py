@@ -25,7 +25,7 @@ def toolchain_for(job: Job, invariant: Drawn) -> Toolchain | None:
         try:
             isa = toolchains.identify(toolchain, job.settings.sandbox).isa
         except BuildError as problem:
-            job.say(str(problem))
+            job.notify(str(problem))
         else:
             if isa in (invariant.isas or [isa]):
                 return toolchain
@@ -86,7 +86,7 @@ def run(job: Job) -> None:
         if invariant.id in catalogue.INVARIANTS:
             kept.append(Frozen(invariant=invariant))
         elif (toolchain := toolchain_for(job, invariant)) is None:
-            job.say(f"{invariant.id}: left out, since no toolchain can validate a checker for it")
+            job.notify(f"{invariant.id}: left out, since no toolchain can validate a checker for it")
         elif answer := job.model.ask(
             "checker",
             invariant.id,

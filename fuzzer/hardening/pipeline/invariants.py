@@ -52,7 +52,7 @@ def run(job: Job) -> None:
     for mechanism in job.mechanisms:
         passages = index.search(QUERIES[mechanism], _PASSAGES)
         if retrieves and not passages:
-            job.say(f"{mechanism}: the documents do not mention it")
+            job.notify(f"{mechanism}: the documents do not mention it")
             continue
         drawn = job.model.ask(
             "invariants",

@@ -64,7 +64,7 @@ def run(job: Job) -> None:
     )
     write_atomic(job.out / "probes.patch", patch.encode("latin-1", errors="replace"))
     log = job.out / "rebuild.log"
-    job.say(f"probes: rebuilding with {sum(map(len, wanted.values()))} probes; see {log}")
+    job.notify(f"probes: rebuilding with {sum(map(len, wanted.values()))} probes; see {log}")
     assert job.build_command is not None, "checked by plan()"
     try:
         for path, text in patched.items():

@@ -29,7 +29,7 @@ class Job:
     mechanisms: tuple[str, ...]
     variant: Variant
     agents: Agents | None
-    say: Callable[[str], None]
+    notify: Callable[[str], None]
     docs: Path | None = None
     sources: tuple[Path, ...] = ()
     build_command: str | None = None
@@ -47,7 +47,7 @@ class Job:
         """One request brought nothing. If none can, the stage stops rather than save a partial result."""
         if self.model.exhausted:
             raise RunError(f"{what}: {self.model.failure}; mend that, and run the same command again")
-        self.say(f"{what}: left out ({self.model.failure})")
+        self.notify(f"{what}: left out ({self.model.failure})")
 
 
 class StageFile(state.Stored):
@@ -120,13 +120,13 @@ def is_current(job: Job, kind: type[StageFile], made_from: str) -> bool:
         return False
     if state.load(path, kind).made_from != made_from:
         raise UsageError(f"{path}: made from other inputs; move it away to redo the stage, or use a new -o")
-    job.say(f"{kind.stage}: keeping {path}")
+    job.notify(f"{kind.stage}: keeping {path}")
     return True
 
 
 def write(job: Job, record: StageFile) -> None:
     state.save(job.out / record.file, record)
-    job.say(f"{record.stage}: wrote {job.out / record.file}")
+    job.notify(f"{record.stage}: wrote {job.out / record.file}")
 
 
 def parse(text: str, shape: pydantic.TypeAdapter[Parsed]) -> Parsed:

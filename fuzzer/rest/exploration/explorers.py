@@ -10,7 +10,7 @@ import numpy
 from fuzzer.engine.schedulers.bandit import Bandit
 from fuzzer.rest.exploration.session import Move, Session
 from fuzzer.rest.generation.generator import Style
-from fuzzer.rest.generation.negative_cases import Fault
+from fuzzer.rest.generation.negative_cases import NegativeCase
 from fuzzer.rest.generation.pool import Resource
 from fuzzer.rest.spec.operations import Operation
 
@@ -40,9 +40,9 @@ class _FaultSupply:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._left: dict[Operation, list[Fault]] = {}
+        self._left: dict[Operation, list[NegativeCase]] = {}
 
-    def left(self, operation: Operation) -> list[Fault]:
+    def left(self, operation: Operation) -> list[NegativeCase]:
         if not self._left.get(operation):
             self._left[operation] = self._session.faults(operation)
         return self._left[operation]

@@ -56,14 +56,14 @@ class _Question:
     open: tuple[Future[Result], Callable[[Any], Any]] | None = None
 
 
-class Advisor:
+class ModelPlanner:
     def __init__(
         self,
         bridge: Bridge,
         spec: Spec,
         session: Session,
         masker: Masker,
-        say: Callable[[str], None],
+        notify: Callable[[str], None],
         *,
         write_payloads: bool,
         guide: bool,
@@ -73,7 +73,7 @@ class Advisor:
         self._spec = spec
         self._session = session
         self._masker = masker
-        self._say = say
+        self._notify = notify
         self._longest = longest
         self._workers = ThreadPoolExecutor(2)
         self._questions = [
@@ -115,7 +115,7 @@ class Advisor:
 
     def _on_state(self, state: str) -> None:
         if state.startswith("waiting for an answer"):
-            self._say(state)
+            self._notify(state)
 
     def _receive(self, question: _Question, result: Result, check: Callable[[Any], Any]) -> None:
         if result.candidate is not None:
@@ -125,7 +125,7 @@ class Advisor:
             return
         self._failures += _MOST_FAILURES if result.outcome is Outcome.OVER_BUDGET else 1
         rest = "; going on without the model" if self._failures >= _MOST_FAILURES else ""
-        self._say(f"model: {result.outcome.value}: {result.reason}{rest}")
+        self._notify(f"model: {result.outcome.value}: {result.reason}{rest}")
 
     def _payload_task(self) -> tuple[Task, Callable[[Any], Any]] | None:
         batch, self._lacking = self._lacking[:_PAYLOAD_BATCH], self._lacking[_PAYLOAD_BATCH:]

@@ -11,7 +11,7 @@ from fuzzer.rest.generation import accounts
 from fuzzer.rest.generation.binding import Binder, Wish
 from fuzzer.rest.generation.dictionary import Dictionary
 from fuzzer.rest.generation.generator import Draft, Generator, Style
-from fuzzer.rest.generation.negative_cases import Fault, faults_of, inject
+from fuzzer.rest.generation.negative_cases import NegativeCase, faults_of, inject
 from fuzzer.rest.generation.pool import Pool, Resource
 from fuzzer.rest.generation.values import Scalars
 from fuzzer.rest.http.client import BudgetSpent, Trouble
@@ -37,7 +37,7 @@ _CHECK_GAP = 10  # Moves between two looks at whether a resource of one kind sti
 class Move:
     operation: Operation
     style: Style = Style.LEARNED
-    fault: Fault | None = None
+    fault: NegativeCase | None = None
     payload: Values | None = None
     near: Resource | None = None
     related: Sequence[Step] = ()
@@ -90,7 +90,7 @@ class Session:
             kind = kind.parent
         return kind is None or self._binder.available(kind)
 
-    def faults(self, operation: Operation) -> list[Fault]:
+    def faults(self, operation: Operation) -> list[NegativeCase]:
         """Every fault that may be put into the operation, to be taken from the end."""
         guarded = self._guarded(operation)
         # `1` or `*` in place of an account's name could mean ours.

@@ -32,7 +32,7 @@ class Edit(enum.Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Fault:
+class NegativeCase:
     name: str
     pointer: trees.Pointer
     value: Any
@@ -49,21 +49,21 @@ class Fault:
         return f"{self.pointer[0]}{'' if len(self.pointer) > 1 else ' as a whole'}: {self.name}"
 
 
-def faults_of(operation: Operation, dictionary: Dictionary) -> list[Fault]:
-    found: list[Fault] = []
+def faults_of(operation: Operation, dictionary: Dictionary) -> list[NegativeCase]:
+    found: list[NegativeCase] = []
     for parameter in operation.parameters:
         pointer = (parameter.location, parameter.name)
         found += _value_faults(pointer, parameter.schema, parameter.required, dictionary)
     for body in operation.bodies[:1]:
         found += _value_faults(("body",), body.schema, False, dictionary)
     if not operation.safe:
-        found += [Fault(name, ("raw",), raw, {}, Edit.RAW) for name, raw in _RAW_BODIES.items()]
+        found += [NegativeCase(name, ("raw",), raw, {}, Edit.RAW) for name, raw in _RAW_BODIES.items()]
     return found
 
 
 def _value_faults(
     pointer: trees.Pointer, schema: Schema, required: bool, dictionary: Dictionary
-) -> Iterator[Fault]:
+) -> Iterator[NegativeCase]:
     schema = flatten(schema)
     kind, in_body = type_of(schema), pointer[0] == "body"
     name = next(key for key in reversed(pointer) if isinstance(key, str))
@@ -80,10 +80,10 @@ def _value_faults(
     for index, value in enumerate(dictionary.values(name, schema.get("format", ""), kind)[:200]):
         values[f"dictionary value {index + 1}"] = coerce(value, schema)
     for label, value in values.items():
-        yield Fault(label, pointer, value, schema)
+        yield NegativeCase(label, pointer, value, schema)
     if kind == "string" and schema.keys() & {"pattern", "format", "enum"}:
         for label, tail in (("letters", "xyz"), ("symbols", "%'\0")):
-            yield Fault(f"valid, then {label}", pointer, tail, schema, Edit.APPEND)
+            yield NegativeCase(f"valid, then {label}", pointer, tail, schema, Edit.APPEND)
     if len(pointer) < _DEEPEST:
         for key, child in schema.get("properties", {}).items():
             yield from _value_faults((*pointer, key), child, key in schema.get("required", ()), dictionary)
@@ -103,7 +103,7 @@ def _bounds(schema: Schema) -> dict[str, Any]:
     return values
 
 
-def inject(fault: Fault, draft: Draft, generator: Generator) -> None:
+def inject(fault: NegativeCase, draft: Draft, generator: Generator) -> None:
     step = draft.step
     step.fault, step.fault_at = fault.name, fault.pointer
     if fault.edit is Edit.RAW:

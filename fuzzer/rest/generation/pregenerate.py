@@ -29,7 +29,7 @@ def pregenerate(
     iterative: bool,
     batch_size: int,
     count: int,
-    say: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> Written:
     """Batch mode asks about many operations at once. Iterative mode asks for one payload at a time, showing
     the earlier ones, which suits a small model. The file is saved after each answer; a rerun fills its gaps.
@@ -42,7 +42,7 @@ def pregenerate(
     written = payloads.load(output) if output.exists() else {}
     output.parent.mkdir(parents=True, exist_ok=True)
     with Bridge(agent, output.with_name(f"{output.stem}-agent")) as bridge:
-        bridge.check(say)
+        bridge.check(notify)
 
         def ask(batch: list[Operation], count: int) -> bool:
             earlier = {
@@ -50,13 +50,13 @@ def pregenerate(
             }
             check = functools.partial(payloads.check_payloads, operations={op.key: op for op in batch})
             task = payloads.payload_task(spec.title, batch, count, earlier)
-            result = bridge.solve(task, payloads.trial(check), lambda state: say(f"{task.title}: {state}"))
+            result = bridge.solve(task, payloads.trial(check), lambda state: notify(f"{task.title}: {state}"))
             if result.outcome in (Outcome.OVER_BUDGET, Outcome.UNAVAILABLE):
                 raise RunError(
                     f"{result.reason}; what was written is in {output}, and a rerun goes on from there"
                 )
             if result.candidate is None:
-                say(f"{batch[0].key}: {result.reason}")
+                notify(f"{batch[0].key}: {result.reason}")
                 return False
             for key, entries in check(payloads.read_answer(result.candidate)).items():
                 known = written.setdefault(key, [])
