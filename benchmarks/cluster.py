@@ -15,6 +15,7 @@ from benchmarks._command import add_builds_flag, positive, run_and_exit
 from benchmarks.builds import ROOT, Kind, build
 from fuzzer.base.errors import UsageError
 from fuzzer.cluster.connection import LOCAL, connected
+from fuzzer.engine.campaign.extension import Extension
 from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.settings import Settings
 from fuzzer.output.layout import saved_inputs
@@ -41,7 +42,7 @@ def _speed(harness: Path, args: argparse.Namespace) -> None:
     )
 
 
-class _Meter:
+class _Meter(Extension):
     """Watches a campaign, from when every worker has reported."""
 
     def __init__(self, seconds: int) -> None:
@@ -49,10 +50,7 @@ class _Meter:
         self._first: tuple[float, float, int] | None = None
         self.cores = self.saved_a_second = 0.0
 
-    def notice(self, text: str) -> None:
-        pass
-
-    def update(self, campaign: Campaign) -> None:
+    def poll(self, campaign: Campaign) -> None:
         now = (time.monotonic(), time.process_time(), len(campaign.output.queue.paths))
         if not self._first:
             self._first = now if all(worker.started for worker in campaign.stats.workers) else None
@@ -81,6 +79,7 @@ def _simulate(harness: Path, args: argparse.Namespace) -> None:
     os.sched_setaffinity(0, other_cores)  # for Ray's own processes, and the simulated workers
     with connected(LOCAL, 1):
         from benchmarks.simulated import Crowd
+        from fuzzer.cluster.pool import Cluster
 
         for thread in os.listdir("/proc/self/task"):
             os.sched_setaffinity(int(thread), [driver_core])
@@ -90,7 +89,7 @@ def _simulate(harness: Path, args: argparse.Namespace) -> None:
                     Target((str(harness),)), Path(out), ROOT / "seeds" / args.target, workers=args.workers
                 )
                 crowd, meter = Crowd(inputs, late * factor, copies, args.workers), _Meter(args.seconds)
-                Campaign(settings, meter, crowd.pool).run()
+                Campaign(settings, lambda _: None, [Cluster(place=crowd.place), meter]).run()
             cells = (args.workers, late * factor * copies, late * factor, meter.saved_a_second)
             print(
                 f"| {' | '.join(f'{n:,.0f}' for n in cells)} | {meter.cores:.2f} | "

@@ -1,4 +1,4 @@
-"""What closing the gates of settled comparisons saves: one corpus, timed with them closed and left open.
+"""What clearing the distance bounds of fully covered branches saves: one corpus, timed with and without.
 
 A campaign's speed depends too much on the inputs that it happens to favour to show so small a cost.
 """
@@ -18,41 +18,40 @@ from benchmarks.builds import Kind, build
 from benchmarks.judge import corpus_files
 from fuzzer.base.errors import UsageError
 from fuzzer.engine.clock import Clock
-from fuzzer.engine.feedback.frontier import FAR, Frontier
+from fuzzer.engine.feedback.frontier import Frontier
 from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.mutators.batch import pack
 from fuzzer.target.command import Target
+from fuzzer.target.comparisons import FAR
 from fuzzer.target.executor import Executor
-from fuzzer.target.native import ffi, lib
+from fuzzer.target.features import Seen
 
 _MAX_INPUT = 1 << 20
 
 
 def _seconds(executor: Executor, packed: bytes) -> float:
-    inputs, done, began = ffi.from_buffer("uint8_t[]", packed), 0, time.perf_counter()
+    done, began = 0, time.perf_counter()
     while done < len(packed):
         executor.refresh()
-        done += lib.ff_run_packed(executor.c, inputs + done, len(packed) - done)
-        lib.ff_clear_events(executor.c)
+        done += executor.run_packed(packed[done:])
+        executor.take_events()
     return time.perf_counter() - began
 
 
 def _ratios(executor: Executor, corpus: Sequence[bytes], pairs: int) -> list[float]:
-    frontier = Frontier(executor, Clock(executor.c, False))
+    frontier, comparisons = Frontier(executor, Clock(executor, False), Seen()), executor.comparisons
     for data in corpus:
         frontier.add(CorpusEntry(data, b"", 0), executor.edges(data))
-    gated = executor.sites["flags"] & lib.FF_SITE_BOUNDED > 0
-    settled, packed = np.flatnonzero(gated & (executor.least_distances == 0)), pack(corpus)
+    settled, packed = np.flatnonzero(comparisons.bounds == 0), pack(corpus)
 
     def timed(distances: Sequence[int]) -> float:
         for site, distance in zip(settled.tolist(), distances, strict=True):
-            executor.least_distances[site] = distance
-            lib.ff_set_distance_bound(executor.c, site, distance)
+            comparisons.set_bound(site, distance)
         return _seconds(executor, packed)
 
-    # A first pass brings each gate down to the corpus's least distance, so that no timed input is news.
+    # A first pass brings each bound down to the corpus's least distance, so that no timed input lowers one.
     timed([FAR] * len(settled))
-    least = executor.least_distances[settled].tolist()
+    least = comparisons.bounds[settled].tolist()
     return [timed(least) / timed([0] * len(settled)) for _ in range(pairs)]
 
 
@@ -69,7 +68,7 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as scratch, Executor(target, Path(scratch), _MAX_INPUT) as executor:
         low, middle, high = statistics.quantiles(_ratios(executor, corpus, max(args.pairs, 2)))
-    print(f"{args.target}: open / closed {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
+    print(f"{args.target}: kept / cleared {middle:.3f} (quartiles {low:.3f} and {high:.3f})")
 
 
 if __name__ == "__main__":

@@ -16,8 +16,9 @@ import psutil
 
 from benchmarks._command import positive, run_and_exit
 from fuzzer.base.errors import RunError
+from fuzzer.base.records import read_record
 from fuzzer.output.afl_stats import FINDING_FOLDERS, is_running
-from fuzzer.output.layout import read_json, saved_inputs
+from fuzzer.output.layout import saved_inputs
 
 _MARK = "FUZZER_KILLS_MARK"
 
@@ -52,7 +53,7 @@ def check_folder(instance: Path, earlier: dict[Path, bytes]) -> dict[Path, bytes
         if numbers != list(range(len(numbers))):
             raise RunError(f"{instance / name}: the ids are not contiguous")
     for path in instance.glob("*.json"):
-        read_json(path)
+        read_record(path, dict, "a kill must never do that")
     for path in instance.glob("fuzzer_stats"):
         if not re.search(r"^afl_version .*\n\Z", path.read_text(), re.M):
             raise RunError(f"{path}: cut short")

@@ -40,7 +40,7 @@ def main() -> None:
         library = Path(scratch, "mutator.so")
         for source in sorted(abi.EXAMPLES.iterdir()):
             compile_plugin(source, library, sandbox)
-            with PluginHost(library, sandbox, Path(scratch), MAX_SIZE) as host:
+            with PluginHost(library, sandbox, MAX_SIZE) as host:
                 for size in (64, 1024, 4096):
                     seed = random.Random(0).randbytes(size)
                     mutate = functools.partial(host.mutate, seed, args.batch, operands=OPERANDS, other=seed)

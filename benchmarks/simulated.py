@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import ray
 
 from fuzzer.cluster.calls import Call, Reply
-from fuzzer.cluster.pool import Exchange, RayPool
+from fuzzer.cluster.pool import Exchange
 from fuzzer.engine.messages import FromWorker, NewCoverage, NoveltyKey, Origin, Progress
-from fuzzer.engine.worker import WorkerConfig
+from fuzzer.target.features import HIT_COUNTS, Features
 
 _WORKERS_A_NODE = 50
 
@@ -36,7 +36,8 @@ class _Workers:
         reports: list[FromWorker] = []
         for number in itertools.islice(self._numbers, 0 if call.stop else int(due)):
             data = self._inputs[number % len(self._inputs)] + b"%d" % number
-            reports.append(NewCoverage(data, Origin("havoc"), 1, 1, NoveltyKey(0, (number // self._copies,))))
+            novelty = NoveltyKey(0, [Features.of(HIT_COUNTS, {number // self._copies: 0})])
+            reports.append(NewCoverage(data, Origin("havoc"), 1, 1, novelty))
         offset, progress = call.offset + len(chunks), Progress(started=True, executions=1)
         return Reply(node, "", self._tickets[worker], offset, reports, progress, ended=call.stop)
 
@@ -49,12 +50,9 @@ class Crowd:
         self._actor = ray.remote(_Workers).options(num_cpus=0).remote(inputs, new_a_second, copies, count)
         self._numbers = itertools.count()
 
-    def _place(self) -> Exchange:
+    def place(self) -> Exchange:
         number = next(self._numbers)
         return lambda call, chunks: self._actor.exchange.remote(number, call, *chunks)
-
-    def pool(self, configs: Sequence[WorkerConfig]) -> RayPool:
-        return RayPool(configs, place=self._place)
 
     def worst_wait_s(self) -> float:
         """The longest that a worker went without a call."""

@@ -25,7 +25,7 @@ from fuzzer.base.text import printable
 FORMAT = 1
 # The shares of a trial's time at which coverage is measured. Most is found early.
 _MOMENTS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
-_OUR_SOURCES = ("instrumentation", "native", "fuzzer/compiler", "fuzzer/engine")
+_OUR_SOURCES = ("instrumentation", "native", "fuzzer")
 
 
 @dataclasses.dataclass(frozen=True)

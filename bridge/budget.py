@@ -1,18 +1,15 @@
 """Caps on dollars, tokens and calls, against a ledger that survives resumes and kills."""
 
 import contextlib
-import fcntl
-import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import pydantic
 
-from fuzzer.base.errors import RunError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import lock_folder
+from fuzzer.base.records import read_record, write_record
 from fuzzer.bridge.prices import Price, Usage, cost
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.bridge.task import Spent
@@ -26,7 +23,6 @@ class OverBudget(Exception):
 
 
 class _Ledger(pydantic.BaseModel):
-    format: Literal[1] = 1
     usd: float = 0.0  # Of the calls whose price is known.
     tokens: int = 0
     calls: int = 0
@@ -59,14 +55,7 @@ def _total(ledger: _Ledger) -> Spent:
 
 def _read(folder: Path) -> _Ledger:
     path = folder / "spent.json"
-    try:
-        return _Ledger.model_validate_json(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return _Ledger()
-    except pydantic.ValidationError:
-        raise RunError(
-            f"{path}: damaged, or written by a newer release; delete it to count spending from zero"
-        ) from None
+    return read_record(path, _Ledger, "delete it to count spending from zero") if path.exists() else _Ledger()
 
 
 class Budget:
@@ -148,16 +137,11 @@ class Budget:
     @contextlib.contextmanager
     def _ledger(self) -> Iterator[_Ledger]:
         self._folder.mkdir(parents=True, exist_ok=True)
-        lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with lock_folder(self._folder):
             ledger = _read(self._folder)
             yield ledger
-            write_atomic(self._folder / "spent.json", ledger.model_dump_json() + "\n")
+            write_record(self._folder / "spent.json", ledger.model_dump(), indent=None)
             self.spent = _total(ledger)
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # A forked worker may hold a copy of the descriptor.
-            os.close(lock)
 
 
 def _affordable(usd: float, price: Price | None) -> float:

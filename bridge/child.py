@@ -1,13 +1,11 @@
 """An agent program as a child process that cannot outlive us."""
 
 import contextlib
-import os
-import selectors
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fuzzer.base.sandbox import kill_group
+from fuzzer.base.process import kill_group, watch
 
 # PDEATHSIG would reach only the first process, and codex is a launcher with children. Instead a watcher
 # in the program's process group waits on a pipe that only we can write to. Any death of ours closes it.
@@ -39,28 +37,15 @@ class Child:
     def lines(self) -> Iterator[bytes | None]:
         """Standard output until the program ends, with None for every tenth of a second of quiet."""
         pending = b""
-        with selectors.DefaultSelector() as selector:
-            for pipe in (self._process.stdout, self._process.stderr):
-                assert pipe is not None
-                selector.register(pipe, selectors.EVENT_READ)
-            while True:
-                # Left unreaped, so that its group's number stays ours to kill.
-                ended = os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-                ready = selector.select(0 if ended else _POLL_S if selector.get_map() else 0.01)
-                lines: list[bytes] = []
-                for key, _ in ready:
-                    if not (chunk := os.read(key.fd, 1 << 16)):
-                        selector.unregister(key.fileobj)
-                    elif key.fileobj is self._process.stdout:
-                        *lines, pending = (pending + chunk).split(b"\n")
-                    else:
-                        self._stderr = (self._stderr + chunk)[-_STDERR_BYTES:]
-                if ended and not ready:
-                    yield pending
-                    return
-                yield from lines
-                if not lines:
-                    yield None
+        stdout, stderr = self._process.stdout, self._process.stderr
+        assert stdout and stderr
+        for output, errors in watch(self._process, [stdout.fileno(), stderr.fileno()], _POLL_S):
+            *lines, pending = (pending + output).split(b"\n") if output else [pending]
+            self._stderr = (self._stderr + errors)[-_STDERR_BYTES:]
+            yield from lines
+            if not lines:
+                yield None
+        yield pending
 
 
 @contextlib.contextmanager

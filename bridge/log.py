@@ -14,12 +14,13 @@ from typing import Literal
 import pydantic
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
+from fuzzer.base.records import FORMAT, parse_record
 from fuzzer.bridge.failures import BackendFailure
 from fuzzer.bridge.task import Candidate, Outcome, Spent, Task
 from fuzzer.bridge.workspace import folder_name
 
 FOLDER = "conversation_logs"
-FORMAT = 1
 HIDDEN = "[hidden key]"
 _TELLING_PREFIX = 20
 
@@ -198,27 +199,19 @@ class Transcript:
 
 
 def read(path: Path) -> Transcript:
-    lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").split(b"\n")
+    # A kill or a full disk may have cut the last line short, even inside a character.
+    lines = read_text(path, errors="replace").split("\n")
     header: Header | None = None
-    events = []
+    events, remedy = [], "it is not a step of a conversation log"
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
         try:
-            if header is None:
-                header = Header.model_validate_json(line)
-                if header.format != FORMAT:
-                    raise UsageError(
-                        f"{path}: has format {header.format}; upgrade frontier-fuzzer to read it"
-                    )
-            else:
-                events.append(Event.model_validate_json(line))
-        except pydantic.ValidationError as error:
-            if header is not None and number == len(lines):
-                break  # A kill or a full disk cut the last line short.
-            problem = error.errors()[0]
-            cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
-            raise UsageError(f"{path}:{number}: not a step of a conversation log ({cause})") from None
+            if line.strip() and header:
+                events.append(parse_record(line, Event, f"{path}:{number}", remedy))
+            elif line.strip():
+                header = parse_record(line, Header, f"{path}:{number}", remedy)
+        except UsageError:
+            if header is None or number < len(lines):
+                raise
     if header is None:
         raise UsageError(f"{path}: not a conversation log; it is empty")
     return Transcript(path, header, tuple(events))

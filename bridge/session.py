@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.text import Notify
 from fuzzer.bridge import backends, log
 from fuzzer.bridge.breaker import Breaker
 from fuzzer.bridge.budget import Budget, OverBudget
@@ -53,7 +54,7 @@ class Bridge:
         """False only when replay has no recording, and nothing stands behind it."""
         return any(backend.has_answer(kind, key) for backend, _ in self._chain)
 
-    def check(self, notify: Callable[[str], None] = _print_warning) -> None:
+    def check(self, notify: Notify = _print_warning) -> None:
         """Raise UsageError or RunError unless the agent works. A paid back end makes one tiny call.
 
         `warn` is told of a price that is not known, a cap already reached, and a back end that is down

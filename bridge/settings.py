@@ -1,4 +1,4 @@
-"""Which agent to use and within what limits, and which environment variables are secret. Cheap to import."""
+"""Which agent to use and within what limits. Cheap to import."""
 
 import dataclasses
 import os
@@ -9,19 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from fuzzer.base.environment import SHORTEST_SECRET, key_values
 from fuzzer.base.errors import UsageError
 
 AGENTS = ("mini", "claude", "codex", "inbox", "replay")
 PROVIDERS = ("anthropic", "openai", "openai-chat", "openai-responses")
-
-_MODEL_VARIABLE = re.compile(r"(FUZZER_AGENT|ANTHROPIC|CLAUDE|OPENAI|AZURE_OPENAI|CODEX)_")
-_KEY_VARIABLE = re.compile(
-    r".*_(API_?KEY|API_TOKEN|AUTH_TOKEN|OAUTH_TOKEN|ACCESS_TOKEN)"
-    r"|(ANTHROPIC|CLAUDE|OPENAI|AZURE_OPENAI|CODEX)_(.*_)?(KEY|TOKEN|SECRET|HEADERS)"
-    r"|AWS_(BEARER_TOKEN_BEDROCK|SECRET_ACCESS_KEY|SESSION_TOKEN)|HF_TOKEN|HUGGING_FACE_HUB_TOKEN"
-)
-# Local servers take any word for a key ("ollama", "not-needed"); hiding those would only garble text.
-_SHORTEST_SECRET = 11
 
 
 @dataclass(frozen=True)
@@ -97,11 +89,11 @@ class AgentSettings:
 
     def secrets(self) -> list[str]:
         """Every string that must stay out of logs and prompts."""
-        found = [*_key_values(self.environ), self.api_key or ""]
+        found = [*key_values(self.environ), self.api_key or ""]
         for url in (self.base_url, *(self.environ.get(f"{v}_BASE_URL") for v in ("ANTHROPIC", "OPENAI"))):
             if url and _is_web_address(url):
                 found.append(urlsplit(url).password or "")
-        return [secret for secret in found if len(secret) >= _SHORTEST_SECRET]
+        return [secret for secret in found if len(secret) >= SHORTEST_SECRET]
 
 
 def _is_web_address(url: str) -> bool:
@@ -110,20 +102,3 @@ def _is_web_address(url: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
-
-
-def _key_values(environ: Mapping[str, str]) -> list[str]:
-    values = (value.strip() for name, value in environ.items() if _KEY_VARIABLE.fullmatch(name))
-    return [value for value in values if len(value) >= _SHORTEST_SECRET]
-
-
-def without_keys(environ: Mapping[str, str]) -> dict[str, str]:
-    """`environ` with no model setting, key or token, nor a copy of a key under another name."""
-    keys = _key_values(environ)
-    return {
-        name: value
-        for name, value in environ.items()
-        if not _MODEL_VARIABLE.match(name)
-        and not _KEY_VARIABLE.fullmatch(name)
-        and not any(key in value for key in keys)
-    }

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fuzzer.base.text import counted
+
 # Relative name -> content. The bridge has refused links, escaping paths and huge files, and left out
 # empty files, before a caller sees one. The content itself is untrusted.
 Candidate = Mapping[str, bytes]
@@ -71,4 +73,4 @@ class Spent:
         return f"${self.usd:.4f}" if 0 < self.usd < 0.1 else f"${self.usd:.2f}"
 
     def __str__(self) -> str:
-        return f"{self.cost}, {self.tokens:,} tokens, {self.calls} call{'' if self.calls == 1 else 's'}"
+        return f"{self.cost}, {self.tokens:,} tokens, {counted(self.calls, 'call')}"

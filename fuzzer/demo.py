@@ -1,31 +1,34 @@
-"""The demo's target and its two campaigns: libpng alone, and then with a recorded answer."""
+"""The demo: fuzz libpng, then go on from that point twice, without an agent and with recorded answers."""
 
 import dataclasses
+import itertools
 import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+from fuzzer.agents.mutator.loop import MutatorAgent
 from fuzzer.base.errors import RunError
 from fuzzer.base.resources import shipped
+from fuzzer.base.sandbox import Sandbox
+from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
-from fuzzer.compiler.toolchain import ToolchainError, find_clang
+from fuzzer.compiler.toolchain import find_clang
 from fuzzer.engine.settings import Settings
 from fuzzer.target.command import Target
 
 LIBRARY = "libpng"
 
 
-def build_target(folder: Path) -> Path:
+def _build_target(folder: Path) -> Path:
     """Build the library from Debian's source, unless `folder` holds it already."""
     harness = folder / "harness"
     if harness.exists():
         return harness
-    try:
-        find_clang()
-    except ToolchainError as error:
-        raise RunError(str(error)) from None
+    find_clang()
     compiler = shutil.which(
         "fuzzer-cc", path=os.pathsep.join((os.path.dirname(sys.executable), *os.get_exec_path()))
     )
@@ -35,12 +38,33 @@ def build_target(folder: Path) -> Path:
     return harness
 
 
-def campaigns(harness: Path, out: Path, seconds: float, sandbox: bool) -> tuple[Settings, Settings]:
-    alone = Settings(
-        Target((str(harness),)), out, Path(shipped("seeds"), LIBRARY), seconds=seconds, sandbox=sandbox
+@dataclass(frozen=True)
+class Step:
+    introduction: str
+    settings: Settings
+    agent: MutatorAgent | None = None
+
+
+def steps(folder: Path, seconds: float, sandbox: bool) -> Iterator[Step]:
+    """The three campaigns. Run each before asking for the next, which starts from its results."""
+    Sandbox(sandbox).check()
+    target = Target((str(_build_target(folder.absolute() / LIBRARY)),))
+    # An earlier demo's results are kept, and would hide the stall.
+    out = next(path for n in itertools.count(1) if not (path := folder / f"out-{n}").exists())
+    first = Settings(target, out, Path(shipped("seeds"), LIBRARY), seconds=seconds, sandbox=sandbox)
+    yield Step(f"1. Fuzzing {LIBRARY}, checksums on, with no agent.", first)
+
+    resumed = dataclasses.replace(first, inputs=None)
+    control = shutil.copytree(out, f"{out}-control", dirs_exist_ok=True)
+    yield Step(
+        "2. The control: going on in a copy, with no agent.", dataclasses.replace(resumed, out=Path(control))
     )
-    # From an empty environment: the demo never calls a model, whatever the user has set up.
-    replay = AgentSettings.from_environ(
-        {}, agent="replay", recordings=Path(shipped("targets"), LIBRARY, "recordings")
+
+    # With an empty environment: the demo never calls a model, whatever the user has set up.
+    recordings = Path(shipped("targets"), LIBRARY, "recordings")
+    replay = AgentSettings("replay", recordings=recordings, environ={})
+    introduction = (
+        "3. Going on from the same point for the same time, with an agent. Its answers are model-written\n"
+        "   recordings, so no model is called. The stall, the compiling and the validation are live."
     )
-    return alone, dataclasses.replace(alone, inputs=None, agent=replay)
+    yield Step(introduction, resumed, MutatorAgent(Bridge(replay, out)))

@@ -57,7 +57,7 @@ def _compiler() -> Iterator[Check]:
         remedy = f"unset FUZZER_CLANG; {remedy}"
     try:
         clang = toolchain.find_clang()
-    except toolchain.ToolchainError as error:
+    except RunError as error:
         yield _check("clang", False, str(error).partition("; run")[0], remedy)
         return
     found = re.search(r"__clang_major__ (\d+)", _attempt(clang, "-dM", "-E", "-xc", "-")[1])
@@ -80,8 +80,7 @@ def _compiler() -> Iterator[Check]:
             detail = complaint or "ASan and UBSan link"
             yield _check("sanitizer runtimes", ok, detail, f"{_APT} libclang-rt-{version}-dev")
 
-    candidates = (str(root / "bin" / "llvm-symbolizer"), f"llvm-symbolizer-{version}", "llvm-symbolizer")
-    symbolizer = next(filter(None, map(shutil.which, candidates)), None)
+    symbolizer = toolchain.symbolizer()
     detail = symbolizer or "needed for the stack traces of crashes"
     yield _check("llvm-symbolizer", bool(symbolizer), detail, f"{_APT} llvm-{version}")
 

@@ -5,8 +5,8 @@
  * descriptor. A target can scribble on whatever it can write, so the fuzzer bounds each value that it reads.
  *
  * Three processes take part. The *server* is the target stopped at its fork point. It forks a *runner*, which
- * works through batches and tests each input for novelty. A plain program's runner re-enters main, or forks
- * again, for each input. */
+ * works through batches and tests each input for novelty. For each input, a plain program's runner either
+ * restores a snapshot and calls main, or forks again. */
 #ifndef FF_PROTOCOL_H
 #define FF_PROTOCOL_H
 
@@ -44,7 +44,7 @@ enum ff_style {
   FF_STYLE_MUTATOR = 32 /* LLVMFuzzerCustomMutator or LLVMFuzzerCustomCrossOver */
 };
 
-/* Why main cannot be re-entered; a positive reason is the number of a system call. */
+/* Why snapshot mode is refused; a positive reason is the number of a system call. */
 enum ff_refusal { FF_REFUSED_SANITIZER = -1, FF_REFUSED_MEMORY = -2, FF_REFUSED_GUARD = -3 };
 
 /* Why a runner handed a batch back. */
@@ -70,7 +70,7 @@ struct ff_byte_record {
 };
 /* cffi: end */
 
-/* A gate with this value makes its comparison find the operands equal. */
+/* A distance bound with this value makes its comparison find the operands equal. */
 #define FF_CMP_BYPASS UINT64_MAX
 
 struct ff_slot {
@@ -89,12 +89,12 @@ struct ff_control {
   uint32_t count, variant;
   uint32_t inspect;        /* hand every input back with its maps untouched */
   uint32_t halt;           /* hand the batch back at the next input */
-  uint32_t bounds_version; /* changes whenever the fuzzer has written a gate */
+  uint32_t bounds_version; /* changes whenever the fuzzer has written a distance bound */
   uint32_t mutate_seed;    /* not 0: pass each input through the harness's own mutator first */
   uint32_t mutate_limit;
   struct ff_slot slots[FF_MAX_BATCH];
   char input_folder[256]; /* not empty: a folder in memory that the server removes if the fuzzer is killed */
-  uint32_t snapshot_mode; /* a plain program may run main again in place of forking */
+  uint32_t snapshot_mode; /* a plain program may use snapshot mode */
 
   _Alignas(4096) uint8_t runner_seen[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
   uint8_t arena[2 * FF_MAX_INPUT];

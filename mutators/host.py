@@ -22,8 +22,8 @@ from typing import NoReturn, Self
 import numpy as np
 
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.base.process import spawn
-from fuzzer.base.sandbox import Sandbox, describe_exit, kill_group
+from fuzzer.base.process import describe_exit, has_exited, kill_group, spawn_long_lived
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.mutators.abi import Operands
 from fuzzer.mutators.batch import LENGTH
 from fuzzer.mutators.host_build import host_program
@@ -80,7 +80,6 @@ class PluginHost:
         self,
         library: Path,
         sandbox: Sandbox,
-        cache_dir: Path,
         max_size: int,
         *,
         timeout_s: float = 3.0,
@@ -96,13 +95,12 @@ class PluginHost:
         self._timeout_s = timeout_s
         self._slice_s = slice_s
         self._lock = threading.Lock()
-        self._owner_pid = os.getpid()
         self._error: PluginError | None = None
         self._stderr = b""
         operand_bytes = MAX_OPERANDS * (_OPERAND_HEAD.size + 2 * MAX_OPERAND_BYTES)
         self._input_bytes = _whole_pages(BATCH_BYTES + 2 * max_size + operand_bytes)
         self._packed_offset = self._input_bytes + MAX_RECORDS * LENGTH.size
-        self._start(host_program(cache_dir, sandbox), library.resolve(), sandbox, memory_mb)
+        self._start(host_program(sandbox), library.resolve(), sandbox, memory_mb)
         try:
             abi, has_mutate, has_repair = self._receive(_GREETING, _START_TIMEOUT_FACTOR * timeout_s, "load")
             if abi not in [known.value for known in Abi]:
@@ -161,9 +159,6 @@ class PluginHost:
         return b"".join(parts)
 
     def close(self) -> None:
-        if os.getpid() != self._owner_pid:  # A forked worker must not end its parent's plugin.
-            self._resources.close()
-            return
         with self._lock:
             if self._shared.closed:
                 return
@@ -200,7 +195,7 @@ class PluginHost:
                 memory_mb=2 * memory_mb + ((total_bytes + self._max_size) >> 20) + _RUNTIME_MB,
                 file_mb=_FILE_MB,
             )
-            self._child = spawn(
+            self._child = spawn_long_lived(
                 lambda: subprocess.Popen(
                     command,
                     stdin=subprocess.DEVNULL,
@@ -286,7 +281,7 @@ class PluginHost:
         self._events.unregister(self._channel)
         deadline = time.monotonic() + _EXIT_GRACE_S
         while True:
-            ended = os.waitid(os.P_PID, self._child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+            ended = has_exited(self._child)
             talking = bool(self._events.poll(0 if ended else 1))
             if talking:
                 self._read_output()

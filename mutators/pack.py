@@ -18,6 +18,7 @@ from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.files import write_atomic
+from fuzzer.base.records import FORMAT
 from fuzzer.base.sandbox import Sandbox, python_paths, toolchain_paths
 from fuzzer.base.toolchain import c_compiler, rust_compiler
 from fuzzer.mutators import store
@@ -95,13 +96,8 @@ def build_pack(
     return Pack(name, destination / built.name, [m.name for m in in_rust], [m.name for m in in_c])
 
 
-def installed(name: str) -> list[Path]:
-    """The shared libraries of an installed pack."""
-    return [mutator.library for mutator in installed_mutators(name)]
-
-
 def installed_mutators(name: str) -> list[store.Stored]:
-    """The same, each with its name and branch. None of the pack's code runs here."""
+    """The mutators of an installed pack. None of the pack's code runs here."""
     name = _normal(name)
     try:
         distribution = importlib.metadata.distribution(_PREFIX + name)
@@ -146,7 +142,7 @@ def _write_project(project: Path, name: str, mutators: Sequence[store.Stored], s
     day, clock = time.strftime("%Y%m%d %H%M%S", time.gmtime()).split()
     version = f"{day}.{int(clock)}"
     (project / package / "__init__.py").touch()
-    (project / "lib.rs").write_text(_LIBRARY.format(format=store.FORMAT))
+    (project / "lib.rs").write_text(_LIBRARY.format(format=FORMAT))
     (project / "Cargo.toml").write_text(_CARGO.format(package=package, edition=RUST_EDITION))
     (project / "pyproject.toml").write_text(
         _PYPROJECT.format(distribution=_PREFIX + name, version=version, package=package)

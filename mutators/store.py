@@ -13,12 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.records import FORMAT, read_record
 from fuzzer.mutators.build import SUFFIXES
 
-FORMAT = 1
 LIBRARY = "mutator.so"
 RECORD = "mutator.json"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}")
+
+
+@dataclass(frozen=True)
+class _Record:
+    """The fields of mutator.json that are read back."""
+
+    branch: str
+    place: str = ""
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,8 @@ class Stored:
     name: str
     source: Path
     library: Path
-    record: Mapping[str, Any]
-
-    @property
-    def branch(self) -> str:
-        return str(self.record["branch"])
+    branch: str  # the id of the side that it was validated on
+    place: str
 
 
 def save(out_dir: Path, name: str, source: Path, library: Path, record: Mapping[str, Any]) -> Stored:
@@ -61,22 +66,10 @@ def save(out_dir: Path, name: str, source: Path, library: Path, record: Mapping[
 
 def load(folder: Path) -> Stored:
     """Raises UsageError for a folder that is damaged, or from a later release."""
-    path = folder / RECORD
-    try:
-        record = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise UsageError(f"{path}: not JSON ({error})") from None
-    if not isinstance(record, dict) or not isinstance(record.get("format"), int):
-        raise UsageError(f"{path}: has no format number")
-    if record["format"] != FORMAT:
-        raise UsageError(f"{path}: format {record['format']} is not known here; upgrade frontier-fuzzer")
-    if not isinstance(record.get("branch"), str):
-        raise UsageError(f"{path}: names no branch")
+    record = read_record(folder / RECORD, _Record, "restore it, or move the folder away")
     for suffix in SUFFIXES:
         if (source := folder / f"mutator{suffix}").is_file():
-            return Stored(folder.name, source, folder / LIBRARY, record)
+            return Stored(folder.name, source, folder / LIBRARY, record.branch, record.place)
     raise UsageError(f"{folder}: holds neither mutator.c nor mutator.rs")
 
 

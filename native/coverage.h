@@ -16,8 +16,8 @@ enum ff_sweeper { FF_SWEEP_PORTABLE, FF_SWEEP_AVX2 };
 /* One bit for each of 1, 2, 3, 4-7, 8-15, 16-31, 32-127 and 128-255 hits. */
 uint8_t ff_bucket(uint8_t count);
 
-/* Whether a counter is in a bucket that `known` lacks. Clears all counters if not; if so, it leaves alone
- * the first block with news and all after it. */
+/* Whether a counter is in a bucket that `runner_seen` lacks. Clears all counters if not; if so, it leaves
+ * alone the first block with a new bucket and all after it. */
 bool ff_sweep(uint8_t *counters, const uint8_t *runner_seen, size_t size);
 bool ff_sweep_with(enum ff_sweeper sweeper, uint8_t *counters, const uint8_t *runner_seen, size_t size);
 enum ff_sweeper ff_best_sweeper(void);

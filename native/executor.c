@@ -42,6 +42,11 @@ void ff_clear_events(struct ff_executor *executor) {
   executor->event_count = executor->event_capacity = executor->urgent = 0;
 }
 
+void ff_executor_close(struct ff_executor *executor) {
+  ff_clear_events(executor);
+  free(executor->records), free(executor->byte_records);
+}
+
 void ff_name_input_folder(struct ff_target *target, const char *folder) {
   snprintf(target->shared->control.input_folder, sizeof target->shared->control.input_folder, "%s", folder);
 }
@@ -93,8 +98,8 @@ static void note_coverage(struct ff_executor *executor, struct ff_bytes input) {
   }
 }
 
-/* An input that failed, or that the harness rejected, is no seed. The gates that a failure lowered are put
- * back; a rejected input's stay low, or its like would keep waking us. */
+/* Queues the distance bounds that an input lowered, if it is one to `keep`. Bounds that a failing input
+ * lowered are raised again. Those of a rejected input stay low, or similar inputs would keep waking us. */
 static void note_lowered_bounds(struct ff_executor *executor, struct ff_bytes input, bool keep) {
   struct ff_feedback *feedback = &executor->targets[FF_FAST]->shared->feedback;
   if (!feedback->closer || executor->targets[FF_FAST]->shm_corrupted) return;
@@ -127,8 +132,8 @@ static void add_history(const struct ff_executor *executor, struct ff_event *eve
   }
 }
 
-/* A fault is news if it has an edge, or a signal and place, that no fault of its kind had. Garbled reports
- * tell neither, so the first, second, fourth and so on of those are news. */
+/* A fault is queued if it has an edge, or a signal and place, that no fault of its kind had. Corrupted shared
+ * memory shows neither, so of those faults the first, second, fourth and so on are queued. */
 static void note_fault(struct ff_executor *executor, enum ff_event_kind kind, struct ff_bytes input) {
   struct ff_target *fast = executor->targets[FF_FAST];
   uint8_t *seen = executor->faults[kind];
@@ -137,7 +142,6 @@ static void note_fault(struct ff_executor *executor, enum ff_event_kind kind, st
                                        : (fast->status & 0x7f) << 12 | fast->crash_place;
   uint32_t place = kind == FF_EVENT_CRASH ? ff_mix(where) % FF_FAULT_PLACES : 0;
   uint32_t counter_count = fast->shm_corrupted ? 0 : fast->counter_count;
-  executor->fault_counts[kind]++;
   if (!seen[place]) ff_add_key(&found, place);
   FF_EACH_HIT(index, fast->counters, counter_count) {
     if (!seen[FF_FAULT_PLACES + index]) ff_add_key(&found, FF_FAULT_PLACES + index);
@@ -150,7 +154,7 @@ static void note_fault(struct ff_executor *executor, enum ff_event_kind kind, st
   executor->urgent = true;
 }
 
-/* Takes in what the fast variant's input at the cursor left behind. */
+/* Queues the events of the fast variant's input at the cursor. */
 static void queue_events(struct ff_executor *executor, enum ff_outcome outcome) {
   struct ff_target *fast = executor->targets[FF_FAST];
   if (outcome == FF_FINISHED) return;
@@ -163,7 +167,8 @@ static void queue_events(struct ff_executor *executor, enum ff_outcome outcome) 
   note_lowered_bounds(executor, input, good);
 }
 
-/* In whole blocks, as they are tested: a stray byte after the last counter would be news for ever. */
+/* In whole blocks, as they are tested: a stray byte after the last counter would look like new coverage for
+ * ever. */
 static void clear_counters(struct ff_target *target) {
   memset(target->counters, 0, (target->counter_count + FF_BLOCK - 1) / FF_BLOCK * FF_BLOCK);
 }
@@ -182,10 +187,10 @@ enum ff_outcome ff_probe(struct ff_executor *executor, const uint8_t *data, uint
     outcome = ff_target_run(target, 0, 1, variant, true, 0);
   } while (outcome == FF_HALTED && !(target->interrupt && *target->interrupt));
   executor->executions++;
-  /* A garbled target runs nothing more, so its fast variant could not repeat the crash. */
+  /* After corruption a target runs nothing more, so its fast variant could not repeat the crash. */
   if (variant == FF_FAST || (target->shm_corrupted && target == executor->targets[FF_FAST]))
     queue_events(executor, outcome);
-  else /* Functions that could not be cloned run their gates in every variant. */
+  else /* Functions that could not be cloned measure distances in every variant. */
     note_lowered_bounds(executor, (struct ff_bytes){data, size}, outcome == FF_COMPLETED);
   return outcome;
 }

@@ -1,9 +1,9 @@
-/* The repeating half of the fuzzer. Python picks a seed, a stage and a budget; these functions mutate, run
- * and test for novelty, and queue an event for whatever Python should see.
+/* The executor's inner loops. Python picks an input, a stage and a budget. These functions mutate and run,
+ * and queue an event for each input with new coverage, a smaller branch distance or a new failure.
  *
- * Python owns the `ff_executor`, its targets and every array that it points at, except `events`: those belong
- * to the search until ff_clear_events. Input buffers belong to the caller. A *packed batch* is a run of
- * inputs, each after its length as 32 little-endian bits. */
+ * Python owns the `ff_executor`, its targets and every array that it points at, except the events and the
+ * trace records, which ff_executor_close frees. Input buffers belong to the caller. A *packed batch* is a run
+ * of inputs, each after its length as 32 little-endian bits. */
 #ifndef FF_EXECUTOR_H
 #define FF_EXECUTOR_H
 
@@ -27,7 +27,7 @@ struct ff_event {
   int status;
   uint8_t *data, *history; /* history: for a crash, the batch's earlier inputs, packed */
   uint32_t size, history_size;
-  uint32_t *keys; /* a find's new features; a fault's new entries in its map; the sites that came closer */
+  uint32_t *keys; /* what was new: packed hit counts, entries of a fault map, or cmp sites */
   uint32_t key_count;
 };
 
@@ -46,7 +46,7 @@ struct ff_executor {
   struct ff_target *targets[3]; /* by variant; one target usually serves all three */
   struct ff_havoc havoc;
   uint32_t max_input;
-  bool plain_operands; /* replace them only where the input holds their very bytes */
+  bool plain_operands; /* input-to-state looks for an operand's own bytes only, and tries no encodings */
 
   uint32_t site_count;
   const struct ff_site *sites;
@@ -56,21 +56,22 @@ struct ff_executor {
   uint8_t *faults[3];        /* by event kind: FF_FAULT_PLACES entries, then one for each counter */
 
   uint64_t executions, execution_limit, deadline_ns;
-  uint64_t fault_counts[3], corruptions;
+  uint64_t corruptions;
   uint32_t batch_limit, batch_count, batch_bytes;
 
   struct ff_event *events;
   uint32_t event_count, event_capacity;
   bool urgent; /* a fault is queued, and should be saved before anything else runs */
 
-  const struct ff_record *records; /* of the last trace */
-  const struct ff_byte_record *byte_records;
+  struct ff_record *records; /* of the last trace */
+  struct ff_byte_record *byte_records;
   uint32_t record_count;
 };
 
-/* search.c */
+/* executor.c */
 bool ff_must_stop(const struct ff_executor *executor);
 void ff_clear_events(struct ff_executor *executor);
+void ff_executor_close(struct ff_executor *executor);
 void ff_name_input_folder(struct ff_target *target, const char *folder);
 void ff_allow_snapshot_mode(struct ff_target *target, bool allowed);
 int ff_snapshot_refusal(const struct ff_target *target);
@@ -99,7 +100,7 @@ void ff_note_distances(struct ff_executor *executor, const uint8_t *data, uint32
 uint32_t ff_collect_swaps(struct ff_executor *executor, const uint8_t *data, uint32_t size,
                           struct ff_swap *swaps, uint32_t room);
 
-/* operands.c. Patches that put a wanted operand where the input supplies the other, the best first. */
+/* input_to_state.c. Patches that put a wanted operand where the input supplies the other, the best first. */
 uint32_t ff_input_to_state_patches(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
                                    uint32_t effort, struct ff_patch *patches, uint32_t room);
 

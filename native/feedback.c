@@ -1,5 +1,5 @@
-/* Reading a target's reports. A wild write may land anywhere in them, so the fuzzer keeps its own copy of the
- * facts, tells when the reports are garbled, and puts the facts back. */
+/* Reading `ff_feedback`, the target's half of the shared memory. A wild write may land anywhere in it, so the
+ * fuzzer keeps its own copy of the header, detects corruption, and restores the header. */
 #include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>

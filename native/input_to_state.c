@@ -1,6 +1,6 @@
-/* Operand replacement: find where the input supplies one side of a comparison, and put the other side there.
+/* Input-to-state: find where the input supplies one side of a comparison, and put the other side there.
  *
- * Small values occur all over an input, so the seed is first *tinted*: as many bytes as can be changed
+ * Small values occur all over an input, so the seed is first *colorized*: as many bytes as can be changed
  * without changing its path are changed. An operand that then moves by just as much as some field did comes
  * from it. */
 #include <ctype.h>
@@ -21,7 +21,7 @@ struct job {
   uint32_t count, room;
   uint64_t scanned; /* bytes searched, which bounds the time spent on a large seed */
   uint32_t seen[TABLE_SIZE];
-  uint32_t partners[TABLE_SIZE]; /* tinted record + 1, by a hash of site and turn */
+  uint32_t partners[TABLE_SIZE]; /* colorized record + 1, by a hash of site and turn */
 };
 
 static bool first_time(struct job *job, uint64_t key) {
@@ -85,7 +85,8 @@ static void colorize(struct job *job, uint32_t effort) {
   free(ranges);
 }
 
-/* One direction of one comparison: the input gave `seen` (`tinted` after tinting), and we want `wanted`. */
+/* One direction of one comparison: the input gave `seen` (`colorized` after colorization), and we want
+ * `wanted`. */
 struct aim {
   const struct ff_site *site;
   uint64_t seen, colorized, wanted[3 + 256];
@@ -107,7 +108,8 @@ static void patch_binary(struct job *job, const struct aim *aim, unsigned width,
   uint32_t places = job->size - width + 1, low = big ? width - 1 : 0, found = 0;
   bool direct = ff_fits(aim->seen, width, aim->site->bytes);
   if (aim->colorized == aim->seen ? !direct : !change) return;
-  /* Without tinting to go by, the matches are guesses; start anywhere so that other visits try others. */
+  /* Without colorization to go by, the matches are guesses; start anywhere so that other visits try others.
+   */
   uint32_t at = change ? 0 : ff_below(&job->executor->havoc.random, places);
   job->scanned += places;
   for (uint32_t tried = 0; tried < places && found < GUESSES; tried++, at = at + 1 < places ? at + 1 : 0) {

@@ -45,7 +45,7 @@ static bool rewrite(struct repair *repair, struct ff_record wrong, uint64_t stor
     }
     memcpy(repair->data + at, needle, width);
   }
-  /* The one place that it can be may lie under an outer checksum, which the next round then mends. */
+  /* The one place that it can be may lie under an outer checksum, which the next round then repairs. */
   if (tried != 1 || width < 4 || repair->site_count < 2 || !repair->traces_left) return false;
   ff_put(repair->data + only, width, big, computed);
   trace(repair);

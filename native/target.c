@@ -133,8 +133,9 @@ static bool has_many_children(int process) {
   return read_in_place(text, sizeof text) > sizeof text / 2;
 }
 
-/* What inputs leak is met between inputs, and memory at half the limit, so that no input is blamed for it.
- * Ending a runner also ends the processes that its inputs left, which a plain program's cannot count. */
+/* Whether to replace the runner because its inputs have leaked memory or processes. It is checked between
+ * inputs, and at half the memory limit, so that no single input is blamed. A runner that forks for each input
+ * cannot count the processes left behind, so it is replaced at fixed intervals. */
 static bool needs_restart(struct ff_target *target, uint64_t now_ns) {
   bool restores = target->shared->control.snapshot_mode && !target->shared->feedback.snapshot_refusal;
   if (!restores && !(target->style & (FF_STYLE_HARNESS | FF_STYLE_LOOP)))

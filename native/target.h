@@ -13,7 +13,7 @@
 enum ff_outcome {
   FF_FINISHED,  /* every input ran */
   FF_HALTED,    /* the deadline came; `cursor` has not run */
-  FF_COMPLETED, /* `cursor` ran to its end, and its maps await a look */
+  FF_COMPLETED, /* `cursor` ran to its end, and its maps are left to be read */
   FF_CRASHED,
   FF_HUNG,
   FF_OUT_OF_MEMORY,
@@ -28,7 +28,7 @@ struct ff_target {
   uint32_t timeout_ms, limit_mb;
   const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
   bool runner_alive, lost;
-  bool shm_corrupted;     /* lost because it overwrote its reports; a crash with a status of 0 */
+  bool shm_corrupted;     /* lost because it overwrote the shared memory; a crash with a status of 0 */
   uint32_t idle_deaths;   /* runners in a row that died with no input to blame */
   uint32_t runner_inputs; /* how many this runner has run */
   uint64_t memory_checked_ns, wear_checked_ns;
@@ -39,7 +39,7 @@ struct ff_target {
   uint64_t run_ns;
   bool rejected; /* the harness returned -1 */
 
-  /* Copied from the target's reports, and checked. The table grows when it loads a library. */
+  /* Copied from the shared memory, and checked. The table grows when it loads a library. */
   uint32_t protocol, style, threads, overflow;
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
@@ -47,9 +47,19 @@ struct ff_target {
   uint8_t *counters, *edges, *runner_seen;
 };
 
+struct ff_launch {
+  const char *program, *cwd;
+  char **argv, **environment;
+  int streams[3];
+  int shared; /* one more descriptor that the target inherits, or -1 */
+};
+
+/* spawn.c. The target leads a new session, and dies with the calling thread. Returns its id, or -errno. */
+int ff_spawn(const struct ff_launch *launch);
+
 bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t max_input);
 void ff_target_close(struct ff_target *target);
-/* Call before each start of a server. Keeps `known`, the modules and, unless garbled, the gates. */
+/* Call before each start of a server. Keeps `runner_seen`, the modules and any uncorrupted bounds. */
 void ff_target_reset(struct ff_target *target, bool fork_early);
 bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms);
 /* The next input starts from the fork point. */
@@ -61,7 +71,7 @@ uint64_t ff_now_ns(void);
 enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t count,
                               enum ff_variant variant, bool inspect, uint64_t deadline_ns);
 
-/* reports.c. The readers copy the facts into `target`, and return false if the reports are garbled. */
+/* feedback.c. The readers copy the header into `target`, and return false if it is corrupted. */
 bool ff_read_hello(struct ff_target *target);
 bool ff_read_feedback(struct ff_target *target);
 /* The part of that check which also holds while an input runs. */

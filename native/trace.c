@@ -11,13 +11,12 @@ bool ff_trace(struct ff_executor *executor, const uint8_t *data, uint32_t size, 
   for (uint32_t index = 0; index < only_count; index++) feedback->budgets[only[index]] = budget;
   feedback->record_count = feedback->byte_record_count = 0;
   enum ff_outcome outcome = ff_probe(executor, data, size, FF_TRACE);
-  /* Copied out, and dropped if garbled, so that no reader has to distrust them. */
-  static _Thread_local struct ff_record *records;
-  static _Thread_local struct ff_byte_record *byte_records;
-  if (!records) {
-    records = ff_allocate(NULL, sizeof feedback->records);
-    byte_records = ff_allocate(NULL, sizeof feedback->byte_records);
+  /* Copied out, and dropped if corrupted, so that no reader has to distrust them. */
+  if (!executor->records) {
+    executor->records = ff_allocate(NULL, sizeof feedback->records);
+    executor->byte_records = ff_allocate(NULL, sizeof feedback->byte_records);
   }
+  struct ff_byte_record *byte_records = executor->byte_records;
   uint32_t byte_count = ff_min(feedback->byte_record_count, FF_MAX_BYTE_RECORDS), kept = 0;
   memcpy(byte_records, feedback->byte_records, byte_count * sizeof *byte_records);
   for (uint32_t index = 0, count = ff_min(feedback->record_count, FF_MAX_RECORDS); index < count; index++) {
@@ -27,9 +26,9 @@ bool ff_trace(struct ff_executor *executor, const uint8_t *data, uint32_t size, 
         (record.left >= byte_count || byte_records[record.left].left_size > FF_OPERAND_BYTES ||
          byte_records[record.left].right_size > FF_OPERAND_BYTES))
       continue;
-    records[kept++] = record;
+    executor->records[kept++] = record;
   }
-  executor->records = records, executor->byte_records = byte_records, executor->record_count = kept;
+  executor->record_count = kept;
   return outcome == FF_COMPLETED;
 }
 
@@ -153,7 +152,7 @@ uint32_t ff_collect_swaps(struct ff_executor *executor, const uint8_t *data, uin
     const struct ff_record *record =
         &executor->records[ff_below(&executor->havoc.random, executor->record_count)];
     const struct ff_site *site = &executor->sites[record->site];
-    /* Settled orderings are mostly loop bounds. */
+    /* Orderings whose both sides are covered are mostly loop bounds. */
     if (!site->open && site->kind == FF_SITE_INTEGER && site->flags & FF_SITE_ORDERED &&
         !(site->flags & FF_SITE_CONSTANT))
       continue;

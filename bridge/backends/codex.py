@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from fuzzer.base.sandbox import describe_exit
+from fuzzer.base.process import describe_exit
 from fuzzer.bridge import child, prompts
 from fuzzer.bridge.backends.program import RETRIES, Place, Program, Run, error_from
 from fuzzer.bridge.conversation import Conversation

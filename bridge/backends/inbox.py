@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import pydantic
 
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import lock_folder, write_atomic
 from fuzzer.bridge import prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.conversation import Conversation, Finished
@@ -194,16 +194,12 @@ def _has_writer(file: os.stat_result) -> bool:
 @contextlib.contextmanager
 def _alone_in(root: Path, conversation: Conversation) -> Iterator[None]:
     """Two instances in one output folder may ask the same thing. The second finds the first one's answer."""
-    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
-    try:
+    with contextlib.ExitStack() as held:
         while True:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held.enter_context(lock_folder(root, wait=False))
                 break
             except BlockingIOError:
                 conversation.state(f"waiting for an answer in {root}")
                 conversation.pause(_POLL_S)
         yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked worker may hold a copy of the descriptor.
-        os.close(descriptor)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from fuzzer.base.sandbox import describe_exit
+from fuzzer.base.process import describe_exit
 from fuzzer.bridge import child, prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.budget import Grant, OverBudget

@@ -1,4 +1,4 @@
-"""Errors that end a command with one line. They live in the lowest layer, so every layer can raise them."""
+"""Errors that end a command with one line."""
 
 
 class RunError(Exception):

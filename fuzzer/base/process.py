@@ -1,37 +1,75 @@
-"""Starting children that live as long as this process, whichever thread asks for them."""
+"""Starting, watching and killing child processes.
 
-import functools
+Children are started with vfork and exec, as `subprocess` does. Nothing here or above forks the interpreter or
+uses `preexec_fn`: either can deadlock while another thread holds a lock.
+"""
+
+import contextlib
 import os
-import queue
-import subprocess
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+import selectors
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
 
-_Start = Callable[[], "subprocess.Popen[bytes]"]
-_Requests = queue.SimpleQueue[tuple[_Start, "Future[subprocess.Popen[bytes]]"]]
-
-
-def spawn(start: _Start) -> "subprocess.Popen[bytes]":
-    """Call `start` on a thread that never ends: PDEATHSIG fires when the spawning *thread* does."""
-    child: Future[subprocess.Popen[bytes]] = Future()
-    _spawner(os.getpid()).put((start, child))
-    return child.result()
+T = TypeVar("T")
+_SPAWNER = ThreadPoolExecutor(1, "spawner")
 
 
-@functools.cache
-def _spawner(pid: int) -> _Requests:
-    """One for each process id, since a fork inherits the queue but not its thread."""
-    requests: _Requests = queue.SimpleQueue()
-    threading.Thread(target=_serve, args=(requests,), name="spawner", daemon=True).start()
-    return requests
+class Child(Protocol):
+    """The part of `subprocess.Popen` that is used here."""
+
+    pid: int
+    returncode: int | None
+
+    def wait(self) -> int: ...
 
 
-def _serve(requests: _Requests) -> None:
-    while True:
-        start, child = requests.get()
-        try:
-            child.set_result(start())
-        except Exception as error:
-            child.set_exception(error)
-        del start, child
+def spawn_long_lived(start: Callable[[], T]) -> T:
+    """Call `start` on a thread that lasts as long as this process, and on the caller's cores.
+
+    Linux sends a child its parent-death signal when the *thread* that started it ends. A child that must
+    outlive the calling thread is therefore started through this function.
+    """
+    cores = os.sched_getaffinity(0)
+
+    def on_spawner() -> T:
+        os.sched_setaffinity(0, cores)
+        return start()
+
+    return _SPAWNER.submit(on_spawner).result()
+
+
+def has_exited(child: Child) -> bool:
+    """Leaves the child unreaped, so that its process id cannot be reused before `kill_group`."""
+    return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def watch(child: Child, pipes: Sequence[int], tick_s: float) -> Iterator[list[bytes]]:
+    """Yield what has arrived on each of `pipes`, at least every `tick_s`, so that callers can check limits.
+
+    Stops once the child has exited and the pipes are drained. The child is left unreaped.
+    """
+    with selectors.DefaultSelector() as selector, open(os.pidfd_open(child.pid), "rb") as exited:
+        for descriptor in (*pipes, exited.fileno()):
+            selector.register(descriptor, selectors.EVENT_READ)
+        while (ready := [key.fd for key, _ in selector.select(tick_s)]) != [exited.fileno()]:
+            chunks = [os.read(pipe, 1 << 16) if pipe in ready else b"" for pipe in pipes]
+            for pipe, chunk in zip(pipes, chunks, strict=True):
+                if pipe in ready and not chunk:
+                    selector.unregister(pipe)
+            yield chunks
+
+
+def kill_group(child: Child) -> None:
+    """Kill a child that leads its own session, and everything that it started; then reap it."""
+    if child.returncode is None:  # once it is reaped, its id may belong to another process
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def describe_exit(code: int) -> str:
+    with contextlib.suppress(ValueError):
+        return f"was killed by {signal.Signals(-code if code < 0 else code - 128).name}"
+    return f"exited with code {code}"

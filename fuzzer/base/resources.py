@@ -3,6 +3,7 @@
 # On the usual path of fuzzer-cc: `os` is the only import that costs nothing.
 import os
 
+BUILT = ".built"  # the file that marks a folder in the cache as complete
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 

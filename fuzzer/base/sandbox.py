@@ -6,9 +6,7 @@ import functools
 import os
 import re
 import resource
-import selectors
 import shutil
-import signal
 import site
 import subprocess
 import sys
@@ -19,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError
+from fuzzer.base.process import describe_exit, kill_group, watch
 
 StrPath = str | os.PathLike[str]
 
@@ -76,12 +75,6 @@ class Result:
         return describe_exit(self.exit_code)
 
 
-def describe_exit(code: int) -> str:
-    with contextlib.suppress(ValueError):
-        return f"was killed by {signal.Signals(-code if code < 0 else code - 128).name}"
-    return f"exited with code {code}"
-
-
 @dataclass(frozen=True)
 class Sandbox:
     """With `enabled` false (--no-sandbox), only the clean environment and the caps remain."""
@@ -114,7 +107,7 @@ class Sandbox:
         `write`. `env` shows in the process list, so it is no place for a key.
 
         Here `memory_mb` caps address space: pass None for sanitizer builds and qemu. The program dies with
-        the *thread* that starts it: see `fuzzer.base.process.spawn`.
+        the *thread* that starts it: see `process.spawn_long_lived`.
         """
         words = [os.fspath(word) for word in argv]
         readable, writable = _absolute(read), _absolute(write)
@@ -188,14 +181,6 @@ class Sandbox:
         stdout, stderr = (bytes(stream[:max_output_bytes]) for stream in streams)
         code = child.returncode if child.returncode >= 0 else 128 - child.returncode
         return Result(code, stdout, stderr, exceeded, any(len(s) > max_output_bytes for s in streams))
-
-
-def kill_group(child: "subprocess.Popen[bytes]") -> None:
-    """End a child that leads its own session, and all that it started."""
-    if child.returncode is None:  # Once it is reaped, its number may be another's.
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
 
 
 def python_paths() -> list[Path]:
@@ -321,28 +306,18 @@ def _watch(
     """Collect the child's two streams until it ends or passes a limit. It is left unreaped."""
     streams = [bytearray(), bytearray()]
     deadline = time.monotonic() + timeout_s
-    next_look = time.monotonic() + _WATCH_S
-    with selectors.DefaultSelector() as selector:
-        for pipe, stream in zip((child.stdout, child.stderr), streams, strict=True):
-            assert pipe is not None
-            selector.register(pipe, selectors.EVENT_READ, stream)
-        while True:
-            ended = os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-            ready = selector.select(0 if ended else _WATCH_S if selector.get_map() else 0.001)
-            for key, _ in ready:
-                if chunk := os.read(key.fd, 1 << 16):
-                    key.data.extend(chunk[: keep_bytes - len(key.data)])
-                else:
-                    selector.unregister(key.fileobj)
-            if ended and not ready:
-                return streams, None
-            now = time.monotonic()
-            if now >= deadline:
-                return streams, Limit.TIME
-            if now >= next_look and not ended:
-                if exceeded := _overuse(child.pid, memory_mb, processes):
-                    return streams, exceeded
-                next_look = time.monotonic() + _WATCH_S
+    check_at = time.monotonic() + _WATCH_S
+    assert child.stdout and child.stderr
+    for chunks in watch(child, [child.stdout.fileno(), child.stderr.fileno()], _WATCH_S):
+        for stream, chunk in zip(streams, chunks, strict=True):
+            stream.extend(chunk[: keep_bytes - len(stream)])
+        if (now := time.monotonic()) >= deadline:
+            return streams, Limit.TIME
+        if now >= check_at:
+            if exceeded := _overuse(child.pid, memory_mb, processes):
+                return streams, exceeded
+            check_at = time.monotonic() + _WATCH_S
+    return streams, None
 
 
 def _overuse(pid: int, memory_mb: int | None, processes: int) -> Limit | None:

@@ -16,8 +16,8 @@ from typing import NoReturn
 
 from fuzzer import __version__
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.base.text import printable
 from fuzzer.cli._other_fuzzers import refuse_their_flags
+from fuzzer.cli._output import notify_lines
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,7 +72,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Nothing here multiplies matrices, and BLAS threads would make forking the workers unsafe.
+    # Nothing here multiplies matrices, and starting BLAS's threads takes time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
@@ -85,5 +85,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         message, code = f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
     except KeyboardInterrupt:
         message, code = "interrupted", 130
-    print("fuzzer: " + printable(message, keep="\n"), file=sys.stderr)
+    notify_lines(f"fuzzer: {message}")
     return code

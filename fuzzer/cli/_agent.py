@@ -1,92 +1,59 @@
 """The flags that choose and limit an agent, shared by every command that can use one."""
 
 import argparse
-import math
 import os
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.bridge.settings import AGENTS, AgentSettings
-from fuzzer.cli._target import seconds
-
-
-def _number(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
-    return value
-
-
-def _count(text: str) -> int:
-    value = _number(text)
-    if not value.is_integer():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
-    return int(value)
+from fuzzer.cli._flags import amount, flag_adder, seconds, whole_number
 
 
 def _price(text: str) -> tuple[float, float]:
     parts = text.split(",")
     if len(parts) != 2:
         raise argparse.ArgumentTypeError(f"{text!r} is not two numbers such as 3,15")
-    return _number(parts[0]), _number(parts[1])
+    return amount(parts[0]), amount(parts[1])
 
 
 def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("agent").add_argument
+    add = flag_adder(parser.add_argument_group("agent"))
     add(
-        "--agent",
+        "--agent AGENT",
+        "who answers requests; bare, it means mini (default: $FUZZER_AGENT, or no agent)",
         nargs="?",
         const="mini",
         choices=AGENTS,
-        help="who answers requests; bare, it means mini (default: $FUZZER_AGENT, or no agent)",
     )
-    add("--agent-model", metavar="MODEL", help="the model to ask (default: $FUZZER_AGENT_MODEL)")
+    add("--agent-model MODEL", "the model to ask (default: $FUZZER_AGENT_MODEL)")
     add(
-        "--max-usd",
-        type=_number,
-        metavar="X",
-        help=f"cap on dollars for this output folder, resumes included (default: {AgentSettings.max_usd:g})",
+        "--max-usd X",
+        "cap on dollars for this output folder, resumes included",
+        amount,
+        default=AgentSettings.max_usd,
     )
-    add("--max-tokens", type=_count, metavar="N", help=f"cap on tokens (default: {AgentSettings.max_tokens})")
+    add("--max-tokens N", "cap on tokens", whole_number(0), default=AgentSettings.max_tokens)
+    add("--max-calls N", "cap on model calls", whole_number(0), default=AgentSettings.max_calls)
     add(
-        "--max-calls",
-        type=_count,
-        metavar="N",
-        help=f"cap on model calls (default: {AgentSettings.max_calls})",
-    )
-    add(
-        "--agent-price",
-        type=_price,
-        metavar="IN,OUT",
-        help="dollars for a million input and output tokens, for a model whose price is not built in",
+        "--agent-price IN,OUT",
+        "dollars for a million input and output tokens, for a model whose price is not built in",
+        _price,
     )
     add(
-        "--agent-timeout",
-        type=seconds,
-        metavar="SECONDS",
-        help=f"give up on a model that is silent this long (default: {AgentSettings.timeout_s:g})",
+        "--agent-timeout SECONDS",
+        "give up on a model that is silent this long",
+        seconds,
+        default=AgentSettings.timeout_s,
     )
-    add(
-        "--agent-fallback",
-        action="append",
-        metavar="NAME[:MODEL]",
-        help="an agent to use when the ones before it are unavailable; repeatable",
-    )
-    add(
-        "--recordings",
-        type=Path,
-        metavar="DIR",
-        help="the conversation logs that --agent replay answers from",
-    )
-    add(
-        "--no-sandbox",
-        action="store_true",
-        dest="no_sandbox",
-        help="run agents and model-written code unconfined, with all your rights",
-    )
+    add("--agent-fallback NAME[:MODEL]...", "an agent to use when the ones before it are unavailable")
+    add("--recordings DIR", "the conversation logs that --agent replay answers from", Path)
+    add("--no-sandbox", "run agents and model-written code unconfined, with all your rights")
+
+
+def required_agent(args: argparse.Namespace, purpose: str) -> AgentSettings:
+    if (settings := agent_settings(args)) is None:
+        raise UsageError(f"{purpose} needs an agent; add --agent mini, claude, codex, inbox or replay")
+    return settings
 
 
 def agent_settings(args: argparse.Namespace) -> AgentSettings | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.extras import require
-from fuzzer.cli._target import whole_number
+from fuzzer.cli._flags import flag_adder, whole_number
 
 if TYPE_CHECKING:
     from fuzzer.cluster.shards import Shards
@@ -17,25 +17,16 @@ MOST_WORKERS = 1024
 
 
 def add_cluster_arguments(parser: argparse.ArgumentParser, *, has_target: bool, has_workers: bool) -> None:
-    add = parser.add_argument_group("cluster").add_argument
-    add("--ray", metavar="ADDRESS", help="run on a Ray cluster: HOST:PORT, auto, or local to start one")
+    add = flag_adder(parser.add_argument_group("cluster"))
+    add("--ray ADDRESS", "run on a Ray cluster: HOST:PORT, auto, or local to start one")
     if not has_workers:
-        add(
-            "-j",
-            dest="workers",
-            type=whole_number(1, MOST_WORKERS),
-            metavar="N",
-            help="cores to use (default: all)",
-        )
+        add("-j N", "cores to use (default: all)", whole_number(1, MOST_WORKERS), dest="workers")
     if has_target:
         add(
-            "--ship",
+            "--ship PATH...",
+            "another file or folder that the target needs on the nodes",
+            Path,
             dest="shipped",
-            action="append",
-            default=[],
-            type=Path,
-            metavar="PATH",
-            help="another file or folder that the target needs on the nodes; repeatable",
         )
 
 

@@ -3,21 +3,17 @@
 import argparse
 import json
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
-from fuzzer.base.text import printable
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import print_json, print_lines
 
 if TYPE_CHECKING:
     from fuzzer.findings.triage import Triage
     from fuzzer.target.sources import Sources
-
-
-def notify(text: str) -> None:
-    print(printable(text), file=sys.stderr)
 
 
 def check_writable(path: Path | None) -> None:
@@ -33,38 +29,25 @@ def check_writable(path: Path | None) -> None:
 
 
 def add_inputs_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-i",
+    flag_adder(parser)(
+        "-i DIR|FILE...",
+        "a file, a folder of them, or a campaign's output folder",
+        Path,
         dest="inputs",
         required=True,
-        action="append",
-        type=Path,
-        metavar="DIR|FILE",
-        help="a file, a folder of them, or a campaign's output folder; repeatable",
     )
 
 
 def add_triage_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("out", type=Path, metavar="OUT", help="a campaign's output folder")
+    add = flag_adder(parser)
+    add("out OUT", "a campaign's output folder", Path)
     add(
-        "-w",
+        "-w BINARY...",
+        "another build, as with a sanitizer, to replay the crashes and the queue on",
         dest="builds",
-        action="append",
-        default=[],
-        metavar="BINARY",
-        help="another build, as with a sanitizer, to replay the crashes and the queue on; repeatable",
     )
-    add("--quick", action="store_true", help="do not minimise, or check the queue for leaks")
-    add(
-        "--source",
-        dest="sources",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="DIR",
-        help="where the source is now (default: as the campaign had it); repeatable",
-    )
+    add("--quick", "do not minimise, or check the queue for leaks")
+    add("--source DIR...", "where the source is now (default: as the campaign had it)", Path, dest="sources")
 
 
 def sources_from(args: argparse.Namespace) -> "Sources":
@@ -78,8 +61,9 @@ def sources_from(args: argparse.Namespace) -> "Sources":
 
 
 def add_format_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--sarif", type=Path, metavar="FILE", help="also write SARIF 2.1.0 to this file")
+    add = flag_adder(parser)
+    add("--json", "print JSON")
+    add("--sarif FILE", "also write SARIF 2.1.0 to this file", Path)
 
 
 def print_triage(result: "Triage", sources: "Sources", args: argparse.Namespace) -> None:
@@ -88,6 +72,6 @@ def print_triage(result: "Triage", sources: "Sources", args: argparse.Namespace)
     if args.sarif:
         write_atomic(args.sarif, json.dumps(as_sarif(result), indent=2) + "\n")
     if args.json:
-        print(json.dumps(as_json(result), indent=2))
+        print_json(as_json(result))
     else:
-        print("\n".join(map(printable, as_lines(result, sources))))
+        print_lines(*as_lines(result, sources))

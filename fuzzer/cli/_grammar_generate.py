@@ -1,56 +1,33 @@
 """Write inputs that follow a grammar."""
 
 import argparse
-import json
 import secrets
 import sys
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.text import printable
-from fuzzer.cli._target import whole_number
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import print_json, print_lines
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _UNCOVERED_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "grammar",
-        nargs="+",
-        type=Path,
-        metavar="GRAMMAR",
-        help=".g4, .py or .json; or xml, json, http, smtp, dns",
-    )
-    add(
-        "-n",
-        dest="count",
-        type=whole_number(1, 10**7),
-        default=100,
-        metavar="N",
-        help="inputs (default: 100)",
-    )
-    add("-o", dest="out", type=Path, required=True, metavar="DIR", help="no file in it is replaced")
-    add("-s", dest="seed", type=whole_number(0), metavar="SEED", help="the same seed gives the same inputs")
-    add("-e", dest="extension", default="", metavar="EXT", help="the files' extension")
-    add("--start", metavar="RULE", help="default: <start>, or the first parser rule with EOF, or the first")
-    add(
-        "--max-depth",
-        type=whole_number(1),
-        metavar="N",
-        help="nesting of rules and groups (default: about 60)",
-    )
-    add(
-        "--max-length",
-        type=whole_number(1, 1 << 26),
-        metavar="BYTES",
-        help="default: 4096; 256 with --uniform",
-    )
-    add("--uniform", action="store_true", help="every length is as likely, and every derivation of a length")
-    add("--cover", action="store_true", help="the first inputs use every alternative of every rule")
-    add("--constraints", type=Path, metavar="FILE", help="the distribution of each >name< placeholder")
-    add("--plot", type=Path, metavar="FILE", help="the placeholders' histograms, as .png, .svg or .pdf")
+    add = flag_adder(parser)
+    add("grammar GRAMMAR", ".g4, .py or .json; or xml, json, http, smtp, dns", Path, nargs="+")
+    add("-n N", "inputs", whole_number(1, 10**7), dest="count", default=100)
+    add("-o DIR", "no file in it is replaced", Path, dest="out", required=True)
+    add("-s SEED", "the same seed gives the same inputs", whole_number(0), dest="seed")
+    add("-e EXT", "the files' extension", dest="extension", default="")
+    add("--start RULE", "default: <start>, or the first parser rule with EOF, or the first")
+    add("--max-depth N", "nesting of rules and groups (default: about 60)", whole_number(1))
+    add("--max-length BYTES", "default: 4096; 256 with --uniform", whole_number(1, 1 << 26))
+    add("--uniform", "every length is as likely, and every derivation of a length")
+    add("--cover", "the first inputs use every alternative of every rule")
+    add("--constraints FILE", "the distribution of each >name< placeholder", Path)
+    add("--plot FILE", "the placeholders' histograms, as .png, .svg or .pdf", Path)
 
 
 def _check(args: argparse.Namespace) -> None:
@@ -98,14 +75,10 @@ def run(args: argparse.Namespace) -> int:
     covered = batch.alternatives - len(batch.uncovered) if args.cover else None
     if args.json:
         result = {"inputs": args.count, "distinct": distinct, "folder": str(args.out), "seed": seed}
-        print(
-            json.dumps(
-                result | {"alternatives": batch.alternatives, "covered": covered, "fit": fits}, indent=2
-            )
-        )
+        print_json(result | {"alternatives": batch.alternatives, "covered": covered, "fit": fits})
         return 0
     sizes = f"{lengths[0]} to {lengths[-1]} bytes, median {lengths[len(lengths) // 2]}"
-    print(printable(f"wrote {args.count} to {args.out} ({distinct} distinct; {sizes}); seed {seed}"))
+    print_lines(f"wrote {args.count} to {args.out} ({distinct} distinct; {sizes}); seed {seed}")
     if args.cover:
         print(f"{covered} of {batch.alternatives} alternatives are covered")
     for name, fit in fits.items():

@@ -3,18 +3,16 @@
 import argparse
 import contextlib
 import dataclasses
-import json
-import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.text import printable
-from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._agent import add_agent_arguments, required_agent
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
-from fuzzer.cli._target import add_target_arguments, target_from, whole_number
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import notify_lines, print_json, print_lines
+from fuzzer.cli._target import add_target_arguments, target_from
 
 if TYPE_CHECKING:
     from fuzzer.grammar.strategies.loop import Plan
@@ -22,64 +20,38 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-o", dest="out", type=Path, required=True, metavar="OUT", help="the same folder again resumes")
+    add = flag_adder(parser)
+    add("-o OUT", "the same folder again resumes", Path, dest="out", required=True)
     add(
-        "--target",
+        "--target NAME",
+        (
+            "a shipped parser, in place of a command: mxml (default), libxml2, expat, tinyxml2, cjson, "
+            "http, dns, smtp"
+        ),
         dest="recipe",
-        metavar="NAME",
-        help="a shipped parser, in place of a command: mxml (default), libxml2, expat, tinyxml2, cjson, "
-        "http, dns, smtp",
     )
-    add("--grammar", type=Path, action="append", metavar="FILE", help="repeatable (default: the parser's)")
-    add("--start", metavar="RULE", help="the grammar's start rule")
-    add("--iterations", type=whole_number(1, 999), default=5, metavar="N", help="in all (default: 5)")
-    add(
-        "-n",
-        dest="inputs",
-        type=whole_number(1, 10**5),
-        default=500,
-        metavar="N",
-        help="inputs (default: 500)",
-    )
-    add("--attempts", type=whole_number(1, 20), default=3, metavar="N", help="at the checks (default: 3)")
-    add("-s", dest="seed", type=whole_number(0), default=0, metavar="SEED", help="default: 0")
-    add("--from", dest="rewind", type=whole_number(1), metavar="N", help="run again from this iteration")
+    add("--grammar FILE...", "the format (default: the parser's)", Path)
+    add("--start RULE", "the grammar's start rule")
+    add("--iterations N", "in all", whole_number(1, 999), default=5)
+    add("-n N", "inputs", whole_number(1, 10**5), dest="inputs", default=500)
+    add("--attempts N", "to pass the checks", whole_number(1, 20), default=3)
+    add("-s SEED", "for drawing inputs", whole_number(0), dest="seed", default=0)
+    add("--from N", "run again from this iteration", whole_number(1), dest="rewind")
 
-    add = parser.add_argument_group("options, each off by default").add_argument
-    add(
-        "--ensemble",
-        action="append",
-        metavar="MODEL",
-        help="repeatable: each writes a strategy, the best runs",
-    )
-    add("--strategy-cache", type=Path, metavar="DIR", help="start from strategies for similar grammars")
-    add("--self-tune", action="store_true", help="fit -n and --attempts to the last iteration")
-    add(
-        "--examples",
-        type=whole_number(0, 10),
-        default=0,
-        metavar="N",
-        help="show the best earlier strategies",
-    )
-    add(
-        "--prompt-set",
-        action="append",
-        metavar="FILE|default",
-        help="advice to the model; twice for an A/B test",
-    )
-    add("--result-cache", type=Path, metavar="DIR", help="never run the same input on the same target twice")
+    add = flag_adder(parser.add_argument_group("options, each off by default"))
+    add("--ensemble MODEL...", "each writes a strategy, the best runs")
+    add("--strategy-cache DIR", "start from strategies for similar grammars", Path)
+    add("--self-tune", "fit -n and --attempts to the last iteration")
+    add("--examples N", "show the best earlier strategies", whole_number(0, 10), default=0)
+    add("--prompt-set FILE|default...", "advice to the model; twice for an A/B test")
+    add("--result-cache DIR", "never run the same input on the same target twice", Path)
     add_cluster_arguments(parser, has_target=True, has_workers=False)
     add_agent_arguments(parser)
     add_target_arguments(parser)
 
 
-def _notify(line: str) -> None:
-    print(printable(line, keep="\n"), file=sys.stderr)
-
-
 def _prompt_sets(given: list[str]) -> dict[str, str | None]:
-    from fuzzer.grammar.source import read_text
+    from fuzzer.base.files import read_text
     from fuzzer.grammar.strategies.loop import DEFAULT_PROMPT_SET
 
     sets = {Path(name).stem: None if name == DEFAULT_PROMPT_SET else read_text(Path(name)) for name in given}
@@ -91,27 +63,16 @@ def _prompt_sets(given: list[str]) -> dict[str, str | None]:
 def _plan(args: argparse.Namespace) -> "Plan":
     from fuzzer.base.sandbox import Sandbox
     from fuzzer.findings.build import Build
-    from fuzzer.grammar.load import load
     from fuzzer.grammar.strategies.loop import Plan
-    from fuzzer.grammar.strategies.recipes import DEFAULT_RECIPE, GRAMMARS, build_recipe
+    from fuzzer.grammar.strategies.recipes import choose_parser
 
-    target, recipe = target_from(args), args.recipe or DEFAULT_RECIPE
-    if recipe not in GRAMMARS:
-        raise UsageError(f"--target {recipe}: choose from {', '.join(GRAMMARS)}, or put a command after --")
-    if target.argv and args.recipe:
-        raise UsageError("--target names a shipped parser, and a command follows too; drop one of them")
-    if target.argv:
-        target.check()
-        if not args.grammar:
-            raise UsageError(f"{target.argv[0]}: its format is not known; add --grammar FILE")
     for folder in (args.strategy_cache, args.result_cache):
         if folder and folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder}: not a folder; choose another for the cache")
-    grammar = load(args.grammar or [Path(GRAMMARS[recipe])], start=args.start)
-    prompt_sets = _prompt_sets(args.prompt_set or [])
-    title = os.path.basename(target.argv[0]) if target.argv else recipe
-    if not target.argv:
-        target = dataclasses.replace(target, argv=(str(build_recipe(recipe, _notify)), "@@"))
+    prompt_sets = _prompt_sets(args.prompt_set)
+    title, target, grammar = choose_parser(
+        target_from(args), args.recipe, args.grammar, args.start, notify_lines
+    )
     return Plan(
         grammar,
         Build(target, args.timeout[0]),
@@ -149,9 +110,7 @@ def run(args: argparse.Namespace) -> int:
     from fuzzer.grammar.strategies.loop import Loop
     from fuzzer.grammar.strategies.store import Store
 
-    settings = agent_settings(args)
-    if settings is None:
-        raise UsageError("the loop needs an agent; add --agent mini, claude, codex, inbox or replay")
+    settings = required_agent(args, "the loop")
     if args.rewind and args.rewind > args.iterations:
         raise UsageError(f"--from {args.rewind}: there are {args.iterations} iterations; raise --iterations")
     require("grammar", "hypothesis", "the loop")
@@ -161,7 +120,7 @@ def run(args: argparse.Namespace) -> int:
         members = {model: dataclasses.replace(settings, model=model) for model in args.ensemble or ()}
         members = members or {"": settings}
         bridges = {name: closing.enter_context(Bridge(chosen, args.out)) for name, chosen in members.items()}
-        loop = Loop(plan, store, bridges, _notify)
+        loop = Loop(plan, store, bridges, notify_lines)
         try:
             loop.run()
         finally:
@@ -180,7 +139,7 @@ def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.N
     if args.json:
         result = {"iterations": [one.model_dump(mode="json") for one in history], "failures": failures}
         extras = {"ab_test": test and dataclasses.asdict(test), "result_cache_hits": hits, "spent": spent}
-        print(json.dumps(result | extras, indent=2))
+        print_json(result | extras)
         return
     lines = ["iteration  inputs  accepted  diagnostics  failures   score  written by"]
     for one in history:
@@ -200,4 +159,4 @@ def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.N
         )
     lines += [] if hits is None else [f"{hits} verdicts came from the result cache"]
     lines.append(f"spent {spent}; to seed a campaign: fuzzer -i {args.out / 'inputs'} ...")
-    print("\n".join(map(printable, lines)))
+    print_lines(*lines)

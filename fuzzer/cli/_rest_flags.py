@@ -1,7 +1,6 @@
 """The flags of `fuzzer rest`, in one table that also gives each its environment variable."""
 
 import argparse
-import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -10,30 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import UsageError
+from fuzzer.cli._flags import flag_adder, rate, seconds, whole_number
 from fuzzer.rest.settings import Explorer, Settings, Strategy
 
 _PREFIX = "FUZZER_REST_"
-
-
-def positive_count(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
-def _seed(text: str) -> int:
-    return 0 if text == "0" else positive_count(text)
-
-
-def _amount(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text) or not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-    return float(text)
+DEFAULT_TIME_BUDGET_S = 60.0
+_count = whole_number(1)
 
 
 def _seconds(text: str) -> float:
     unit = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
-    return _amount(text[:-1].strip()) * unit if unit else _amount(text)
+    return seconds(text[:-1]) * unit if unit else seconds(text)
 
 
 def _switch(text: str) -> bool:
@@ -96,48 +82,43 @@ RUN = (
     ),
     Flag("llm-payloads", "FILE", Path, "payloads from `fuzzer rest payloads`; implies llm_pregenerated"),
     Flag(
-        "time-budget", "SECONDS", _seconds, "also as 10m or 2h (default: 60, unless --max-requests is given)"
+        "time-budget",
+        "SECONDS",
+        _seconds,
+        f"also as 10m or 2h (default: {DEFAULT_TIME_BUDGET_S:g}, unless --max-requests is given)",
     ),
     Flag(
         "minimise-time", "SECONDS", _seconds, "past the time budget, for findings that are not yet minimised"
     ),
-    Flag("max-requests", "N", positive_count, "stop after this many requests, replays included"),
+    Flag("max-requests", "N", _count, "stop after this many requests, replays included"),
     Flag(
         "max-sequence-length",
         "N",
-        positive_count,
+        _count,
         f"requests in a chain (default: {Settings.max_sequence_length})",
     ),
-    Flag("rate-limit", "N", _amount, "at most this many requests a second"),
+    Flag("rate-limit", "N", rate, "at most this many requests a second"),
     Flag("timeout", "SECONDS", _seconds, f"for one request (default: {Settings.timeout_s:g})"),
     Flag(
         "max-reply-bytes",
         "N",
-        positive_count,
+        _count,
         f"read no more of a reply (default: {Settings.max_reply_bytes})",
     ),
-    Flag("seed", "N", _seed, "for the random choices (default: a random one, kept in the log)"),
+    Flag("seed", "N", whole_number(0), "for the random choices (default: a random one, kept in the log)"),
     Flag("fail-on-finding", "", _switch, "exit with 1 if anything is found"),
 )
 
 
 def add_flags(parser: argparse.ArgumentParser, flags: tuple[Flag, ...]) -> None:
+    add = flag_adder(parser)
     for flag in flags:
-        if flag.parse is _switch:
-            parser.add_argument(f"--{flag.name}", action="store_true", default=None, help=flag.help)
-        else:
-            parser.add_argument(
-                f"--{flag.name}",
-                action="append" if flag.repeatable else "store",
-                type=flag.parse,
-                metavar=flag.metavar,
-                help=flag.help + "; repeatable" * flag.repeatable,
-            )
-    parser.add_argument(
-        "--env-file",
-        type=Path,
-        metavar="FILE",
-        help=f"defaults such as {_PREFIX}TIME_BUDGET=60; flags and the environment override it",
+        # With no default, `apply_defaults` can tell which flags were given.
+        add(f"--{flag.name} {flag.metavar}" + "..." * flag.repeatable, flag.help, flag.parse, default=None)
+    add(
+        "--env-file FILE",
+        f"defaults such as {_PREFIX}TIME_BUDGET=60; flags and the environment override it",
+        Path,
     )
 
 
@@ -173,7 +154,7 @@ def _read_env_file(path: Path) -> dict[str, str]:
 
     from dotenv.parser import parse_stream
 
-    from fuzzer.rest.spec.documents import read_text
+    from fuzzer.base.files import read_text
 
     variables = {}
     for entry in parse_stream(io.StringIO(read_text(path), newline=None)):

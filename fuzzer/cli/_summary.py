@@ -1,15 +1,18 @@
 """The closing summary of a campaign."""
 
 import dataclasses
-import json
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fuzzer.base.text import printable
+from fuzzer.base.text import counted, duration
+from fuzzer.cli._output import print_json, print_lines
 from fuzzer.cli._view import agent_lines
-from fuzzer.cli._words import counted, duration
-from fuzzer.engine.campaign.supervisor import Campaign
-from fuzzer.engine.messages import FindingKind
+from fuzzer.engine.campaign.result import Result
+from fuzzer.output.layout import FindingKind
+
+if TYPE_CHECKING:
+    from fuzzer.agents.mutator.loop import MutatorAgent
 
 _LISTED = 5
 _HEADINGS = {
@@ -20,84 +23,54 @@ _HEADINGS = {
 }
 
 
-def _reproduce(campaign: Campaign, path: Path) -> str:
-    setup = campaign.setup
-    target = setup.target.alone(setup.harness, campaign.shown_by.get(path))
-    if (
-        setup.harness
-        and (before := campaign.output.history_of(path)).is_dir()
-        and not (target.input_file or target.extension)
-    ):
-        return f"{target.reproduce(str(before))}/*"
-    return target.reproduce(str(path))
-
-
-def _as_json(campaign: Campaign) -> str:
-    stats, best_worker, consultant = campaign.stats, campaign.stats.best_worker, campaign.consultant
-    summary = {
-        "stopped": campaign.stop_reason,
-        "seconds": round(campaign.seconds, 2),
-        "executions": stats.executions,
-        "edges": best_worker.edges,
-        "total_edges": best_worker.total_edges,
-        "frontier": best_worker.frontier,
-        "corpus": len(campaign.output.queue.paths),
-        "stability": best_worker.stability,
-        "bugs": [{**dataclasses.asdict(bug), "file": str(bug.file)} for bug in campaign.bugs.bugs.values()],
+def _as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
+    return {
+        "stopped": result.stop_reason,
+        "seconds": round(result.seconds, 2),
+        "executions": result.executions,
+        "edges": result.coverage.edges,
+        "total_edges": result.coverage.total_edges,
+        "frontier": result.coverage.frontier,
+        "corpus": result.corpus_size,
+        "stability": result.coverage.stability,
+        "bugs": list(map(dataclasses.asdict, result.bugs)),
         **{
-            fault.value: [
-                {"file": str(path), "reproduce": _reproduce(campaign, path)} for path in shelf.paths
-            ]
-            for fault, shelf in campaign.output.findings.items()
+            kind.value: [{"file": one.file, "reproduce": one.reproduce} for one in saved]
+            for kind, saved in result.findings.items()
         },
-        "mutators": {name: dataclasses.asdict(tally) for name, tally in stats.plugins().items()},
-        "requests": [dataclasses.asdict(request) for request in consultant.requests.all()]
-        if consultant
-        else [],
+        "mutators": {name: dataclasses.asdict(tally) for name, tally in result.mutators.items()},
+        "requests": list(map(dataclasses.asdict, agent.requests.all() if agent else ())),
     }
-    return json.dumps(summary, indent=2)
 
 
-def _finding_lines(campaign: Campaign) -> list[str]:
-    lines, bugs = [], campaign.bugs
-    if bugs.bugs:
-        lines.append(f"{counted(len(bugs.bugs), 'bug')} in {counted(len(bugs.grouped), 'crash', 'crashes')}:")
-    for bug in bugs.bugs.values():
+def _finding_lines(result: Result) -> list[str]:
+    grouped = counted(sum(bug.crashes for bug in result.bugs), "crash", "crashes")
+    lines = [f"{counted(len(result.bugs), 'bug')} in {grouped}:"] if result.bugs else []
+    for bug in result.bugs:
         lines += [f"  {bug.title}" + (f" at {bug.place}" if bug.place else ""), f"    {bug.reproduce}"]
-    for fault, shelf in campaign.output.findings.items():
-        paths = [path for path in shelf.paths if path not in bugs.grouped]
-        if paths:
-            lines.append(f"{_HEADINGS[fault]}: {len(paths)}; to reproduce:")
-        lines += [f"  {_reproduce(campaign, path)}" for path in paths[:_LISTED]]
-        if len(paths) > _LISTED:
-            lines.append(f"  and likewise for the rest of {shelf.folder}")
+    for kind, saved in result.findings.items():
+        if rest := [one for one in saved if not one.grouped]:
+            lines.append(f"{_HEADINGS[kind]}: {len(rest)}; to reproduce:")
+            lines += [f"  {one.reproduce}" for one in rest[:_LISTED]]
+            lines += [f"  and likewise for the rest of {rest[0].file.parent}"] * (len(rest) > _LISTED)
     return lines or ["No crashes or hangs."]
 
 
-def _as_text(campaign: Campaign) -> str:
-    stats, best_worker, out = (
-        campaign.stats,
-        campaign.stats.best_worker,
-        shlex.quote(str(campaign.settings.out)),
-    )
+def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", as_json: bool = False) -> None:
+    if as_json:
+        return print_json(_as_json(result, agent))
+    coverage, folder = result.coverage, shlex.quote(str(out))
     next_step = (
-        f"`fuzzer triage {out}` gives each bug's stack and severity"
-        if stats.saved(FindingKind.CRASH)
-        else f"`fuzzer branches {out}` shows what blocks progress"
+        f"`fuzzer triage {folder}` gives each bug's stack and severity"
+        if result.findings[FindingKind.CRASH]
+        else f"`fuzzer branches {folder}` shows what blocks progress"
     )
-    lines = [
-        f"Done after {duration(campaign.seconds)}: {campaign.stop_reason}.",
-        f"{counted(stats.executions, 'run')} at {stats.executions / campaign.seconds:,.0f}/s; "
-        f"{best_worker.edges:,} of {best_worker.total_edges:,} edges; "
-        f"{counted(len(campaign.output.queue.paths), 'input')}; stability {best_worker.stability:.1%}",
-        *agent_lines(campaign),
-        *_finding_lines(campaign),
+    print_lines(
+        f"Done after {duration(result.seconds)}: {result.stop_reason}.",
+        f"{counted(result.executions, 'run')} at {result.executions / result.seconds:,.0f}/s; "
+        f"{coverage.edges:,} of {coverage.total_edges:,} edges; "
+        f"{counted(result.corpus_size, 'input')}; stability {coverage.stability:.1%}",
+        *agent_lines(agent, result.mutators),
+        *_finding_lines(result),
         f"Next: {next_step}; -i - resumes.",
-    ]
-    return "\n".join(map(printable, lines))
-
-
-def print_summary(campaign: Campaign, as_json: bool) -> int:
-    """Returns the number of confirmed findings in the folder."""
-    print(_as_json(campaign) if as_json else _as_text(campaign))
-    return sum(campaign.stats.saved(fault) for fault in FindingKind if fault is not FindingKind.UNCONFIRMED)
+    )

@@ -1,35 +1,12 @@
 """The flags that say how to run a target, shared by every command that runs one."""
 
 import argparse
-import math
 import os
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
-
-if TYPE_CHECKING:
-    from fuzzer.target.command import Target
-
-
-def whole_number(least: int, most: int = 2**63) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,19}", text) or not least <= int(text) <= most:
-            bounds = f"of {least} or more" if most == 2**63 else f"from {least} to {most}"
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
-        return int(text)
-
-    return parse
-
-
-def seconds(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds over 0")
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target
 
 
 def _timeout(text: str) -> tuple[int, bool]:
@@ -46,34 +23,30 @@ def _memory(text: str) -> int:
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     """`args.timeout` is (milliseconds, whether that is only a ceiling); `args.command` follows `--`."""
-    add = parser.add_argument_group("target").add_argument
+    add = flag_adder(parser.add_argument_group("target"))
     add(
-        "-t",
+        "-t MS[+]",
+        "time for one input; with +, measured from the seeds, up to this",
+        _timeout,
         dest="timeout",
-        type=_timeout,
-        default=(1000, True),
-        metavar="MS[+]",
-        help="time for one input; with +, measured from the seeds, up to this (default: 1000+)",
+        default=f"{DEFAULT_TIMEOUT_MS}+",
     )
     add(
-        "-m",
+        "-m MB",
+        "limit on resident memory and on one allocation, or none",
+        _memory,
         dest="limit_mb",
-        type=_memory,
-        default=2048,
-        metavar="MB",
-        help="limit on resident memory and on one allocation, or none (default: 2048)",
+        default=Target.limit_mb,
     )
-    add("-f", dest="input_file", metavar="FILE", help="the fixed file that the target reads")
+    add("-f FILE", "the fixed file that the target reads", dest="input_file")
+    add("-e EXT", "the extension of the file that @@ stands for", dest="extension", default="")
+    add("--preload LIBS", "LD_PRELOAD for the target alone (default: $AFL_PRELOAD)")
+    add("--show-output", "let the target's output through")
     add(
-        "-e", dest="extension", default="", metavar="EXT", help="the extension of the file that @@ stands for"
-    )
-    add("--preload", metavar="LIBS", help="LD_PRELOAD for the target alone (default: $AFL_PRELOAD)")
-    add("--show-output", action="store_true", help="let the target's output through")
-    add(
-        "command",
+        "command TARGET",
+        "@@ is the input's path; without it, standard input",
         nargs=argparse.REMAINDER,
         metavar="-- TARGET [ARG | @@]...",
-        help="@@ is the input's path; without it, standard input",
     )
 
 
@@ -91,9 +64,7 @@ def _check_library(library: str) -> None:
         raise UsageError(f"{library}: cannot preload it: {error.strerror}") from None
 
 
-def target_from(args: argparse.Namespace) -> "Target":
-    from fuzzer.target.command import Target
-
+def target_from(args: argparse.Namespace) -> Target:
     if "/" in args.extension:
         raise UsageError(f"-e {args.extension}: an extension cannot hold a slash")
     preload = args.preload or os.environ.get("AFL_PRELOAD")

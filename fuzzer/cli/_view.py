@@ -3,16 +3,19 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fuzzer.base.text import printable
-from fuzzer.cli._words import counted, duration
-from fuzzer.engine.campaign.supervisor import Campaign, Observer
-from fuzzer.engine.messages import FindingKind
+from fuzzer.base.text import counted, duration, printable
+from fuzzer.cli._output import notify
+from fuzzer.engine.campaign.extension import Extension
+from fuzzer.engine.campaign.supervisor import Campaign
+from fuzzer.engine.messages import PluginTally
+from fuzzer.output.layout import FindingKind
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+    from fuzzer.agents.mutator.loop import MutatorAgent
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _PLOT_ROWS, _LISTED = 6, 6
@@ -22,24 +25,19 @@ _REDRAW_S = 0.5
 
 def _bugs(campaign: Campaign) -> str:
     """With a plus while some crashes are still to be grouped."""
-    return f"{campaign.stats.bugs}{'+' if campaign.bugs.pending else ''}"
+    return f"{campaign.stats.bugs}{'+' if campaign.triage.pending else ''}"
 
 
-class PlainView:
-    def __init__(self) -> None:
-        self._next_s = 1.0
+class PlainView(Extension):
+    _next_s = 1.0
+    notify = staticmethod(notify)
 
-    def notice(self, text: str) -> None:
-        # A terminal or pipe that has gone away must not end the campaign.
-        with contextlib.suppress(OSError):
-            print(printable(text), file=sys.stderr, flush=True)
-
-    def update(self, campaign: Campaign) -> None:
+    def poll(self, campaign: Campaign) -> None:
         stats = campaign.stats
         if stats.seconds < self._next_s:
             return
         self._next_s = stats.seconds + min(max(stats.seconds / 2, 4), 60)
-        self.notice(
+        notify(
             f"[{duration(stats.seconds)}] {stats.executions:,} runs, {stats.speed(5):,.0f}/s, "
             f"edges {stats.best_worker.edges:,}, frontier {stats.best_worker.frontier:,}, "
             f"corpus {len(campaign.output.queue.paths):,}, "
@@ -68,8 +66,8 @@ def plot(curve: list[tuple[float, int]], width: int) -> list[str]:
     ]
 
 
-class LiveView:
-    def __init__(self) -> None:
+class LiveView(Extension):
+    def __init__(self, agent: "MutatorAgent | None") -> None:
         from rich.console import Console
         from rich.live import Live
 
@@ -78,17 +76,17 @@ class LiveView:
         self._live = Live(
             console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        self._drawn_at = 0.0
+        self._agent, self._drawn_at = agent, 0.0
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._live.stop()
 
-    def notice(self, text: str) -> None:
+    def notify(self, text: str) -> None:
         with contextlib.suppress(OSError):
             self._console.print(printable(text))
 
-    def update(self, campaign: Campaign) -> None:
+    def poll(self, campaign: Campaign) -> None:
         if time.monotonic() - self._drawn_at >= _REDRAW_S or campaign.stop_reason:
             self._drawn_at = time.monotonic()
             with contextlib.suppress(OSError):
@@ -101,7 +99,7 @@ class LiveView:
         from rich.table import Table
         from rich.text import Text
 
-        stats, best_worker = campaign.stats, campaign.stats.best_worker
+        stats, best = campaign.stats, campaign.stats.best_worker
         grid = Table.grid(padding=(0, 2), expand=True)
         for _ in range(2):
             grid.add_column(style="dim", no_wrap=True)
@@ -120,15 +118,15 @@ class LiveView:
         )
         grid.add_row(
             "time",
-            duration(stats.seconds) + ("" if best_worker.started else ", running seeds"),
+            duration(stats.seconds) + ("" if best.started else ", running seeds"),
             "edges",
-            f"{best_worker.edges:,} of {best_worker.total_edges:,}",
+            f"{best.edges:,} of {best.total_edges:,}",
         )
         grid.add_row(
             "speed",
             f"{stats.speed(3):,.0f}/s",
             "frontier",
-            counted(best_worker.frontier, "branch", "branches"),
+            counted(best.frontier, "branch", "branches"),
         )
         grid.add_row(
             "runs", f"{stats.executions:,}", "corpus", counted(len(campaign.output.queue.paths), "input")
@@ -137,7 +135,7 @@ class LiveView:
             "last find",
             f"{duration(time.time() - found)} ago" if found else "none yet",
             "stability",
-            f"{best_worker.stability:.1%}",
+            f"{best.stability:.1%}",
         )
         grid.add_row(
             "bugs",
@@ -148,19 +146,17 @@ class LiveView:
         lines = [Text(line, "green") for line in plot(stats.curve, self._console.width - 4)]
         listed = min(max((self._console.height - _FIXED_ROWS) // 2, 1), _LISTED)
         lines += [
-            Text(printable(line), no_wrap=True, overflow="ellipsis") for line in agent_lines(campaign, listed)
+            Text(printable(line), no_wrap=True, overflow="ellipsis")
+            for line in agent_lines(self._agent, stats.plugins(), listed)
         ]
         title = Text(printable(f"frontier-fuzzer: {campaign.settings.target.argv[0]}"))
         return Panel(Group(grid, Text(), *lines), title=title, subtitle=Text("Ctrl-C stops"))
 
 
-def agent_lines(campaign: Campaign, most: int | None = None) -> list[str]:
-    """The latest requests and mutators, a line each."""
-    lines = []
-    if consultant := campaign.consultant:
-        lines.append(consultant.headline())
-        lines += [f"  {request}" for request in consultant.requests.all()[-(most or 0) :]]
-    for name, tally in list(campaign.stats.plugins().items())[-(most or 0) :]:
+def agent_lines(agent: "MutatorAgent | None", mutators: dict[str, PluginTally], most: int = 0) -> list[str]:
+    """A line for each request and mutator; with `most`, only for that many of the latest."""
+    lines = [agent.headline(), *(f"  {request}" for request in agent.requests.all()[-most:])] if agent else []
+    for name, tally in list(mutators.items())[-most:]:
         failure = f"; set aside: {tally.failure}" if tally.failure else ""
         lines.append(
             f"mutator {name}: {tally.calls:,} calls, {tally.finds:,} finds, {tally.edges:,} edges{failure}"
@@ -168,10 +164,5 @@ def agent_lines(campaign: Campaign, most: int | None = None) -> list[str]:
     return lines
 
 
-@contextlib.contextmanager
-def open_view(live: bool = True) -> Iterator[Observer]:
-    if live and sys.stderr.isatty():
-        with contextlib.closing(LiveView()) as view:
-            yield view
-    else:
-        yield PlainView()
+def open_view(agent: "MutatorAgent | None", live: bool = True) -> PlainView | LiveView:
+    return LiveView(agent) if live and sys.stderr.isatty() else PlainView()

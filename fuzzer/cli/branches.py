@@ -1,25 +1,20 @@
 """List the frontier: branches that were reached and have a side never taken."""
 
 import argparse
-import json
 import os
 from pathlib import Path
 
-from fuzzer.base.text import printable
-from fuzzer.cli._target import whole_number
+from fuzzer.base.text import table_lines
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=Path, metavar="OUT", help="a campaign's output folder")
-    parser.add_argument(
-        "-n",
-        dest="count",
-        type=whole_number(0),
-        metavar="N",
-        help="how many; 0 for all (default: 25, or all with --json)",
-    )
-    parser.add_argument("--hard", action="store_true", help="only those on which the engine has stalled")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add = flag_adder(parser)
+    add("out OUT", "a campaign's output folder", Path)
+    add("-n N", "how many; 0 for all (default: 25, or all with --json)", whole_number(0), dest="count")
+    add("--hard", "only those on which the engine has stalled")
+    add("--json", "print JSON")
 
 
 def _clip(text: str) -> str:
@@ -32,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     blockers = [blocker for blocker in read_branches(args.out) if blocker.hard or not args.hard]
     shown = blockers[: (args.count if args.count is not None else 0 if args.json else 25) or None]
     if args.json:
-        print(json.dumps([blocker.public() for blocker in shown], indent=2))
+        print_json([blocker.public() for blocker in shown])
         return 0
     rows = [("id", "where", "behind", "state", "distance", "wanted, with the closest operands")]
     for b in shown:
@@ -48,9 +43,6 @@ def run(args: argparse.Namespace) -> int:
                 wanted,
             )
         )
-    rows = [tuple(map(printable, row)) for row in rows]  # type: ignore[misc]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print("\n".join(table_lines(rows)))
     print(f"{len(shown)} of {len(blockers)} untaken sides, by the uncovered instructions behind them.")
     return 0

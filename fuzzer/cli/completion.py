@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from fuzzer.cli import commands, parser_for
+from fuzzer.cli._flags import flag_adder
 
 # One function serves both shells. It follows the subcommands among the words so far, and leaves what may come
 # next in `offers`; nothing there means file names.
@@ -49,7 +50,7 @@ _Branches = dict[str, argparse.ArgumentParser]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", choices=list(_HOOKS), help='load it with eval "$(fuzzer completion SHELL)"')
+    flag_adder(parser)("shell SHELL", 'load it with eval "$(fuzzer completion SHELL)"', choices=list(_HOOKS))
 
 
 def _branches(parser: argparse.ArgumentParser) -> _Branches:

@@ -1,13 +1,14 @@
 """Name what this machine lacks, and the command that installs it."""
 
 import argparse
-import json
 
 from fuzzer.base.text import printable
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the checks as JSON")
+    flag_adder(parser)("--json", "print the checks as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -18,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     checks = examine()
     missing = [check.name for check in checks if check.required and not check.ok]
     if args.json:
-        print(json.dumps({"ok": not missing, "checks": [dataclasses.asdict(c) for c in checks]}, indent=2))
+        print_json({"ok": not missing, "checks": [dataclasses.asdict(c) for c in checks]})
         return 1 if missing else 0
     width = max(len(check.name) for check in checks)
     for check in checks:

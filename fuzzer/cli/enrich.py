@@ -2,43 +2,29 @@
 
 import argparse
 import dataclasses
-import json
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuzzer.base.errors import RunError, UsageError
-from fuzzer.base.text import printable
-from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.base.errors import RunError
+from fuzzer.cli._agent import add_agent_arguments, required_agent
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import notify_lines, print_json, print_lines
+from fuzzer.engine.settings import Settings
 
 if TYPE_CHECKING:
     from fuzzer.agents.seeds.enrich import Enriched
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-i", dest="corpus", type=Path, required=True, metavar="IN", help="the seeds; never changed")
-    add(
-        "--source",
-        type=Path,
-        action="append",
-        required=True,
-        metavar="DIR",
-        help="the target's source, for the agent to read; repeatable",
-    )
-    add("-o", dest="out", type=Path, default="out", help="where the answer and its log go (default: out)")
-    add("--seed-enrich-dir", type=Path, metavar="DIR", help="the enriched corpus (default: IN.enriched)")
-    add(
-        "-G",
-        dest="max_size",
-        type=int,
-        default=1 << 20,
-        metavar="BYTES",
-        help="largest seed (default: 1 MiB)",
-    )
-    add("--json", action="store_true", help="print the result as JSON")
-    add("target", nargs="*", metavar="TARGET", help="after --, a command in which to count the added edges")
+    add = flag_adder(parser)
+    add("-i IN", "the seeds; never changed", Path, dest="corpus", required=True)
+    add("--source DIR...", "the target's source, for the agent to read", Path, required=True)
+    add("-o OUT", "where the answer and its log go", Path, dest="out", default="out")
+    add("--seed-enrich-dir DIR", "the enriched corpus (default: IN.enriched)", Path)
+    add("-G BYTES", "largest seed", whole_number(1), dest="max_size", default=Settings.max_input)
+    add("--json", "print the result as JSON")
+    add("target TARGET", "after --, a command in which to count the added edges", nargs="*")
     add_agent_arguments(parser)
 
 
@@ -47,9 +33,7 @@ def run(args: argparse.Namespace) -> int:
     from fuzzer.base.sandbox import Sandbox
     from fuzzer.bridge.session import Bridge
 
-    settings = agent_settings(args)
-    if settings is None:
-        raise UsageError("enrich needs an agent; add --agent mini, claude, codex, inbox or replay")
+    settings = required_agent(args, "enrich")
     with Bridge(settings, args.out) as bridge:
         result = enrich(
             args.corpus,
@@ -61,11 +45,11 @@ def run(args: argparse.Namespace) -> int:
             args.max_size,
             target=args.target,
             check_agent=True,
-            notify=lambda line: print(printable(line, keep="\n"), file=sys.stderr),
+            notify=notify_lines,
         )
     if args.json:
         fields = dataclasses.asdict(result) | {"edges_added": result.edges_added}
-        print(json.dumps(fields, default=str, indent=2))
+        print_json(fields)
     if result.failure:
         raise RunError(f"no seeds were added: {result.failure}\nthe conversation is in {result.log}")
     if not args.json:
@@ -77,5 +61,5 @@ def _show(result: "Enriched", args: argparse.Namespace) -> None:
     command = ["fuzzer", "-i", str(result.corpus), "-o", str(args.out)]
     if result.dictionary:
         command += ["-x", str(result.dictionary)]
-    print(printable(result.summary()))
-    print(printable(f"next: {shlex.join([*command, '--', *(args.target or ['TARGET'])])}"))
+    print_lines(result.summary())
+    print_lines(f"next: {shlex.join([*command, '--', *(args.target or ['TARGET'])])}")

@@ -2,23 +2,23 @@
 
 import argparse
 import dataclasses
-import functools
 import os
 import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import MOST_WORKERS, add_cluster_arguments, workers_from
+from fuzzer.cli._flags import flag_adder, seconds, whole_number
 from fuzzer.cli._other_fuzzers import ignored_settings
-from fuzzer.cli._target import add_target_arguments, seconds, target_from, whole_number
+from fuzzer.cli._target import add_target_arguments, target_from
+from fuzzer.corpus.files import MAX_INPUT_BYTES
+from fuzzer.engine.settings import Settings
 
 if TYPE_CHECKING:
-    from fuzzer.engine.campaign.pool import WorkerPool
-    from fuzzer.engine.settings import Settings
-    from fuzzer.engine.worker import WorkerConfig
+    from fuzzer.agents.mutator.loop import MutatorAgent
+    from fuzzer.engine.campaign.extension import Extension
 
 _RESERVED_NAMES = ("mutators", "inbox", "conversation_logs", "seed_enrichment")
 
@@ -33,158 +33,70 @@ def _instance_name(text: str) -> str:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "fuzzer -i SEEDS|- -o OUT [options] -- TARGET [ARG | @@]..."
-    add = parser.add_argument_group("campaign").add_argument
+    add = flag_adder(parser.add_argument_group("campaign"))
+    add("-i SEEDS|-", "a folder of inputs to start from; - resumes", dest="inputs", required=True)
+    add("-o OUT", "the output folder", Path, dest="out", required=True)
     add(
-        "-i",
-        dest="inputs",
-        required=True,
-        metavar="SEEDS|-",
-        help="a folder of inputs to start from; - resumes",
-    )
-    add("-o", dest="out", required=True, type=Path, metavar="OUT", help="the output folder")
-    add(
-        "-j",
+        "-j N",
+        "workers (default: 1; with --ray, one for each core)",
+        whole_number(1, MOST_WORKERS),
         dest="workers",
-        type=whole_number(1, MOST_WORKERS),
-        metavar="N",
-        help="workers (default: 1; with --ray, one for each core)",
     )
+    add("-s SEED", "with -E and one worker, the run repeats exactly", whole_number(0), dest="random_seed")
     add(
-        "-s",
-        dest="random_seed",
-        type=whole_number(0),
-        metavar="SEED",
-        help="with -E and one worker, the run repeats exactly",
-    )
-    add(
-        "-G",
+        "-G BYTES",
+        "the longest input",
+        whole_number(1, MAX_INPUT_BYTES),
         dest="max_input",
-        type=whole_number(1, 64 << 20),
-        default=1 << 20,
-        metavar="BYTES",
-        help="the longest input (default: 1 MiB)",
+        default=Settings.max_input,
     )
-    add(
-        "-x",
-        dest="dictionaries",
-        action="append",
-        default=[],
-        metavar="DICT[@LEVEL]",
-        help="a dictionary file or folder; repeatable",
-    )
-    add(
-        "-w",
-        dest="sanitizer_builds",
-        action="append",
-        default=[],
-        metavar="BINARY",
-        help="a sanitizer build that checks every find; repeatable",
-    )
-    add("--full", metavar="PATH", help="a build made with FUZZER_INST_MODE=full")
-    add("--trace", metavar="PATH", help="a build made with FUZZER_INST_MODE=trace")
-    add(
-        "--cpu-id",
-        "-b",
-        type=whole_number(0, 65535),
-        metavar="N",
-        help="pin to this core and those after it (default: free cores)",
-    )
-    add(
-        "--always-fork",
-        action="store_true",
-        help="fork a plain program for each input, in place of re-entering its main",
-    )
-    add("--json", action="store_true", help="print the closing summary as JSON")
+    add("-x DICT[@LEVEL]...", "a dictionary file or folder", dest="dictionaries")
+    add("-w BINARY...", "a sanitizer build that checks every find", dest="sanitizer_builds")
+    add("--full PATH", "a build made with FUZZER_INST_MODE=full")
+    add("--trace PATH", "a build made with FUZZER_INST_MODE=trace")
+    add("--cpu-id,-b N", "pin to this core and those after it (default: free cores)", whole_number(0, 65535))
+    add("--always-fork", "fork a plain program for each input, in place of snapshot mode")
+    add("--json", "print the closing summary as JSON")
 
-    add = parser.add_argument_group("stopping").add_argument
-    add("-V", dest="seconds", type=seconds, metavar="SECONDS", help="stop after this long")
-    add(
-        "-E",
-        dest="executions",
-        type=whole_number(0),
-        metavar="N",
-        help="stop after about this many executions",
-    )
-    add("--stop-on-crash", action="store_true", help="stop at the first new crash")
-    add("--stop-when-idle", type=seconds, metavar="SECONDS", help="stop after this long with no find")
-    add(
-        "--fail-on-finding",
-        action="store_true",
-        help="exit 1 if the folder holds a crash, hang or out-of-memory",
-    )
+    add = flag_adder(parser.add_argument_group("stopping"))
+    add("-V SECONDS", "stop after this long", seconds, dest="seconds")
+    add("-E N", "stop after about this many executions", whole_number(0), dest="executions")
+    add("--stop-on-crash", "stop at the first new crash")
+    add("--stop-when-idle SECONDS", "stop after this long with no find", seconds)
+    add("--fail-on-finding", "exit 1 if the folder holds a crash, hang or out-of-memory")
 
     peers = parser.add_argument_group("other fuzzers")
-    role = peers.add_mutually_exclusive_group().add_argument
-    role("-M", dest="main_name", type=_instance_name, metavar="NAME", help="be the main instance, OUT/NAME")
-    role(
-        "-S",
-        dest="name",
-        type=_instance_name,
-        default="default",
-        metavar="NAME",
-        help="be another instance, OUT/NAME",
-    )
-    peers.add_argument(
-        "-F",
-        dest="foreign",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="DIR",
-        help="also take inputs from this folder; repeatable",
-    )
+    role = flag_adder(peers.add_mutually_exclusive_group())
+    role("-M NAME", "be the main instance, OUT/NAME", _instance_name, dest="main_name")
+    role("-S NAME", "be another instance, OUT/NAME", _instance_name, dest="name", default=Settings.name)
+    flag_adder(peers)("-F DIR...", "also take inputs from this folder", Path, dest="foreign")
 
-    add = parser.add_argument_group("mutators and seeds").add_argument
+    add = flag_adder(parser.add_argument_group("mutators and seeds"))
+    add("--mutator FILE...", "a .c, .rs or .so mutator, or pack:NAME", dest="mutators")
     add(
-        "--mutator",
-        dest="mutators",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a .c, .rs or .so mutator, or pack:NAME; repeatable",
-    )
-    add(
-        "--grammar",
+        "--grammar FILE...",
+        "also mutate by this grammar (.g4, .py, .json, or a shipped name)",
+        Path,
         dest="grammars",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE",
-        help="also mutate by this grammar (.g4, .py, .json, or a shipped name); repeatable",
     )
     add(
-        "--source",
+        "--source DIR...",
+        "the source that an agent may read (default: where it was built)",
+        Path,
         dest="sources",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="DIR",
-        help="the source that an agent may read (default: where it was built)",
     )
-    add("--seed-enrich", action="store_true", help="have the agent write seeds and a dictionary first")
-    add("--seed-enrich-dir", type=Path, metavar="DIR", help="where those go (default: SEEDS.enriched)")
+    add("--seed-enrich", "have the agent write seeds and a dictionary first")
+    add("--seed-enrich-dir DIR", "where those go (default: SEEDS.enriched)", Path)
     add_cluster_arguments(parser, has_target=True, has_workers=True)
     add_agent_arguments(parser)
     add_target_arguments(parser)
 
 
-def settings_from(args: argparse.Namespace) -> "Settings":
-    from fuzzer.engine.settings import Settings
-
-    agent, enrich = agent_settings(args), args.seed_enrich or bool(args.seed_enrich_dir)
-    if enrich and not agent:
-        raise UsageError("--seed-enrich: no agent is selected; add --agent NAME")
-    if enrich and args.inputs == "-":
-        raise UsageError("--seed-enrich: it needs a folder of seeds, not -i -")
+def _settings(args: argparse.Namespace) -> Settings:
     if args.ray is not None and args.cpu_id is not None:
         raise UsageError(
             "--cpu-id: with --ray, each worker finds a free core of its node; leave one of them out"
         )
-    extra_stages = []
-    if args.grammars:
-        from fuzzer.grammar.stage import grammar_stage
-
-        extra_stages.append(grammar_stage(args.grammars))
     return Settings(
         target=target_from(args),
         out=args.out,
@@ -206,36 +118,54 @@ def settings_from(args: argparse.Namespace) -> "Settings":
         max_input=args.max_input,
         always_fork=args.always_fork,
         dictionaries=tuple(args.dictionaries),
-        extra_stages=tuple(extra_stages),
         mutators=tuple(args.mutators),
-        agent=agent,
         sources=tuple(args.sources),
         sandbox=not args.no_sandbox,
-        enrich=enrich,
-        enrich_dir=args.seed_enrich_dir,
     )
 
 
-def _pool_for(args: argparse.Namespace) -> "Callable[[Sequence[WorkerConfig]], WorkerPool]":
-    if args.ray is None:
-        from fuzzer.engine.campaign.pool import LocalPool
+def _extensions(args: argparse.Namespace) -> "tuple[MutatorAgent | None, list[Extension]]":
+    """Each is imported only if it is wanted, since most are slow to import."""
+    chosen, enrich = agent_settings(args), args.seed_enrich or args.seed_enrich_dir
+    if enrich and not chosen:
+        raise UsageError("--seed-enrich: no agent is selected; add --agent NAME")
+    if enrich and args.inputs == "-":
+        raise UsageError("--seed-enrich: it needs a folder of seeds, not -i -")
+    agent = None
+    extensions: list[Extension] = []
+    if args.grammars:
+        from fuzzer.grammar.extension import GrammarMutation
 
-        return LocalPool
-    from fuzzer.cluster.pool import RayPool
+        extensions.append(GrammarMutation(args.grammars))
+    if chosen:
+        from fuzzer.agents.mutator.loop import MutatorAgent
+        from fuzzer.agents.seeds.extension import SeedEnrichment
+        from fuzzer.bridge.session import Bridge
 
-    return functools.partial(RayPool, shipped=args.shipped)
+        bridge = Bridge(chosen, args.out)
+        extensions.append(agent := MutatorAgent(bridge))
+        extensions += [SeedEnrichment(bridge, args.seed_enrich_dir)] if enrich else []
+    return agent, extensions
 
 
 def run(args: argparse.Namespace) -> int:
+    from fuzzer.cli._signals import StopOnSignals
     from fuzzer.cli._summary import print_summary
     from fuzzer.cli._view import open_view
     from fuzzer.engine.campaign.supervisor import Campaign
 
-    settings = settings_from(args)
-    with workers_from(args) as workers, open_view(live=not settings.target.show_output) as view:
-        campaign = Campaign(dataclasses.replace(settings, workers=workers), view, _pool_for(args))
+    settings, (agent, extensions) = _settings(args), _extensions(args)
+    with workers_from(args) as workers:
+        if args.ray is not None:
+            from fuzzer.cluster.pool import Cluster
+
+            extensions.append(Cluster(args.shipped))
+        view = open_view(agent, live=not settings.target.show_output)
+        campaign = Campaign(
+            dataclasses.replace(settings, workers=workers), view.notify, [*extensions, view, StopOnSignals()]
+        )
         for line in ignored_settings(settings.target.argv[1:], campaign.setup.harness):
-            view.notice(line)
-        campaign.run()
-    findings = print_summary(campaign, args.json)
-    return 1 if findings and args.fail_on_finding else 0
+            view.notify(line)
+        result = campaign.run()
+    print_summary(result, settings.out, agent, args.json)
+    return int(result.has_findings and args.fail_on_finding)

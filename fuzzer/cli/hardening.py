@@ -15,8 +15,9 @@ from fuzzer.base.extras import require
 from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
-from fuzzer.cli._hardening import add_toolchain_arguments, notify
-from fuzzer.cli._target import seconds, whole_number
+from fuzzer.cli._flags import flag_adder, seconds, whole_number
+from fuzzer.cli._hardening import add_toolchain_arguments
+from fuzzer.cli._output import notify_lines, print_json
 
 if TYPE_CHECKING:
     from fuzzer.hardening.agents import Agents
@@ -25,38 +26,13 @@ if TYPE_CHECKING:
 
 
 def _add_loop_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "-o",
-        dest="out",
-        type=Path,
-        required=True,
-        metavar="OUT",
-        help="the output folder; an old one is resumed",
-    )
-    add("-V", dest="limit_s", type=seconds, metavar="SECONDS", help="sweep until this much time has passed")
-    add(
-        "-E",
-        dest="programs",
-        type=whole_number(1),
-        metavar="N",
-        help="sweep until N more programs are tested",
-    )
-    add("-s", dest="seed", type=int, metavar="SEED", help="seed of the built-in generator")
-    add(
-        "--budget",
-        type=whole_number(1),
-        default=4,
-        metavar="N",
-        help="programs for each invariant in a sweep (default: 4)",
-    )
-    add(
-        "--reduce-seconds",
-        type=seconds,
-        default=60,
-        metavar="S",
-        help="time to reduce one defect (default: 60)",
-    )
+    add = flag_adder(parser)
+    add("-o OUT", "the output folder; an old one is resumed", Path, dest="out", required=True)
+    add("-V SECONDS", "sweep until this much time has passed", seconds, dest="limit_s")
+    add("-E N", "sweep until N more programs are tested", whole_number(1), dest="programs")
+    add("-s SEED", "seed of the built-in generator", whole_number(-(2**63)), dest="seed")
+    add("--budget N", "programs for each invariant in a sweep", whole_number(1), default=4)
+    add("--reduce-seconds S", "time to reduce one defect", seconds, default=60)
     add_agent_arguments(parser)
 
 
@@ -65,12 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.add_argument(
-            "--mechanism",
-            action="append",
-            default=[],
-            metavar="NAME",
-            help="canary, ibt, fortify, cfi, shadow-stack, or one invariant; repeatable (default: all)",
+        flag_adder(sub)(
+            "--mechanism NAME...", "canary, ibt, fortify, cfi, shadow-stack, or one invariant (default: all)"
         )
         sub.add_argument("--json", action="store_true", help="print the result as JSON")
         if name != "list":
@@ -85,39 +57,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check = command("check", "Check one C file on every toolchain.")
     check.add_argument("file", type=Path, metavar="FILE.c")
     check.add_argument("--flags", default="", help="more compiler flags, written as --flags='-O1 -fPIC'")
-    check.add_argument(
-        "-I",
-        dest="includes",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="DIR",
-        help="a folder of headers",
-    )
+    flag_adder(check)("-I DIR...", "a folder of headers", Path, dest="includes")
     check.add_argument("--no-sandbox", action="store_true", help="compile and run unconfined")
 
     command("list", "List the invariants.")
 
     pipeline = command("pipeline", "Go from documents to an audit of a compiler, with a model.")
-    add = pipeline.add_argument
+    add = flag_adder(pipeline)
     stages = ("invariants", "checkers", "map", "probes", "audit")
-    add("--stage", action="append", default=[], choices=stages, help="run only this stage; repeatable")
+    add("--stage STAGE...", "run only this stage", choices=stages)
     add(
-        "--variant",
+        "--variant VARIANT",
+        "what the agents are given",
         default="full",
         choices=("full", "no-retrieval", "no-oracle", "bare"),
-        help="(default: full)",
     )
-    add("--docs", type=Path, metavar="DIR", help="documents to draw invariants from")
-    add(
-        "--source",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="PATH",
-        help="the compiler's source; repeatable",
-    )
-    add("--build", metavar="COMMAND", help="a shell command that rebuilds the compiler from --source")
+    add("--docs DIR", "documents to draw invariants from", Path)
+    add("--source PATH...", "the compiler's source", Path)
+    add("--build COMMAND", "a shell command that rebuilds the compiler from --source")
     _add_loop_arguments(pipeline)
 
 
@@ -130,7 +87,7 @@ def _list(args: argparse.Namespace) -> int:
 
     invariants = catalogue.select(args.mechanism)
     if args.json:
-        print(json.dumps([catalogue.describe(invariant) for invariant in invariants], indent=2))
+        print_json([catalogue.describe(invariant) for invariant in invariants])
         return 0
     for invariant in invariants:
         print(f"{invariant.id} ({invariant.method.value}; {', '.join(invariant.isas) or 'any ISA'})")
@@ -167,7 +124,7 @@ def _check(args: argparse.Namespace) -> int:
         name: {chain: verdict.label for chain, verdict in row.items()} for name, row in verdicts.items()
     }
     if args.json:
-        print(json.dumps(check.to_json(verdicts), indent=2))
+        print_json(check.to_json(verdicts))
         return _exit_code(args, labels)
     _show(report.table(labels))
     errors = set()
@@ -217,7 +174,7 @@ def _workplace(args: argparse.Namespace) -> Iterator["Agents | None"]:
         with Bridge(chosen, args.out) as bridge:
             bridge.check()
             yield Agents(bridge)
-            notify(f"agent: {bridge.spent}")
+            notify_lines(f"agent: {bridge.spent}")
 
 
 def _summarise(args: argparse.Namespace, settings: "Settings", state: "State") -> int:
@@ -225,7 +182,7 @@ def _summarise(args: argparse.Namespace, settings: "Settings", state: "State") -
 
     labels = report.labels(state, settings.invariants)
     if args.json:
-        print(json.dumps(report.summary(state, settings.invariants), indent=2))
+        print_json(report.summary(state, settings.invariants))
         return _exit_code(args, labels)
     _show(report.table(labels))
     for error in report.errors(state):
@@ -248,37 +205,25 @@ def _run(args: argparse.Namespace) -> int:
     with shards_from(args) as shards, _workplace(args) as agents:
         if shards:
             settings = dataclasses.replace(settings, executor=shards, slots=shards.slots)
-        state = Loop(settings, agents, notify).run()
+        state = Loop(settings, agents, notify_lines).run()
     return _summarise(args, settings, state)
 
 
 def _pipeline(args: argparse.Namespace) -> int:
-    from fuzzer.hardening import pipeline, state
-    from fuzzer.hardening.pipeline.audit import settings_for
+    from fuzzer.hardening import pipeline
     from fuzzer.hardening.pipeline.records import Job, Variant
 
     settings = _settings(args)
     mechanisms = tuple(dict.fromkeys(name.partition(".")[0] for name in settings.invariants))
     with _workplace(args) as agents:
-        job = Job(
-            settings,
-            mechanisms,
-            Variant(args.variant),
-            agents,
-            notify,
-            args.docs,
-            tuple(args.source),
-            args.build,
-        )
-        stages = pipeline.plan(job, args.stage)
-        for stage in stages:
-            pipeline.STAGES[stage](job)
-    if "audit" not in stages:
-        if args.json:
-            print(json.dumps({"stages": stages}))
-        return 0
-    audited = settings_for(job)
-    return _summarise(args, audited, state.load(audited.out / state.STATE_FILE, state.State))
+        inputs = (args.docs, tuple(args.source), args.build)
+        job = Job(settings, mechanisms, Variant(args.variant), agents, notify_lines, *inputs)
+        stages, audited = pipeline.run(job, args.stage)
+    if audited:
+        return _summarise(args, *audited)
+    if args.json:
+        print(json.dumps({"stages": stages}))
+    return 0
 
 
 def run(args: argparse.Namespace) -> int:

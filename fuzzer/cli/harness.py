@@ -2,16 +2,13 @@
 
 import argparse
 import dataclasses
-import json
 import os
 import shlex
-import sys
 from pathlib import Path
 
-from fuzzer.base.errors import UsageError
-from fuzzer.base.text import printable
-from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.cli._target import whole_number
+from fuzzer.cli._agent import add_agent_arguments, required_agent
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import notify_lines, print_json, print_lines
 
 
 def _words(text: str) -> list[str]:
@@ -22,30 +19,20 @@ def _words(text: str) -> list[str]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
+    add = flag_adder(parser)
+    add("--source DIR...", "the library's headers and source, for the agent to read", Path, required=True)
+    add("-o OUT", "where the harness and its seeds go", Path, dest="out", required=True)
     add(
-        "--source",
-        type=Path,
-        action="append",
-        required=True,
-        metavar="DIR",
-        help="the library's headers and source, for the agent to read; repeatable",
+        "--library FILE.a...",
+        "the library, built with fuzzer-cc (default: compile the files in --source)",
+        Path,
     )
-    add("-o", dest="out", type=Path, required=True, metavar="OUT", help="where the harness and its seeds go")
-    add(
-        "--library",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE.a",
-        help="the library, built with fuzzer-cc; repeatable (default: compile the files in --source)",
-    )
-    add("-I", dest="includes", type=Path, action="append", default=[], metavar="DIR", help="more headers")
-    add("--flags", type=_words, default=[], metavar="FLAGS", help="for the compiler, as in --flags='-DX -lz'")
-    add("--focus", default="", metavar="TEXT", help="the function or feature to exercise")
-    add("-i", dest="seeds", type=Path, metavar="IN", help="valid inputs that the harness must survive")
-    add("--attempts", type=whole_number(1, 20), default=4, metavar="N", help="default: 4")
-    add("--json", action="store_true", help="print the result as JSON")
+    add("-I DIR...", "more headers", Path, dest="includes")
+    add("--flags FLAGS", "for the compiler, as in --flags='-DX -lz'", _words, default=[])
+    add("--focus TEXT", "the function or feature to exercise", default="")
+    add("-i IN", "valid inputs that the harness must survive", Path, dest="seeds")
+    add("--attempts N", "answers that the agent may give", whole_number(1, 20), default=4)
+    add("--json", "print the result as JSON")
     add_agent_arguments(parser)
 
 
@@ -54,9 +41,7 @@ def run(args: argparse.Namespace) -> int:
     from fuzzer.base.sandbox import Sandbox
     from fuzzer.bridge.session import Bridge
 
-    settings = agent_settings(args)
-    if settings is None:
-        raise UsageError("harness needs an agent; add --agent mini, claude, codex, inbox or replay")
+    settings = required_agent(args, "harness")
     request = Request(
         args.source, args.out, args.includes, args.library, args.flags, args.focus, args.seeds, args.attempts
     )
@@ -65,11 +50,11 @@ def run(args: argparse.Namespace) -> int:
             request,
             bridge,
             Sandbox(not args.no_sandbox),
-            lambda line: print(printable(line, keep="\n"), file=sys.stderr),
+            notify_lines,
         )
         spent = bridge.spent
     if args.json:
-        print(json.dumps(dataclasses.asdict(written) | {"usd": spent.usd}, default=str, indent=2))
+        print_json(dataclasses.asdict(written) | {"usd": spent.usd})
         return 0
     program = os.path.join(".", written.program)
     campaign = ["fuzzer", "-i", str(written.seeds), "-o", str(args.out / "campaign"), "--", program]
@@ -78,5 +63,5 @@ def run(args: argparse.Namespace) -> int:
         f"to rebuild: {written.rebuild}",
         f"read it first, since a campaign runs it with your rights; then: {shlex.join(campaign)}",
     ]
-    print("\n".join(map(printable, lines)))
+    print_lines(*lines)
     return 0

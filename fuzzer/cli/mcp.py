@@ -5,21 +5,16 @@ from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.extras import require
+from fuzzer.cli._flags import flag_adder
 from fuzzer.cli._hardening import add_toolchain_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", nargs="?", type=Path, metavar="OUT", help="a campaign's output folder")
-    parser.add_argument(
-        "--source",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="PATH",
-        help="source to search; repeatable",
-    )
+    add = flag_adder(parser)
+    add("out OUT", "a campaign's output folder", Path, nargs="?")
+    add("--source PATH...", "source to search", Path)
     add_toolchain_arguments(parser)
-    parser.add_argument("--no-sandbox", action="store_true", help="run what the client sends unconfined")
+    add("--no-sandbox", "run what the client sends unconfined")
 
 
 def run(args: argparse.Namespace) -> int:

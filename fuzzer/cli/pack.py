@@ -2,39 +2,39 @@
 
 import argparse
 import dataclasses
-import json
 import shlex
-import sys
 from pathlib import Path
 
-from fuzzer.base.text import printable
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import notify, print_json, print_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("campaign", type=Path, metavar="OUT", help="a campaign's output folder")
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR", help="folder for the wheel"
-    )
-    parser.add_argument("--name", help="the NAME of --mutator pack:NAME (default: OUT's name)")
-    parser.add_argument("--no-sandbox", action="store_true", help="compile the mutators without a sandbox")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    add = flag_adder(parser)
+    add("campaign OUT", "a campaign's output folder", Path)
+    add("-o,--output DIR", "folder for the wheel", Path, required=True)
+    add("--name NAME", "the NAME of --mutator pack:NAME (default: OUT's name)")
+    add("--no-sandbox", "compile the mutators without a sandbox")
+    add("--json", "print the result as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer.base.sandbox import Sandbox
     from fuzzer.mutators.pack import build_pack
 
-    pack = build_pack(args.campaign, args.output, Sandbox(not args.no_sandbox), args.name, _warn)
+    pack = build_pack(
+        args.campaign,
+        args.output,
+        Sandbox(not args.no_sandbox),
+        args.name,
+        lambda reason: notify(f"skipped {reason}"),
+    )
     if args.json:
-        print(json.dumps(dataclasses.asdict(pack), default=str, indent=2))
+        print_json(dataclasses.asdict(pack))
         return 0
-    print(printable(f"packed: {', '.join(pack.mutators)}"))
+    print_lines(f"packed: {', '.join(pack.mutators)}")
     if pack.left_out:
-        print(printable(f"left out, being in C: {', '.join(pack.left_out)}"))
-    print(printable(f"install it: pip install {shlex.quote(str(pack.wheel))}"))
+        print_lines(f"left out, being in C: {', '.join(pack.left_out)}")
+    print_lines(f"install it: pip install {shlex.quote(str(pack.wheel))}")
     print(f"then fuzz with: --mutator pack:{pack.name}")
     return 0
-
-
-def _warn(reason: str) -> None:
-    print(printable(f"skipped {reason}"), file=sys.stderr)

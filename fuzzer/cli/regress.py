@@ -4,30 +4,33 @@ import argparse
 
 from fuzzer.base.errors import UsageError
 from fuzzer.cli import _findings
-from fuzzer.cli._target import add_target_arguments, target_from, whole_number
+from fuzzer.cli._cluster import MOST_WORKERS
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import notify
+from fuzzer.cli._target import add_target_arguments, target_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "fuzzer regress -i DIR|FILE [options] -- TARGET [ARG | @@]..."
     _findings.add_inputs_argument(parser)
-    add = parser.add_argument
-    add("-j", dest="workers", type=whole_number(1, 1024), default=1, metavar="N", help="at once (default: 1)")
-    add("--leaks", action="store_true", help="a leak is a finding too; needs a build with ASan")
+    add = flag_adder(parser)
+    add("-j N", "at once", whole_number(1, MOST_WORKERS), dest="workers", default=1)
+    add("--leaks", "a leak is a finding too; needs a build with ASan")
     _findings.add_format_arguments(parser)
     add_target_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from fuzzer.corpus.files import list_inputs
     from fuzzer.findings.build import open_build
-    from fuzzer.findings.inputs import list_inputs
     from fuzzer.findings.triage import regress
     from fuzzer.target.sources import Sources
 
     if args.input_file and args.workers > 1:
         raise UsageError("-f: workers cannot share one input file; use @@, or leave out -j")
     _findings.check_writable(args.sarif)
-    files = list_inputs(args.inputs, _findings.notify, with_findings=True)
+    files = list_inputs(args.inputs, notify, with_findings=True)
     build = open_build(target_from(args), args.timeout[0])
-    result = regress(build.with_leaks() if args.leaks else build, files, args.workers, _findings.notify)
+    result = regress(build.with_leaks() if args.leaks else build, files, args.workers, notify)
     _findings.print_triage(result, Sources(()), args)
     return int(result.has_findings)

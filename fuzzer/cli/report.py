@@ -4,13 +4,14 @@ import argparse
 from pathlib import Path
 
 from fuzzer.base.files import write_atomic
-from fuzzer.base.text import printable
 from fuzzer.cli import _findings
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import notify, print_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _findings.add_triage_arguments(parser)
-    parser.add_argument("-o", dest="page", required=True, type=Path, metavar="FILE.html", help="the page")
+    flag_adder(parser)("-o FILE.html", "the page", Path, dest="page", required=True)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -18,6 +19,6 @@ def run(args: argparse.Namespace) -> int:
 
     _findings.check_writable(args.page)
     sources = _findings.sources_from(args)
-    write_atomic(args.page, render_report(args.out, sources, _findings.notify, args.builds, args.quick))
-    print(printable(f"Wrote {args.page}."))
+    write_atomic(args.page, render_report(args.out, sources, notify, args.builds, args.quick))
+    print_lines(f"Wrote {args.page}.")
     return 0

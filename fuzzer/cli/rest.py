@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import importlib.util
 import json
 import secrets
 import signal
@@ -11,17 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.extras import require
 from fuzzer.base.files import write_atomic
 from fuzzer.base.text import printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._output import notify, print_lines
 from fuzzer.rest.settings import Scope, Settings, Strategy
 
 if TYPE_CHECKING:
     from fuzzer.rest.campaign import Ending
 
 _EXTRA = ("httpx", "jsonschema", "dotenv", "yaml", "rstr")
-_DEFAULT_TIME_BUDGET_S = 60.0
 _FINDINGS_SHOWN = 20
 
 
@@ -39,38 +40,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     payloads = action("payloads", "Have a model write request values for --llm-payloads.")
     flags.add_flags(payloads, flags.SCOPE)
-    add = payloads.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="FILE", help="if it exists, its gaps are filled")
+    add = flag_adder(payloads)
+    add("-o,--output FILE", "if it exists, its gaps are filled", Path, required=True)
     add(
-        "--mode",
+        "--mode MODE",
+        "many operations in each request, or one payload at a time for a small model",
         choices=("batch", "iterative"),
         default="batch",
-        help="many operations in each request (default), or one payload at a time for a small model",
     )
-    add("--batch-size", type=flags.positive_count, default=20, metavar="N", help="operations (default: 20)")
-    add("--count", type=flags.positive_count, default=3, metavar="N", help="for each operation (default: 3)")
+    add("--batch-size N", "operations", whole_number(1), default=20)
+    add("--count N", "for each operation", whole_number(1), default=3)
     add_agent_arguments(payloads)
 
-    add = action("analyze", "Compare campaigns.").add_argument
-    add("--logs-dir", type=Path, default=Settings.log_dir, metavar="DIR", help="default: %(default)s")
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        action="append",
-        metavar="FILE",
-        help="write FILE.md or FILE.html; repeatable",
-    )
+    add = flag_adder(action("analyze", "Compare campaigns."))
+    add("--logs-dir DIR", "the campaigns", Path, default=Settings.log_dir)
+    add("-o,--output FILE...", "write FILE.md or FILE.html", Path)
 
 
 def run(args: argparse.Namespace) -> int:
-    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
-        raise RunError(f'fuzzer rest needs {missing[0]}; run pip install ".[rest]" in a checkout')
+    for module in _EXTRA:
+        require("rest", module)
     return {"run": _run, "payloads": _payloads, "analyze": _analyze}[args.action](args)
-
-
-def _notify(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def _scope(args: argparse.Namespace, *required: str) -> Scope:
@@ -101,7 +91,7 @@ def _run(args: argparse.Namespace) -> int:
         "dictionaries_dir": args.dictionaries_dir,
         "llm_payloads": args.llm_payloads,
         "max_requests": args.max_requests,
-        "time_budget_s": args.time_budget or (None if args.max_requests else _DEFAULT_TIME_BUDGET_S),
+        "time_budget_s": args.time_budget or (None if args.max_requests else flags.DEFAULT_TIME_BUDGET_S),
         "minimise_time_s": args.minimise_time,
         "max_sequence_length": args.max_sequence_length,
         "rate_per_s": args.rate_limit,
@@ -116,7 +106,7 @@ def _run(args: argparse.Namespace) -> int:
         raise UsageError("--agent: nothing here would ask it; add --explorer llm_guided or --strategy llm")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        ending = run_campaign(settings, agent_settings(args), _notify)
+        ending = run_campaign(settings, agent_settings(args), notify)
     finally:
         signal.signal(signal.SIGTERM, previous)
     if args.json:
@@ -126,12 +116,12 @@ def _run(args: argparse.Namespace) -> int:
     if ending.failure:
         raise RunError(ending.failure)
     if waiting := sum(finding["state"] in ("not replayed", "replayed") for finding in ending.findings):
-        _notify(f"{waiting} findings are not minimised; give a larger budget, or --minimise-time")
+        notify(f"{waiting} findings are not minimised; give a larger budget, or --minimise-time")
     statuses = ending.summary["statuses"]
     if 2 * statuses.get("401", 0) > ending.summary["requests"]:
-        _notify("most replies were 401: check --auth-header")
+        notify("most replies were 401: check --auth-header")
     elif not ending.summary["operations_2xx"]:
-        _notify("no request succeeded: check the path in --target, and --auth-header")
+        notify("no request succeeded: check the path in --target, and --auth-header")
     return int(bool(args.fail_on_finding and ending.findings))
 
 
@@ -146,11 +136,11 @@ def _print_ending(ending: "Ending") -> None:
         )
     print()
     for finding in by_weight(ending.findings)[:_FINDINGS_SHOWN]:
-        print(printable(f"{finding['flaw']} in {finding['where']}: {finding['what']}"))
+        print_lines(f"{finding['flaw']} in {finding['where']}: {finding['what']}")
         print(f"    {finding['script']} ({len(finding['sequence'])} in the sequence, {finding['state']})")
     if len(ending.findings) > _FINDINGS_SHOWN:
         print(f"and {len(ending.findings) - _FINDINGS_SHOWN} more")
-    print(printable(f"{len(ending.findings)} findings; results in {ending.folder}"))
+    print_lines(f"{len(ending.findings)} findings; results in {ending.folder}")
 
 
 def _payloads(args: argparse.Namespace) -> int:
@@ -167,7 +157,7 @@ def _payloads(args: argparse.Namespace) -> int:
         iterative=args.mode == "iterative",
         batch_size=args.batch_size,
         count=args.count,
-        notify=_notify,
+        notify=notify,
     )
     if args.json:
         print(json.dumps(dataclasses.asdict(written)))

@@ -6,23 +6,25 @@ from pathlib import Path
 
 from fuzzer.base.files import write_atomic
 from fuzzer.base.text import printable
-from fuzzer.cli._findings import add_inputs_argument, check_writable, notify
+from fuzzer.cli._findings import add_inputs_argument, check_writable
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import notify
 from fuzzer.cli._target import add_target_arguments, target_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "fuzzer showmap -i DIR|FILE [options] -- TARGET [ARG | @@]..."
     add_inputs_argument(parser)
-    add = parser.add_argument
-    add("-o", dest="out", type=Path, metavar="FILE", help="write here (default: standard output)")
-    add("--lines", action="store_true", help="list FILE:LINE in place of COUNTER:BUCKET")
-    add("--json", action="store_true", help="both, as JSON")
+    add = flag_adder(parser)
+    add("-o FILE", "write here (default: standard output)", Path, dest="out")
+    add("--lines", "list FILE:LINE in place of COUNTER:BUCKET")
+    add("--json", "both, as JSON")
     add_target_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from fuzzer.corpus.files import list_inputs
     from fuzzer.corpus.showmap import map_inputs
-    from fuzzer.findings.inputs import list_inputs
     from fuzzer.target.coverage import open_executor
 
     target = target_from(args)
@@ -30,8 +32,7 @@ def run(args: argparse.Namespace) -> int:
     out = None if args.out in (Path("-"), Path("/dev/stdout")) else args.out
     check_writable(out)
     files = list_inputs(args.inputs, notify)
-    with open_executor(target) as executor:
-        executor.set_timeout(args.timeout[0])
+    with open_executor(target, args.timeout[0]) as executor:
         found = map_inputs(executor, files, notify)
     if args.json:
         text = json.dumps(vars(found), indent=2) + "\n"

@@ -1,22 +1,19 @@
 """Show how a campaign is doing, or how it ended."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
-from fuzzer.base.text import printable
-from fuzzer.cli._words import duration
+from fuzzer.base.text import duration, printable
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=Path, metavar="OUT", help="a campaign's output folder")
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--fail-on-finding",
-        action="store_true",
-        help="exit 1 if the folder holds a crash, hang or out-of-memory",
-    )
+    add = flag_adder(parser)
+    add("out OUT", "a campaign's output folder", Path)
+    add("--json", "print JSON")
+    add("--fail-on-finding", "exit 1 if the folder holds a crash, hang or out-of-memory")
 
 
 def _describe(instance: dict[str, Any]) -> list[str]:
@@ -40,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
 
     status = read_status(args.out)
     if args.json:
-        print(json.dumps(status, indent=2))
+        print_json(status)
     else:
         print("\n".join(printable(line) for instance in status["instances"] for line in _describe(instance)))
     return int(args.fail_on_finding and any(status[kind] for kind in ("crashes", "hangs", "ooms")))

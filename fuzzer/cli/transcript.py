@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.text import printable
+from fuzzer.base.text import printable, table_lines
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import print_lines
 
 if TYPE_CHECKING:
     from fuzzer.bridge.log import Event, Transcript
@@ -19,17 +21,12 @@ _SHORT_WIDTH = 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "out", type=Path, metavar="OUT", help="an output folder, a folder of logs, or one log"
-    )
-    parser.add_argument(
-        "which", nargs="*", metavar="WHICH", help="show these step by step: a number, a key, a kind, or all"
-    )
-    parser.add_argument("--full", action="store_true", help="show every step whole, long ones too")
-    parser.add_argument(
-        "--export", type=Path, metavar="DIR", help="write the answers alone, as recordings for --agent replay"
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    add = flag_adder(parser)
+    add("out OUT", "an output folder, a folder of logs, or one log", Path)
+    add("which WHICH", "show these step by step: a number, a key, a kind, or all", nargs="*")
+    add("--full", "show every step whole, long ones too")
+    add("--export DIR", "write the answers alone, as recordings for --agent replay", Path)
+    add("--json", "print JSON")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,21 +48,19 @@ def run(args: argparse.Namespace) -> int:
         conversations = [_as_json(transcript, detailed) for transcript in chosen]
         print(json.dumps({"spent": dataclasses.asdict(spent), "conversations": conversations}, indent=1))
     elif not chosen:
-        _notify(f"{args.out}: no conversations; a run writes them once its --agent is asked something")
+        _print(f"{args.out}: no conversations; a run writes them once its --agent is asked something")
     else:
         if detailed:
             for transcript in chosen:
                 _print_steps(transcript, args.full)
         else:
             _print_table(chosen)
-            _notify(
-                f"\nspent in all: {spent}\nto read one: fuzzer transcript {args.out} {_label(chosen[-1])}"
-            )
+            _print(f"\nspent in all: {spent}\nto read one: fuzzer transcript {args.out} {_label(chosen[-1])}")
         _print_diagnosis(chosen)
     return 0
 
 
-def _notify(text: str, indent: int = 0) -> None:
+def _print(text: str, indent: int = 0) -> None:
     print(textwrap.indent(printable(text, keep="\n\t"), " " * indent))
 
 
@@ -112,26 +107,23 @@ def _print_table(transcripts: "list[Transcript]") -> None:
         spent, header = transcript.spent, transcript.header
         counts = (str(len(transcript.attempts)), f"{spent.tokens:,}", spent.cost)
         rows.append((_label(transcript), header.kind, _outcome(transcript), *counts, header.title))
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print("\n".join(table_lines(rows)))
 
 
 def _print_steps(transcript: "Transcript", full: bool) -> None:
     header = transcript.header
-    print(printable(f"== {_label(transcript)}. {header.kind} {header.key}: {header.title}"))
-    print(printable(f"   {header.started}, {_outcome(transcript)}; {transcript.spent}"))
+    print_lines(f"== {_label(transcript)}. {header.kind} {header.key}: {header.title}")
+    print_lines(f"   {header.started}, {_outcome(transcript)}; {transcript.spent}")
     for event in transcript.events:
         if event.step == "usage" and not full:
             continue
         print("\n" + printable(_heading(event)))
         if event.text.strip():
-            _notify(event.text.rstrip() if full else _start_of(event.text.rstrip()), 4)
+            _print(event.text.rstrip() if full else _start_of(event.text.rstrip()), 4)
         for file in event.files:
-            _notify(f"--- {file.name} ({len(file.data())} bytes)", 4)
+            _print(f"--- {file.name} ({len(file.data())} bytes)", 4)
             if file.encoding == "text" and "\0" not in file.content:
-                _notify(file.content.rstrip(), 4)
+                _print(file.content.rstrip(), 4)
     print()
 
 
@@ -155,6 +147,6 @@ def _print_diagnosis(transcripts: "list[Transcript]") -> None:
         print("\ndiagnosis")
     for diagnosis, group in causes:
         labels = ", ".join(map(_label, group[:8])) + (", ..." if len(group) > 8 else "")
-        _notify(f"{diagnosis.cause}: {len(group)} of {len(transcripts)} (# {labels})", 2)
+        _print(f"{diagnosis.cause}: {len(group)} of {len(transcripts)} (# {labels})", 2)
         for line in filter(None, (diagnosis.detail, diagnosis.advice)):
-            _notify(line, 4)
+            _print(line, 4)

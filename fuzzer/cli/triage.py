@@ -3,14 +3,14 @@
 import argparse
 
 from fuzzer.cli import _findings
+from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._output import notify
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _findings.add_triage_arguments(parser)
     _findings.add_format_arguments(parser)
-    parser.add_argument(
-        "--fail-on-finding", action="store_true", help="exit 1 if there is a bug, hang or out-of-memory"
-    )
+    flag_adder(parser)("--fail-on-finding", "exit 1 if there is a bug, hang or out-of-memory")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -18,6 +18,6 @@ def run(args: argparse.Namespace) -> int:
 
     _findings.check_writable(args.sarif)
     sources = _findings.sources_from(args)
-    result = triage(args.out, _findings.notify, args.builds, args.quick)
+    result = triage(args.out, notify, args.builds, args.quick)
     _findings.print_triage(result, sources, args)
     return int(args.fail_on_finding and result.has_findings)

@@ -1,19 +1,15 @@
 """The Ray actor that keeps one worker on a node, and holds its reports until the driver has saved them."""
 
 import dataclasses
+import functools
 import io
-import mmap
-import os
 import pickle
 import queue
 import secrets
 import shutil
 import socket
-import subprocess
-import sys
 import tempfile
 import threading
-from multiprocessing import Pipe
 from pathlib import Path
 
 import ray
@@ -22,43 +18,28 @@ from fuzzer.base.errors import RunError, UsageError
 from fuzzer.cluster.bundle import Unpacked, tidy
 from fuzzer.cluster.calls import Call, Entry, Job, RemoteWorkerConfig, Reply
 from fuzzer.cluster.deploy import relocated
-from fuzzer.engine.campaign.pool import deliver, next_report
-from fuzzer.engine.messages import Finding, FromWorker, FrontierSnapshot, Notice, Plugin, Progress, ToWorker
+from fuzzer.cluster.process import work_on_node
+from fuzzer.engine.campaign.worker_process import WorkerProcess
+from fuzzer.engine.messages import Finding, FromWorker, FrontierSnapshot, Notice, Plugin, Progress
 from fuzzer.engine.worker import WorkerConfig
 
 
-def _on_this_node(brief: RemoteWorkerConfig, job: Job, files: Unpacked, scratch: Path) -> WorkerConfig:
-    target = files.target(brief.config.settings.target)
-    config = relocated(brief.config, target, files.path, files.path)
+def _on_this_node(remote: RemoteWorkerConfig, job: Job, files: Unpacked, scratch: Path) -> WorkerConfig:
+    target = files.target(remote.config.settings.target)
+    config = relocated(remote.config, target, files.path, files.path)
     return dataclasses.replace(config, is_main=job.is_main, random_seed=job.random_seed, scratch=scratch)
 
 
 class _Worker:
-    """Make it in the actor's main thread: the process ends with the thread that starts it."""
-
     def __init__(self, job: Job, files: Unpacked, reports: "queue.SimpleQueue[FromWorker]") -> None:
         self._job, self._files, self._reports = job, files, reports
         self.progress: Progress | None = None
         self.error: Exception | None = None
-        self._brief = brief = ray.get(job.brief)
+        self._remote = remote = ray.get(job.remote)
         self._scratch = Path(tempfile.mkdtemp(prefix=".worker-", dir=files.root))
-        self._connection, theirs = Pipe()
-        with open(os.memfd_create("stop"), "r+b") as flag, theirs:
-            flag.truncate(1)
-            self._stop = mmap.mmap(flag.fileno(), 1)
-            passed = (theirs.fileno(), flag.fileno())
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "fuzzer.cluster.process", *map(str, (*passed, os.getpid()))],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-                cwd=f"{files.root}{files.bundle.cwd}",
-                stdin=subprocess.DEVNULL,
-                pass_fds=passed,
-            )
-        self._connection.send(
-            (_on_this_node(brief, job, files, self._scratch), brief.modules, brief.module_sizes)
-        )
-        self._orders: queue.SimpleQueue[ToWorker | None] = queue.SimpleQueue()
-        threading.Thread(target=deliver, args=(self._orders, self._connection), daemon=True).start()
+        config = _on_this_node(remote, job, files, self._scratch)
+        work = functools.partial(work_on_node, config, remote.modules, remote.module_sizes)
+        self.process = WorkerProcess(work, cwd=f"{files.root}{files.bundle.cwd}")
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
 
@@ -67,7 +48,7 @@ class _Worker:
         return not self._listener.is_alive()
 
     def _listen(self) -> None:
-        while (report := next_report(self._connection)) and not isinstance(report, Exception):
+        while (report := self.process.receive()) and not isinstance(report, Exception):
             if isinstance(report, Progress):
                 self.progress = report
             else:
@@ -77,7 +58,7 @@ class _Worker:
             self.error = kind(self._files.at_home(str(report)))
 
     def _at_home(self, report: FromWorker) -> FromWorker:
-        at_home, known = self._files.at_home, self._brief.modules
+        at_home, known = self._files.at_home, self._remote.modules
         match report:
             case Finding():
                 return dataclasses.replace(report, build=at_home(report.build))
@@ -92,20 +73,15 @@ class _Worker:
     def take(self, entry: Entry) -> None:
         if entry.but == self._job.ticket or (entry.for_main and not self._job.is_main):
             return
-        if isinstance(order := entry.order, Plugin):
+        if isinstance(message := entry.message, Plugin):
             library = self._scratch / f"mutator-{secrets.token_hex(8)}.so"
             library.write_bytes(entry.library)
-            order = dataclasses.replace(order, library=library)
-        self._orders.put(order)
-
-    def stop(self) -> None:
-        self._stop[0] = 1
+            message = dataclasses.replace(message, library=library)
+        self.process.send(message)
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
+        self.process.close()
         self._listener.join()
-        self._orders.put(None)
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._files.close()
 
@@ -138,12 +114,12 @@ class WorkerActor:
             self._unacknowledged = []
         if call.job and call.job.ticket != self._ticket:
             self._start(call.job)
-        # In this order: the reports that a worker sent before its progress, or its end, go with them.
+        # Read the state before the reports, so that all reports that came before it are in the same reply.
         worker, ended, progress = self._worker, self._ticket is not None, None
         if worker:
             ended, progress = worker.ended, worker.progress
             if call.stop:
-                worker.stop()
+                worker.process.stop()
             if ended:
                 worker.close()
                 tidy()

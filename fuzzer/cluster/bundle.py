@@ -2,16 +2,15 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import os
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ray
 
+from fuzzer.base.files import lock_folder
 from fuzzer.base.resources import cache_dir
 from fuzzer.cluster.release import check_release
 from fuzzer.target.command import Target
@@ -45,16 +44,6 @@ class _NodeTarget(Target):
         return kept | dict(self.variables)
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _bundle_cache() -> Path:
     cache = Path(cache_dir(), "cluster").resolve()
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,13 +52,13 @@ def _bundle_cache() -> Path:
 
 def _remove_unused(cache: Path) -> None:
     for folder in cache.iterdir():
-        with contextlib.suppress(BlockingIOError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with contextlib.suppress(BlockingIOError), lock_folder(folder, wait=False):
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def tidy() -> None:
     """Remove the bundles that nothing on this node is using."""
-    with contextlib.suppress(OSError), _locked(cache := _bundle_cache(), fcntl.LOCK_EX):
+    with contextlib.suppress(OSError), lock_folder(cache := _bundle_cache()):
         _remove_unused(cache)
 
 
@@ -93,12 +82,12 @@ class Unpacked:
     def __init__(self, bundle: Bundle) -> None:
         check_release(bundle.release)
         self.bundle, self._hold = bundle, contextlib.ExitStack()
-        with _locked(cache := _bundle_cache(), fcntl.LOCK_EX):
+        with lock_folder(cache := _bundle_cache()):
             self.root = cache / bundle.name
             if not self.root.exists():
                 _remove_unused(cache)
                 _write(bundle, self.root)
-            self._hold.enter_context(_locked(self.root, fcntl.LOCK_SH))
+            self._hold.enter_context(lock_folder(self.root, shared=True))
 
     def close(self) -> None:
         self._hold.close()

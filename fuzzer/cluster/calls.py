@@ -23,7 +23,7 @@ Chunk: TypeAlias = "bytes | ray.ObjectRef[bytes]"
 class RemoteWorkerConfig:
     """What every worker of a campaign starts from."""
 
-    config: "WorkerConfig"  # with paths as `Packer` gave them
+    config: "WorkerConfig"  # with paths as `Bundler` gave them
     modules: tuple[str, ...]  # what the target loads on the driver before its first input
     module_sizes: tuple[int, ...]
 
@@ -34,14 +34,14 @@ class Job:
     is_main: bool
     random_seed: int
     bundle: "Bundle"
-    brief: "ray.ObjectRef[RemoteWorkerConfig]"
+    remote: "ray.ObjectRef[RemoteWorkerConfig]"
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One order in the campaign's log, which every worker reads from its beginning."""
+    """One message in the campaign's log, which every worker reads from its beginning."""
 
-    order: ToWorker
+    message: ToWorker
     but: int | None = None  # a ticket
     for_main: bool = False
     library: bytes = b""  # a plugin's

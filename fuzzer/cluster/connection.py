@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from unittest import mock
 
+from fuzzer.base.environment import without_keys
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.bridge.settings import without_keys
 
 LOCAL = "local"
 _CONNECT_S = 5.0

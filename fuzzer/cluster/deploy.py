@@ -1,4 +1,4 @@
-"""Turning a campaign's assignment into what travels to the nodes."""
+"""Turning a worker's config into what travels to the nodes."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -47,7 +47,6 @@ def pack(config: WorkerConfig, shipped: Sequence[Path]) -> tuple[Bundle, RemoteW
         config.settings,
         # No share of -E can be fixed for workers that come and go, so each may run all of it.
         executions=settings.executions and settings.executions * settings.workers,
-        agent=None,  # it holds the key
     )
     return bundler.close(), RemoteWorkerConfig(
         dataclasses.replace(config, settings=travelling), modules, sizes

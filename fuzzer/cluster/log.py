@@ -1,4 +1,4 @@
-"""Every order of a campaign so far, in chunks. Each is pickled once, whatever the number of workers."""
+"""Every message to the workers so far, in chunks. Each is pickled once, whatever the number of workers."""
 
 import pickle
 import time

@@ -16,7 +16,9 @@ from fuzzer.cluster.calls import Call, Chunk, Entry, Job, Reply
 from fuzzer.cluster.deploy import pack
 from fuzzer.cluster.log import Log
 from fuzzer.cluster.release import explain
+from fuzzer.engine.campaign.extension import Extension
 from fuzzer.engine.campaign.stats import add_tallies
+from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.messages import (
     Finding,
     FromWorker,
@@ -72,19 +74,16 @@ def place_actor() -> Exchange:
 
 
 class RayPool:
-    """The cluster's `Workers`. Its actors end with this process, however that ends."""
+    """The cluster's `WorkerPool`. Its actors end with this process, however that ends."""
 
     def __init__(
-        self,
-        configs: Sequence[WorkerConfig],
-        shipped: Sequence[Path] = (),
-        place: Callable[[], Exchange] = place_actor,
+        self, configs: Sequence[WorkerConfig], shipped: Sequence[Path], place: Callable[[], Exchange]
     ) -> None:
         self.error: Exception | None = None
         self._execution_limit = configs[0].settings.executions
         self._slots = [_WorkerSlot(number, one.random_seed, place()) for number, one in enumerate(configs)]
-        self._bundle, brief = pack(configs[0], shipped)
-        self._brief = ray.put(brief)
+        self._bundle, remote = pack(configs[0], shipped)
+        self._remote = ray.put(remote)
         self._interval_s = max(_INTERVAL_S, len(self._slots) / _CALLS_A_SECOND)
         self._log = Log(self._interval_s / 2)
         self._tickets = itertools.count()
@@ -99,15 +98,15 @@ class RayPool:
     def running(self) -> bool:
         return not self._stopping or any(slot.present and slot.working for slot in self._slots)
 
-    def send(self, order: ToWorker, but: int | None = None) -> None:
-        library = order.library.read_bytes() if isinstance(order, Plugin) else b""
-        # Until a seat confirms its job, what it reports is the work of an earlier one.
+    def send(self, message: ToWorker, but: int | None = None) -> None:
+        library = message.library.read_bytes() if isinstance(message, Plugin) else b""
+        # Until a slot confirms its job, what it reports is the work of an earlier one.
         source = None if but is None else self._slots[but]
         ticket = source.job.ticket if source and source.job and source.working else None
-        self._log.append(Entry(order, ticket, library=library))
+        self._log.append(Entry(message, ticket, library=library))
 
-    def send_to_main(self, order: ToWorker) -> None:
-        self._log.append(Entry(order, for_main=True))
+    def send_to_main(self, message: ToWorker) -> None:
+        self._log.append(Entry(message, for_main=True))
 
     def stop(self) -> None:
         self._stopping = True
@@ -171,7 +170,7 @@ class RayPool:
             if isinstance(report, PendingCrash):
                 slot.pending_crashes[digest(report.data)] = report
             elif isinstance(report, Finding):
-                slot.pending_crashes.pop(report.suspect, None)
+                slot.pending_crashes.pop(report.pending, None)
             yield report
         slot.receipt = reply.receipt
         if reply.ticket is None:
@@ -201,7 +200,7 @@ class RayPool:
             yield Notice(text + ("; that worker is left out" if slot.retired else ""))
 
     def _is_hopeless(self) -> bool:
-        """One bad node does not end the campaign, and it may be the first to answer."""
+        """Whether no worker can run. One bad node is not enough, even if it is the first to answer."""
         if not any(slot.retired for slot in self._slots):
             return False
         others = [slot for slot in self._slots if not slot.retired]
@@ -209,7 +208,7 @@ class RayPool:
         return not others or (never_placed and time.monotonic() > self._failed_at + _SILENCE_S)
 
     def _review(self) -> Iterator[tuple[int, FromWorker]]:
-        """Start the workers that are missing, and make sure that one leads."""
+        """Start the workers that are missing, and make sure that one is the main worker."""
         limit, slots = self._execution_limit, self._slots
         if limit is not None and any(slot.latest.is_main and slot.latest.started for slot in slots):
             self._stopping |= sum(slot.latest.executions for slot in slots) >= limit
@@ -218,13 +217,13 @@ class RayPool:
         if self._stopping:
             return
         usable = [slot for slot in slots if slot.present and not slot.retired]
-        # Leading takes a restart, so it goes to one that has nothing to lose if there is any.
+        # Becoming the main worker takes a restart, so prefer one that is not working yet.
         self._main = self._main or min(usable, key=lambda slot: slot.working, default=None)
         for slot in usable:
             if not slot.job or slot.job.is_main != (slot is self._main):
                 ticket = next(self._tickets)
                 random_seed = slot.random_seed + (ticket if slot.latest.executions else 0)
-                slot.job = Job(ticket, slot is self._main, random_seed, self._bundle, self._brief)
+                slot.job = Job(ticket, slot is self._main, random_seed, self._bundle, self._remote)
                 slot.working, slot.offset, slot.earlier = False, 0, slot.latest
         working = [slot.node for slot in usable if slot.working]
         if (census := (len(working), len(set(working)))) != self._census:
@@ -236,6 +235,17 @@ class RayPool:
             yield 0, Notice(f"cluster: {census[0]} of {len(slots)} workers run, on {nodes}{rest}", once=False)
 
 
+@dataclass
+class Cluster(Extension):
+    """Runs a campaign's workers on the cluster that is connected."""
+
+    shipped: Sequence[Path] = ()
+    place: Callable[[], Exchange] = field(default=place_actor)
+
+    def start(self, campaign: Campaign) -> None:
+        campaign.start_workers = lambda configs: RayPool(configs, self.shipped, self.place)
+
+
 def _continued(earlier: Progress, progress: Progress) -> Progress:
     if not earlier.executions:
         return progress
@@ -244,6 +254,5 @@ def _continued(earlier: Progress, progress: Progress) -> Progress:
         executions=earlier.executions + progress.executions,
         edges=max(earlier.edges, progress.edges),
         visits=earlier.visits + progress.visits,
-        crashes=earlier.crashes + progress.crashes,
         plugins=add_tallies((earlier, progress)),
     )

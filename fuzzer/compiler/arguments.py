@@ -3,7 +3,7 @@
 # On the usual path of fuzzer-cc, so it imports only what the interpreter has loaded anyway.
 import os
 
-from fuzzer.compiler.toolchain import ToolchainError
+from fuzzer.base.errors import RunError
 
 _TAKES_VALUE = frozenset(
     """-o -x -I -L -D -U -F -B -T -A -u -z -e -l -MF -MT -MQ -MJ -include -imacros -include-pch -isystem
@@ -76,7 +76,7 @@ def expand(arguments: list[str], within: tuple[str, ...] = ()) -> list[str]:
             continue
         path = os.path.realpath(argument[1:])
         if path in within:
-            raise ToolchainError(f"{argument}: the response file includes itself")
+            raise RunError(f"{argument}: the response file includes itself")
         with open(argument[1:], "rb") as file:
             words += expand(split_response_file(os.fsdecode(file.read())), (*within, path))
     return words

@@ -1,16 +1,14 @@
-"""Building the pass and the runtime for one clang, once, however many compilers ask at the same time."""
+"""Building the pass and the runtime for one clang."""
 
-import fcntl
 import os
 import re
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
+from fuzzer.base.errors import RunError
 from fuzzer.base.resources import shipped
-from fuzzer.compiler.toolchain import ToolchainError, has_headers, llvm_root
+from fuzzer.compiler.toolchain import has_headers, llvm_root
 
 _HARNESS_ONLY = ("harness_main", "fuzzer_mutate", "havoc")
 _C_FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer")
@@ -22,23 +20,24 @@ def _run(argv: list[str | Path], cwd: Path) -> str:
             argv, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )
     except OSError as error:
-        raise ToolchainError(f"{argv[0]}: {error.strerror}; run `fuzzer doctor`") from None
+        raise RunError(f"{argv[0]}: {error.strerror}; run `fuzzer doctor`") from None
     if done.returncode:
-        raise ToolchainError(f"{argv[0]} could not build our instrumentation:\n{done.stderr[-4000:]}")
+        raise RunError(f"{argv[0]} could not build our instrumentation:\n{done.stderr[-4000:]}")
     return done.stdout
 
 
 def _check_clang(clang: str, folder: Path) -> None:
     version = re.search(r"__clang_major__ (\d+)", _run([clang, "-dM", "-E", "-xc", os.devnull], folder))
     if not version or int(version[1]) < 14:
-        raise ToolchainError(f"{clang}: clang 14 or later is needed; choose one with FUZZER_CLANG")
+        raise RunError(f"{clang}: clang 14 or later is needed; choose one with FUZZER_CLANG")
     if not has_headers(clang):
-        raise ToolchainError(
+        raise RunError(
             f"{clang}: LLVM's headers are missing; run: sudo apt-get install llvm-{version[1]}-dev"
         )
 
 
 def build_pass(clang: str, folder: Path) -> None:
+    _check_clang(clang, folder)
     # A configure script takes any output for a warning, so only a person is told.
     if sys.stderr.isatty():
         print(f"fuzzer-cc: building the instrumentation for {clang}, once", file=sys.stderr)
@@ -49,30 +48,10 @@ def build_pass(clang: str, folder: Path) -> None:
 
 
 def build_runtime(clang: str, folder: Path) -> None:
+    _check_clang(clang, folder)
     sources = sorted(Path(shipped("instrumentation"), "runtime").glob("*.c"))
     sources += [Path(shipped("native"), name) for name in ("coverage.c", "havoc.c")]
     _run([clang, *_C_FLAGS, "-c", *sources], folder)
     objects = {source.stem: f"{source.stem}.o" for source in sources}
     _run(["ar", "rcs", "harness.a", *(objects.pop(name) for name in _HARNESS_ONLY)], folder)
     _run(["ar", "rcs", "runtime.a", *objects.values()], folder)
-
-
-def build_once(build: Callable[[str, Path], None], clang: str, destination: str) -> None:
-    """`destination` appears whole or not at all."""
-    final = Path(destination)
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with open(f"{final}.lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if final.is_dir():
-                return
-            partial = Path(f"{final}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            _check_clang(clang, partial)
-            build(clang, partial)
-            partial.rename(final)
-    except OSError as error:
-        raise ToolchainError(
-            f"{final.parent}: {error.strerror}; set FUZZER_CACHE_DIR to a folder that you can write"
-        ) from None

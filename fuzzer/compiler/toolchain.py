@@ -1,10 +1,11 @@
-"""Finding clang, and the pass and runtime that were built for it."""
+"""Finding clang and its symbolizer, and the pass and runtime that were built for it."""
 
 # On the usual path of fuzzer-cc, so it imports only what the interpreter has loaded anyway.
 import os
 import zlib
 
-from fuzzer.base.resources import cache_dir, shipped
+from fuzzer.base.errors import RunError
+from fuzzer.base.resources import BUILT, cache_dir, shipped
 
 # The tested default first, then the newest.
 _VERSIONS = (19, *range(30, 19, -1), *range(18, 13, -1))
@@ -19,10 +20,6 @@ _RUNTIME_SOURCES = (
     "native/havoc.",
     "native/random.",
 )
-
-
-class ToolchainError(Exception):
-    """Nothing can be compiled; the message says why and what to do."""
 
 
 def _which(name: str) -> str | None:
@@ -50,7 +47,7 @@ def find_clang() -> str:
     if chosen := os.environ.get("FUZZER_CLANG"):
         if found := _which(chosen):
             return found
-        raise ToolchainError(f"FUZZER_CLANG={chosen}: no such program; name a clang, as in clang-19")
+        raise RunError(f"FUZZER_CLANG={chosen}: no such program; name a clang, as in clang-19")
     fallback = None
     for name in (*(f"clang-{version}" for version in _VERSIONS), "clang"):
         if found := _which(name):
@@ -59,11 +56,11 @@ def find_clang() -> str:
             fallback = fallback or found
     if fallback:
         return fallback
-    raise ToolchainError(f"clang is not installed; run: {INSTALL_HINT}")
+    raise RunError(f"clang is not installed; run: {INSTALL_HINT}")
 
 
-def _cached(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
-    """The cache's folder for `clang` and the shipped files whose paths begin with one of `patterns`."""
+def _cache_name(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
+    """The name in the cache for `clang` and the shipped files whose paths begin with one of `patterns`."""
     details = os.stat(clang)
     stamp = zlib.crc32(os.fsencode(f"{clang} {details.st_size} {details.st_mtime_ns}"))
     # Contents, not times: a fresh install of the same version reuses the cache.
@@ -75,24 +72,35 @@ def _cached(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
             if name.startswith(prefix) and name.endswith((".c", ".cpp", ".h")):
                 with open(os.path.join(folder, name), "rb") as file:
                     sources = zlib.crc32(file.read(), sources)
-    return os.path.join(cache_dir(), f"{kind}-{stamp:08x}-{sources:08x}")
+    return f"{kind}-{stamp:08x}-{sources:08x}"
+
+
+def _built(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
+    name = _cache_name(kind, clang, patterns)
+    if not os.path.exists(os.path.join(cache_dir(), name, BUILT)):
+        from fuzzer.base.cache import build_once
+        from fuzzer.compiler.support import build_pass, build_runtime
+
+        build_once(name, lambda folder: (build_pass if kind == "pass" else build_runtime)(clang, folder))
+    return os.path.join(cache_dir(), name)
 
 
 def pass_file(clang: str) -> str:
     """The plugin for `clang`, built first if need be."""
-    folder = _cached("pass", clang, _PASS_SOURCES)
-    if not os.path.isdir(folder):
-        from fuzzer.compiler import support
-
-        support.build_once(support.build_pass, clang, folder)
-    return os.path.join(folder, "pass.so")
+    return os.path.join(_built("pass", clang, _PASS_SOURCES), "pass.so")
 
 
 def runtime_dir(clang: str) -> str:
     """The folder with runtime.a and harness.a for `clang`, built first if need be."""
-    folder = _cached("runtime", clang, _RUNTIME_SOURCES)
-    if not os.path.isdir(folder):
-        from fuzzer.compiler import support
+    return _built("runtime", clang, _RUNTIME_SOURCES)
 
-        support.build_once(support.build_runtime, clang, folder)
-    return folder
+
+def symbolizer() -> str | None:
+    """The llvm-symbolizer that ASAN_SYMBOLIZER_PATH names, or the one beside our clang, or one on PATH."""
+    name, chosen = "llvm-symbolizer", os.environ.get("ASAN_SYMBOLIZER_PATH", "")
+    try:
+        beside_clang = [os.path.join(os.path.dirname(find_clang()), name)]
+    except RunError:  # triage needs no compiler
+        beside_clang = []
+    names = [chosen] * (name in chosen) + beside_clang + [name, *(f"{name}-{number}" for number in _VERSIONS)]
+    return next(filter(None, map(_which, names)), None)

@@ -4,8 +4,9 @@ import os
 import signal
 import sys
 
+from fuzzer.base.errors import RunError
 from fuzzer.compiler.arguments import Command, expand
-from fuzzer.compiler.toolchain import ToolchainError, find_clang, pass_file, runtime_dir
+from fuzzer.compiler.toolchain import find_clang, pass_file, runtime_dir
 
 # Past this many bytes the arguments go back into a response file.
 _LONG_COMMAND = 100_000
@@ -22,12 +23,12 @@ def _as_response_file(arguments: list[str]) -> list[str]:
 def _check_settings() -> None:
     mode = os.environ.get("FUZZER_INST_MODE", "")
     if mode not in ("", "fast", "full", "trace"):
-        raise ToolchainError(f"FUZZER_INST_MODE={mode}: use fast, full or trace, or unset it for all three")
+        raise RunError(f"FUZZER_INST_MODE={mode}: use fast, full or trace, or unset it for all three")
     for kind in ("ALLOWLIST", "DENYLIST"):
         name = f"FUZZER_{kind}" if os.environ.get(f"FUZZER_{kind}") else f"AFL_LLVM_{kind}"
         path = os.environ.get(name)
         if path and (os.path.isdir(path) or not os.access(path, os.R_OK)):
-            raise ToolchainError(
+            raise RunError(
                 f"{name}={path}: not a readable file; give an absolute path, since builds change folder"
             )
 
@@ -48,7 +49,7 @@ def _run(is_cxx: bool) -> int:
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         os.execv(clang, [clang, *driver_flags, *arguments])
-    except (ToolchainError, OSError) as error:
+    except (RunError, OSError) as error:
         print(f"{name}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

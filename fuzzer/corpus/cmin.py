@@ -1,5 +1,6 @@
-"""Choosing the few inputs of a corpus that cover all that it covers."""
+"""`fuzzer cmin`: choosing few inputs of a corpus that have all of its features."""
 
+import hashlib
 import heapq
 import os
 import statistics
@@ -12,13 +13,12 @@ import numpy as np
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.corpus.files import SeedFile
-from fuzzer.corpus.showmap import fault_of, run_fast, run_full
-from fuzzer.findings.inputs import read_input
-from fuzzer.target.elf import NONE
+from fuzzer.target.arrays import Words
+from fuzzer.target.coverage import covered_edges, problem_with
 from fuzzer.target.executor import Executor
-from fuzzer.target.native import Words, lib
+from fuzzer.target.features import Features, Seen
+from fuzzer.target.observers import Observer
 
-_BUCKETS = 8
 _LONGEST_NAME = 240
 
 
@@ -34,13 +34,13 @@ def choose_cover(sets: Sequence[Words], costs: Sequence[float]) -> list[int]:
     holders = np.zeros(max((int(members.max(initial=0)) for members in sets), default=0) + 1, np.int32)
     for members in sets:
         holders[members] += 1
-    # What few inputs have will have to be paid for anyway, and what many have tends to come with it.
+    # Greedy set cover. Rare members weigh most: they must be bought anyway, and common ones come with them.
     worth = 1 / np.maximum(holders, 1)
     queue = [(-worth[members].sum() / costs[index], index) for index, members in enumerate(sets)]
     heapq.heapify(queue)
     chosen = []
     while queue:
-        # Worth only falls, so an entry that is still the best once brought up to date is the best.
+        # Gains only fall, so a set that still leads after its own gain is updated is the best one.
         index = heapq.heappop(queue)[1]
         gain = worth[sets[index]].sum() / costs[index]
         if gain and queue and gain < -queue[0][0]:
@@ -61,38 +61,45 @@ def choose_cover(sets: Sequence[Words], costs: Sequence[float]) -> list[int]:
     return sorted(needed)
 
 
-def minimize_corpus(executor: Executor, files: Sequence[SeedFile], edges_only: bool) -> MinimizedCorpus:
-    """`files` come shortest first. Unless `edges_only`, each bucket of an edge's hit count is kept too."""
-    # Of inputs that cover the same, only the shortest can be wanted.
-    distinct: dict[bytes, SeedFile] = {}
-    left_out = []
-    covered = np.zeros(lib.FF_MAX_EDGES, bool)
-    uncounted = np.zeros(0, bool)
+def _members(observed: Sequence[Features], seen: Seen) -> Words:
+    """An input's features as numbers that differ between domains. Of distances, only the smallest count."""
+    parts = []
+    for number, features in enumerate(observed):
+        if features.domain.minimized:
+            least = [seen.least[features.domain][key] for key in features.keys.tolist()]
+            best = features.values == np.array(least, features.values.dtype)
+            features = Features.present(features.domain, features.keys[best])
+        parts.append(features.packed() * len(observed) + number)
+    return np.concatenate(parts)
+
+
+def minimize_corpus(
+    executor: Executor, files: Sequence[SeedFile], observers: Sequence[Observer]
+) -> MinimizedCorpus:
+    """Keep every feature that `observers` see. `files` come shortest first."""
+    # Of inputs with the same features, only the first and shortest can be wanted.
+    distinct: dict[bytes, tuple[SeedFile, list[Features]]] = {}
+    left_out, seen = [], Seen()
     for file in files:
-        data = read_input(file)
-        run_fast(executor, data)
-        if fault := fault_of(executor):
-            left_out.append((file, fault))
+        data = file.read()
+        if problem := problem_with(executor, data):
+            left_out.append((file, problem))
             continue
-        counted = executor.features()
-        if edges_only:
-            counted &= ~np.uint32(_BUCKETS - 1)
-        # The counters imply the other edges only while every call returns, which exit and longjmp break.
-        edges = np.flatnonzero(run_full(executor, data).view(bool)).astype(np.uint32)
-        covered[edges] = True
-        if len(uncounted) != len(executor.graph.edges):
-            uncounted = executor.graph.edges["counter"] == NONE
-        # Even numbers for the one kind and odd for the other, so that both can grow.
-        distinct.setdefault(np.concatenate([counted * 2, edges[uncounted[edges]] * 2 + 1]).tobytes(), file)
+        observed, total = [observe(executor, data) for observe in observers], hashlib.blake2b()
+        for features in observed:
+            seen.add(features)
+            total.update(b"%d:" % len(features) + features.keys.tobytes() + features.values.tobytes())
+        distinct.setdefault(total.digest(), (file, observed))
     if not distinct:
-        file, fault = left_out[0]
-        raise UsageError(f"no input runs to its end: {file.path} {fault}; `fuzzer regress` shows why")
-    candidates = list(distinct.values())
+        file, problem = left_out[0]
+        raise UsageError(f"no input runs to its end: {file.path} {problem}; `fuzzer regress` shows why")
+    candidates = [file for file, _ in distinct.values()]
     # Each file costs a run as well as its bytes.
     overhead = statistics.median(file.size for file in candidates) + 1
-    sets = [np.frombuffer(features, np.uint32) for features in distinct]
-    chosen = choose_cover(sets, [file.size + overhead for file in candidates])
-    return MinimizedCorpus([candidates[index] for index in chosen], left_out, int(np.count_nonzero(covered)))
+    sets = [_members(observed, seen) for _, observed in distinct.values()]
+    kept = [candidates[index] for index in choose_cover(sets, [file.size + overhead for file in candidates])]
+    edges = covered_edges(executor, (file.read() for file in kept))
+    return MinimizedCorpus(kept, left_out, int(np.count_nonzero(edges)))
 
 
 def check_destination(folder: Path) -> None:
@@ -109,4 +116,4 @@ def copy_inputs(files: Sequence[SeedFile], folder: Path) -> None:
         while destination.exists():
             copies += 1
             destination = folder / f"{copies}-{os.fsdecode(os.fsencode(name)[-_LONGEST_NAME:])}"
-        write_atomic(destination, read_input(file))
+        write_atomic(destination, file.read())

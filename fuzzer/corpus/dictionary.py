@@ -1,10 +1,10 @@
-"""Reading dictionaries in AFL++'s and libFuzzer's format."""
+"""Reading and writing dictionaries in AFL++'s and libFuzzer's format."""
 
-import codecs
 import re
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import decode_text
 
 MAX_FILE_BYTES = 16 << 20
 MAX_TOKEN_BYTES = 4096
@@ -46,8 +46,8 @@ def _entry(line: bytes) -> tuple[bytes, int]:
 
 def parse_dictionary(content: bytes, name: str, level: int = 0) -> list[bytes]:
     """The tokens up to `level`. `name` is for messages."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        content = content.decode("utf-16", errors="replace").encode()
+    # A token may hold bytes that are not UTF-8, which `surrogateescape` carries through unchanged.
+    content = decode_text(content, name, "surrogateescape").encode(errors="surrogateescape")
     tokens = []
     for number, raw in enumerate(content.splitlines(), 1):
         line = raw and raw.decode(errors="surrogateescape").strip(_BLANKS).encode(errors="surrogateescape")
@@ -62,6 +62,10 @@ def parse_dictionary(content: bytes, name: str, level: int = 0) -> list[bytes]:
         if len(tokens) > MAX_TOKENS:
             raise UsageError(f"{name}:{number}: over the limit of {MAX_TOKENS:,} tokens")
     return tokens
+
+
+def dictionary_line(token: bytes) -> bytes:
+    return b'"%s"\n' % re.sub(rb'[^ -~]|["\\]', lambda match: b"\\x%02x" % match[0][0], token)
 
 
 def _read(path: Path, limit: int) -> bytes:

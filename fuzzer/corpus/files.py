@@ -2,10 +2,15 @@
 
 import os
 import stat
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.text import Notify
+from fuzzer.output.layout import CONFIRMED, instances, saved_inputs
+
+MAX_INPUT_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,7 +18,7 @@ class SeedFile:
     path: str
     size: int
 
-    def read(self, limit: int) -> bytes:
+    def read(self, limit: int = MAX_INPUT_BYTES) -> bytes:
         with open(self.path, "rb") as file:
             return file.read(min(limit, self.size + 1))
 
@@ -67,7 +72,7 @@ def _walk(root: str, listing: Listing, visited: set[tuple[int, int]], say_hidden
                 listing.files.append(SeedFile(path, details.st_size))
         except OSError as error:
             dangling = os.path.islink(path) and not os.path.exists(path)
-            listing.skipped.append(f"{path} ({'a dangling channel' if dangling else error.strerror})")
+            listing.skipped.append(f"{path} ({'a dangling link' if dangling else error.strerror})")
 
 
 def list_seeds(folder: Path, leave_out: Path | None = None) -> Listing:
@@ -82,3 +87,30 @@ def list_seeds(folder: Path, leave_out: Path | None = None) -> Listing:
         _walk(str(root), listing, visited, say_hidden=not queues)
     listing.files.sort(key=lambda file: file.size)
     return listing
+
+
+def _findings_of(path: Path) -> list[Path]:
+    try:
+        folders = [instance / kind.value for instance in instances(path) for kind in CONFIRMED]
+    except UsageError:  # not a campaign's output
+        return []
+    return [file for folder in folders for file in saved_inputs(folder)]
+
+
+def list_inputs(paths: Sequence[Path], notify: Notify, with_findings: bool = False) -> list[SeedFile]:
+    """A command's inputs, shortest first. Having none is an error, because any check would pass on none.
+
+    Of a campaign's output folder: its queues and, `with_findings`, its crashes, hangs and ooms."""
+    files: dict[str, SeedFile] = {}
+    findings = [file for path in paths for file in _findings_of(path)] if with_findings else []
+    for path in (*paths, *findings):
+        listing = list_seeds(path)
+        for skipped in listing.skipped:
+            notify(f"skipped {skipped}")
+        for file in listing.files:
+            if file.size > MAX_INPUT_BYTES:
+                raise UsageError(f"{file.path}: over the limit of 64 MiB for an input; move it away")
+            files[file.path] = file
+    if not files:
+        raise UsageError(f"{', '.join(map(str, paths))}: holds no inputs")
+    return sorted(files.values(), key=lambda file: file.size)

@@ -1,11 +1,13 @@
-"""What workers and their campaign tell each other."""
+"""What workers and their campaign tell each other. Every message is pickled."""
 
-import enum
 import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from fuzzer.output.frontier_file import Blocker
+from fuzzer.output.layout import FindingKind
+from fuzzer.target.features import Features
 
 
 def digest(data: bytes) -> bytes:
@@ -27,27 +29,16 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class NoveltyKey:
-    """What made an input news to its worker: features, a fault's place and edges, or branches.
+    """The features that were new to a worker. The campaign drops a report if others had them all first."""
 
-    Workers that load libraries in different orders number these differently, so `numbering` names the order.
-    """
-
-    numbering: int
-    marks: tuple[int, ...]
-    distances: tuple[int, ...] = ()  # for branches, one for each mark
-
-
-class FindingKind(enum.Enum):
-    """Each value is the folder for its kind."""
-
-    CRASH = "crashes"
-    HANG = "hangs"
-    OUT_OF_MEMORY = "ooms"
-    UNCONFIRMED = "unconfirmed"
+    numbering: int  # features can be compared only between workers with the same `Executor.numbering`
+    features: list[Features]
 
 
 @dataclass(frozen=True, slots=True)
 class NewCoverage:
+    """An input for the queue."""
+
     data: bytes
     origin: Origin
     new_edges: int
@@ -57,21 +48,20 @@ class NewCoverage:
 
 @dataclass(frozen=True)
 class PendingCrash:
-    """A crash that is about to be confirmed, and must be on disk first."""
+    """A crash that is about to be confirmed. It goes to disk first, so that a kill cannot lose it."""
 
     data: bytes
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The verdict on a fault. With no `fault` the input was innocent."""
+    """The verdict on an input that failed. With no `kind`, it did not fail again and is not saved."""
 
-    fault: FindingKind | None
+    kind: FindingKind | None
     data: bytes
     origin: Origin
-    suspect: bytes = b""  # the digest of the Suspect that this settles
+    pending: bytes = b""  # the digest of the PendingCrash that this settles
     signal: int = 0
-    stderr: bytes = b""
     history: bytes = b""  # packed: what ran before an unconfirmed crash
     build: str = ""  # the -w build that showed it
     novelty: NoveltyKey | None = None
@@ -100,7 +90,6 @@ class Progress:
     visits: int = 0
     current: bytes = b""
     timeout_ms: int = 0
-    crashes: int = 0  # every crashing run, not only those saved
     plugins: dict[str, PluginTally] = field(default_factory=dict)
 
 
@@ -119,7 +108,7 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class SyncInput:
-    """An input for a worker to try. With no origin, a sibling has reported it already."""
+    """An input for a worker to try. It has no origin if another worker has reported it already."""
 
     data: bytes
     origin: Origin | None = None
@@ -135,8 +124,19 @@ class KnownCrash:
 class Plugin:
     name: str
     library: Path
-    branch: str | None = None  # the side that it was proven on
+    branch: str | None = None  # the side that it was validated on
 
 
 FromWorker = NewCoverage | PendingCrash | Finding | Progress | FrontierSnapshot | Notice | SyncInput
 ToWorker = SyncInput | KnownCrash | PendingCrash | Plugin
+
+
+class Channel(Protocol):
+    """A worker's connection to its campaign."""
+
+    stop: memoryview  # one byte, not 0 once the worker should stop
+
+    def send(self, message: FromWorker) -> None: ...
+
+    def receive(self) -> ToWorker | None:
+        """Does not wait."""

@@ -1,16 +1,9 @@
-"""What the user chose for one campaign."""
+"""What the user chose for one campaign. The command line takes its defaults from here."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from fuzzer.bridge.settings import AgentSettings
-from fuzzer.engine.stages import Stage
-from fuzzer.target.command import Target
-
-DEFAULT_TIMEOUT_MS = 1000
-DEFAULT_MAX_INPUT = 1 << 20
+from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target
 
 
 @dataclass(frozen=True)
@@ -34,20 +27,15 @@ class Settings:
     cpu: int | None = None
     timeout_ms: int = DEFAULT_TIMEOUT_MS
     measure_timeout: bool = True  # then `timeout_ms` is the ceiling, and what a hang must outlast
-    max_input: int = DEFAULT_MAX_INPUT
+    max_input: int = 1 << 20
     always_fork: bool = False
     dictionaries: tuple[str, ...] = ()
 
-    # Stages that a higher layer supplies, each made from a worker's Workbench.
-    extra_stages: tuple[Callable[[Any], Stage], ...] = ()
     mutators: tuple[str, ...] = ()
-    agent: AgentSettings | None = None
     sources: tuple[Path, ...] = ()
     sandbox: bool = True
-    enrich: bool = False
-    enrich_dir: Path | None = None
 
     @property
     def repeatable(self) -> bool:
-        """Whether no clock may steer the run."""
+        """Whether the run must repeat exactly, so that nothing may depend on real time."""
         return self.random_seed is not None and self.executions is not None and self.workers == 1

@@ -1,4 +1,4 @@
-"""What a worker's stages work with."""
+"""A worker's state, which its stages share."""
 
 import random
 from collections.abc import Callable
@@ -15,15 +15,18 @@ from fuzzer.engine.feedback.objectives import Objectives
 from fuzzer.engine.messages import FromWorker, Origin
 from fuzzer.engine.schedulers.corpus import Corpus, CorpusEntry
 from fuzzer.engine.settings import Settings
-from fuzzer.target.executor import Executor
+from fuzzer.target.executor import Executor, RunStatus
+from fuzzer.target.features import Seen
 
-# A round is long enough that Python's part in it is small, and short enough to follow the finds.
+# A round is one turn of one stage. It is long enough that little of it is spent in Python, and short enough
+# that a new entry is soon picked up.
 _ROUND_S = 0.005
 _LEAST_RUNS = 48
-# Once finds are rare there is nothing to follow, and a round lasts up to this many times as long.
-_MOST_STRETCH, _STRETCH_ROUNDS = 4, 50
-_EDGE_PATIENCE = 8  # new hit counts alone keep rounds short for this many times as long
-# While edges come easily, new hit counts only flood the corpus. They count once so many rounds find no edge.
+# When finds are rare, rounds grow: by one length for each so many rounds without a find, up to this factor.
+_STRETCH_ROUNDS, _MOST_STRETCH = 50, 4
+_EDGE_PATIENCE = 8  # finds without a new edge only slow that growth, by this factor
+# While edges are still being found, changes in hit counts are ignored: they would flood the corpus with
+# near-duplicates. They count again after this many rounds without a new edge.
 _EDGES_FIRST_ROUNDS = 100
 
 
@@ -37,49 +40,54 @@ class FuzzerState:
         report: Callable[[FromWorker], None],
     ) -> None:
         self.settings, self.executor, self.report = settings, executor, report
-        self.rng = np.random.default_rng(random_seed)
-        self.random = random.Random(random_seed)
-        executor.c.havoc.random.state = self.random.getrandbits(64)
-        self.clock = Clock(executor.c, settings.repeatable)
-        self.corpus = Corpus(executor.c.havoc.corpus)
-        self.frontier = Frontier(executor, self.clock)
-        self.checksums = Checksums(executor, self.random, self.frontier.unwatch)
-        faults = Objectives(settings, executor, self.clock, scratch, report)
-        self.evaluator = Evaluator(
-            executor,
-            self.clock,
-            self.corpus,
-            self.frontier,
-            self.checksums,
-            faults,
-            report,
-            settings.workers > 1,
-        )
+        self.rng, self.random = np.random.default_rng(random_seed), random.Random(random_seed)
+        executor.havoc.seed(self.random.getrandbits(64))
+        self.clock, seen = Clock(executor, settings.repeatable), Seen()
+        self.corpus = Corpus(executor.havoc.splice_inputs)
+        self.frontier = Frontier(executor, self.clock, seen)
+        self.checksums = Checksums(executor.comparisons, self.random, self.frontier.unwatch)
+        objectives = Objectives(settings, executor, self.clock, scratch, report)
+        parts = (seen, self.corpus, self.frontier, self.checksums, objectives)
+        self.evaluator = Evaluator(executor, self.clock, *parts, report, settings.workers > 1)
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: CorpusEntry | None = None
         self._found_at = self._edge_at = 0.0
 
-    def calibrate(self) -> None:
-        """Fit the length of rounds to the seeds."""
-        seeds = self.corpus.seeds
-        self._edge_at = self.clock.now()
-        self.evaluator.heed_counts(not is_on(Technique.EDGES_FIRST))
-        if seeds:
-            self.round_s = max(_ROUND_S, _LEAST_RUNS * float(np.median([seed.cost_s for seed in seeds])))
+    def try_input(self, data: bytes, origin: Origin | None) -> tuple[RunStatus, Gain]:
+        """Run and evaluate an input that no stage made."""
+        self.checksums.bypass(False)
+        return self.executor.run(data), self.evaluator.evaluate(origin)
 
-    def begin_round(self, seed: CorpusEntry, rounds: float = 1) -> int:
-        """Returns how many of the seed's mutants fit in the time."""
-        self.current = seed
+    def learn_crash(self, data: bytes) -> None:
+        """Run a crash that is saved already, so that crashes like it are not saved again."""
+        self.checksums.bypass(False)
+        self.evaluator.evaluate(Origin("shared"))
+        if self.executor.run(data) is RunStatus.CRASHED:
+            self.executor.take_events()
+            self.frontier.add_crash(self.executor.edges(data))
+        self.evaluator.evaluate(Origin("shared"))
+
+    def calibrate(self) -> None:
+        """Call once the seeds have run. A round is made long enough for some dozens of typical runs."""
+        self._edge_at = self.clock.now()
+        self.evaluator.hit_counts.set_edges_only(is_on(Technique.EDGES_FIRST))
+        if costs_s := [entry.cost_s for entry in self.corpus.entries]:
+            self.round_s = max(_ROUND_S, _LEAST_RUNS * float(np.median(costs_s)))
+
+    def begin_round(self, entry: CorpusEntry, rounds: float = 1) -> int:
+        """Set the executor's limits for that many rounds. Returns how many mutants of `entry` should fit."""
+        self.current = entry
         if rounds == 1:
             now = self.clock.now()
             idle_s = max(now - self._found_at, (now - self._edge_at) / _EDGE_PATIENCE)
             rounds = min(1 + idle_s / self.round_s // _STRETCH_ROUNDS, _MOST_STRETCH)
-        runs = max(int(rounds * self.round_s / seed.cost_s), 4)
-        self.executor.c.batch_limit = runs
+        runs = max(int(rounds * self.round_s / entry.cost_s), 4)
+        self.executor.limit_batches(runs)
         self.clock.allow(3 * rounds * self.round_s)
         return runs
 
     def evaluate(self, stage: str, parent: CorpusEntry) -> Gain:
+        """Call after running mutants of `parent`. `stage` goes into the names of the files that are saved."""
         gain = self.evaluator.evaluate(Origin(stage, parent.digest), parent)
         now = self.clock.now()
         if gain.finds:
@@ -87,7 +95,7 @@ class FuzzerState:
         if gain.edges:
             self._edge_at = now
         if now - self._edge_at > _EDGES_FIRST_ROUNDS * self.round_s:
-            self.evaluator.heed_counts(True)
+            self.evaluator.hit_counts.set_edges_only(False)
         return gain
 
     def rounds_since(self, start: float) -> float:

@@ -194,9 +194,3 @@ def failures_in(run: FreshRun, cwd: str) -> list[Failure]:
 def replay(target: Target, data: bytes, timeout_s: float = 10) -> Failure | None:
     """How a fresh process fails on `data`; None if it does not. Any build will do."""
     return _failure(run_for_report(target, data, timeout_s), target.cwd)
-
-
-def bug_key(target: Target, data: bytes, timeout_s: float = 10) -> str | None:
-    """The same for inputs that crash for the same cause; None if `data` does not crash."""
-    failure = replay(target, data, timeout_s)
-    return failure.key if failure and failure.ending is ExitKind.CRASHED else None

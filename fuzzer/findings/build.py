@@ -1,10 +1,8 @@
 """One build of the target, as something to replay inputs on. It need not be instrumented."""
 
 import dataclasses
-import mmap
 import os
 import shlex
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,16 +17,6 @@ _LEAK_CHECK_S = 10.0
 
 class LeakCheckError(RunError):
     """LeakSanitizer itself failed, which is no bug of the target's."""
-
-
-def _holds(target: Target, *marks: bytes) -> bool:
-    name = target.argv[0]
-    program = shutil.which(os.path.join(target.cwd, name) if os.sep in name else name) or name
-    try:
-        with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-            return any(content.find(mark) >= 0 for mark in marks)
-    except (OSError, ValueError):
-        return False
 
 
 def short_path(path: Path) -> str:
@@ -46,7 +34,7 @@ class Build:
 
     @property
     def can_find_leaks(self) -> bool:
-        return _holds(self.target, b"__asan_init", b"__lsan_init")
+        return self.target.holds(b"__asan_init", b"__lsan_init")
 
     def run(self, data: bytes) -> FreshRun:
         limit_s = self.timeout_ms / 1000 + _START_UP_S + _LEAK_CHECK_S * self.leaks
@@ -87,7 +75,7 @@ def open_build(target: Target, timeout_ms: int, harness: bool = False) -> Build:
     """Refuses a program that cannot start, since every input would seem to pass."""
     target.check()
     # Given no file, a real libFuzzer program would start to fuzz.
-    if not target.takes_path and not target.input_file and _holds(target, b"ERROR: libFuzzer: deadly signal"):
+    if not target.takes_path and not target.input_file and target.holds(b"ERROR: libFuzzer: deadly signal"):
         target = dataclasses.replace(target, argv=(*target.argv, "@@"))
     run = target.run_fresh(b"", _START_UP_S)
     if run.code == 127 and (said := run.stderr.decode(errors="replace").strip()):

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from fuzzer import __version__
+from fuzzer.base.text import counted
 from fuzzer.findings.bugs import Severity, own_frames
 from fuzzer.findings.build import short_path
 from fuzzer.findings.sanitizer import Frame
@@ -16,10 +17,6 @@ from fuzzer.target.sources import Sources
 
 _SHOWN_FRAMES, _SHOWN_RELATED_FRAMES, _SHOWN_FILES, _SHOWN_BYTES = 8, 3, 10, 60
 _LEVELS = {Severity.HIGH: "error", Severity.MEDIUM: "error", Severity.LOW: "warning"}
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
 
 
 def preview(data: bytes, limit: int = _SHOWN_BYTES) -> str:

@@ -1,26 +1,25 @@
-"""The least input that keeps the same bug or, if there is none, the same coverage."""
+"""`fuzzer tmin`: the smallest input with the same bug or, if there is none, the same coverage."""
 
 import contextlib
 import time
 from collections.abc import Callable
 
 from fuzzer.base.errors import UsageError
-from fuzzer.corpus.showmap import run_fast
+from fuzzer.base.text import Notify
 from fuzzer.findings.bugs import Failure
 from fuzzer.findings.build import Build
 from fuzzer.findings.shrink import shrink
 from fuzzer.target.command import ExitKind
 from fuzzer.target.coverage import open_executor
-from fuzzer.target.executor import Executor
-from fuzzer.target.native import lib
+from fuzzer.target.executor import Executor, RunStatus
 
 _SLOWER, _LEAST_TIMEOUT_MS = 10, 100
 _STACK_OVERFLOW_REPEATS = 5
 
 
-def _hurry(executor: Executor, timeout_ms: int) -> None:
+def _tighten_timeout(executor: Executor, timeout_ms: int) -> None:
     """A candidate that runs far longer than the input just did is not worth waiting for."""
-    executor.set_timeout(min(timeout_ms, _LEAST_TIMEOUT_MS + _SLOWER * executor.fast.c.run_ns // 1_000_000))
+    executor.set_timeout(min(timeout_ms, _LEAST_TIMEOUT_MS + int(_SLOWER * executor.last_run_s * 1000)))
 
 
 def _in_server(
@@ -29,16 +28,13 @@ def _in_server(
     """A quick test that a candidate ends as `data` does; None if the fork server does not see it fail."""
 
     def ending(candidate: bytes) -> tuple[int, ...]:
-        outcome, fast = run_fast(executor, candidate), executor.fast.c
-        return (
-            (outcome, fast.status, fast.crash_place * by_place) if outcome == lib.FF_CRASHED else (outcome,)
-        )
+        status, (signal, place) = executor.replay(candidate), executor.last_crash
+        return (status, signal, place * by_place) if status is RunStatus.CRASHED else (status,)
 
-    executor.set_timeout(build.timeout_ms)
     wanted = ending(data)
-    if wanted[0] not in (lib.FF_CRASHED, lib.FF_HUNG, lib.FF_OUT_OF_MEMORY):
+    if wanted[0] not in (RunStatus.CRASHED, RunStatus.HUNG, RunStatus.OUT_OF_MEMORY):
         return None
-    _hurry(executor, build.timeout_ms)
+    _tighten_timeout(executor, build.timeout_ms)
     return lambda candidate: ending(candidate) == wanted
 
 
@@ -55,7 +51,9 @@ def minimize_crash(build: Build, data: bytes, failure: Failure, seconds: float) 
     with contextlib.ExitStack() as stack:
         quick = None
         with contextlib.suppress(UsageError):  # not instrumented: fresh processes do it all
-            quick = _in_server(stack.enter_context(open_executor(build.target)), build, data, not overflows)
+            quick = _in_server(
+                stack.enter_context(open_executor(build.target, build.timeout_ms)), build, data, not overflows
+            )
         if not quick:
             return shrink(data, same_bug, deadline, overflows)
         # The signal and the faulting address nearly always tell bugs apart, and cost no stack.
@@ -67,16 +65,14 @@ def minimize_crash(build: Build, data: bytes, failure: Failure, seconds: float) 
         return shrink(data, lambda candidate: quick(candidate) and same_bug(candidate), deadline, overflows)
 
 
-def keep_coverage(build: Build, data: bytes, seconds: float) -> bytes:
+def _minimize_coverage(build: Build, data: bytes, seconds: float) -> bytes:
     """Keeps every edge, and the bucket of its hit count."""
-    with open_executor(build.target) as executor:
+    with open_executor(build.target, build.timeout_ms) as executor:
 
         def features(candidate: bytes) -> bytes | None:
-            return (
-                executor.features().tobytes() if run_fast(executor, candidate) == lib.FF_COMPLETED else None
-            )
+            completed = executor.replay(candidate) is RunStatus.COMPLETED
+            return executor.hit_counts().packed().tobytes() if completed else None
 
-        executor.set_timeout(build.timeout_ms)
         features(data)  # the first run may also set up what later ones reuse
         wanted = features(data)
         if wanted is None or features(data) != wanted:
@@ -84,5 +80,13 @@ def keep_coverage(build: Build, data: bytes, seconds: float) -> bytes:
                 "the input does not crash, and its coverage differs from run to run or it overruns -t; "
                 "there is nothing steady to keep"
             )
-        _hurry(executor, build.timeout_ms)
+        _tighten_timeout(executor, build.timeout_ms)
         return shrink(data, lambda candidate: features(candidate) == wanted, time.monotonic() + seconds)
+
+
+def minimize_input(build: Build, data: bytes, seconds: float, notify: Notify) -> tuple[bytes, Failure | None]:
+    """The smallest input found in the time, and the failure that it keeps, if any."""
+    if failures := build.failures(data):
+        return minimize_crash(build, data, failures[0], seconds), failures[0]
+    notify("the input does not fail, so its coverage is what is kept")
+    return _minimize_coverage(build, data, seconds), None

@@ -1,25 +1,21 @@
 """Getting stacks out of any build, and turning their addresses into functions and lines."""
 
 import functools
-import hashlib
 import json
 import os
-import platform
 import re
-import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from fuzzer.base.cache import build_once, fingerprint
 from fuzzer.base.errors import RunError
-from fuzzer.base.resources import cache_dir
 from fuzzer.base.toolchain import c_compiler
+from fuzzer.compiler.toolchain import symbolizer
 from fuzzer.findings.sanitizer import Frame
 
 _SOURCE = Path(__file__).with_name("stack_printer.c")
 _FLAGS = ("-std=c11", "-O1", "-fPIC", "-shared", "-static-libgcc", "-Wl,-z,now", "-Wl,--exclude-libs,ALL")
-_SYMBOLIZERS = ("llvm-symbolizer", *(f"llvm-symbolizer-{version}" for version in range(30, 13, -1)))
 _SYMBOLIZE_LIMIT_S = 120
 _COPY_SUFFIX = re.compile(r"(?: \(\.[\w.]+\)|\.[A-Za-z_][\w.]*)$")  # the compiler's copies: f.cold, f.part.0
 
@@ -30,28 +26,17 @@ _known: dict[tuple[str, int, int], tuple[Frame, ...]] = {}
 @functools.cache
 def stack_printer() -> str | None:
     """The library to preload, compiled on first use; None if it cannot be had."""
-    stamp = hashlib.sha256(_SOURCE.read_bytes() + repr((_FLAGS, platform.machine())).encode()).hexdigest()
-    library = Path(cache_dir(), f"stack-printer-{stamp[:16]}.so")
-    if re.search(r"[ :]", str(library)):  # LD_PRELOAD has no quoting
-        return None
+
+    def build(folder: Path) -> None:
+        argv = [str(c_compiler().program), *_FLAGS, str(_SOURCE), "-o", "printer.so"]
+        subprocess.run(argv, cwd=folder, capture_output=True, check=True)
+
     try:
-        if not library.exists():
-            library.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".building-", dir=library.parent) as work:
-                built = Path(work, "built.so")
-                argv = [str(c_compiler().program), *_FLAGS, str(_SOURCE), "-o", str(built)]
-                subprocess.run(argv, capture_output=True, check=True)
-                built.replace(library)
-    except (OSError, RunError, subprocess.CalledProcessError):
+        folder = build_once(f"stack-printer-{fingerprint(_SOURCE.read_bytes(), _FLAGS)}", build)
+    except (RunError, subprocess.CalledProcessError):
         return None
-    return str(library)
-
-
-@functools.cache
-def symbolizer() -> str | None:
-    chosen = os.environ.get("ASAN_SYMBOLIZER_PATH", "")
-    names = (chosen, *_SYMBOLIZERS) if "llvm-symbolizer" in chosen else _SYMBOLIZERS
-    return next(filter(None, map(shutil.which, names)), None)
+    # LD_PRELOAD has no quoting.
+    return None if re.search(r"[ :]", str(folder)) else str(folder / "printer.so")
 
 
 def missing_tools() -> list[str]:

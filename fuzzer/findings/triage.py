@@ -9,22 +9,27 @@ from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
+from fuzzer.base.text import Notify
 from fuzzer.corpus.files import SeedFile
-from fuzzer.engine.messages import FindingKind
 from fuzzer.findings.bugs import LEAK, Failure, Severity, failures_in
 from fuzzer.findings.build import Build, LeakCheckError, open_build, short_path
-from fuzzer.findings.inputs import read_input
 from fuzzer.findings.minimise import minimize_crash
 from fuzzer.findings.stacks import missing_tools
-from fuzzer.output.layout import Setup, find_instance, instances, read_setup, saved_inputs
+from fuzzer.output.layout import (
+    FindingKind,
+    Setup,
+    find_instance,
+    history_folder,
+    instances,
+    read_setup,
+    saved_inputs,
+)
 from fuzzer.target.command import ExitKind
 
 REPLAYS = 5
 _CANDIDATES = 3  # of a group's shortest inputs, tried for one that fails every time
 _MINIMISE_S = 10
 _BATCH = 64
-
-Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ def _open_builds(setup: Setup, programs: Sequence[str], notify: Notify) -> list[
     """Those that still run. A campaign's sanitizer builds are worth using even if its target is gone."""
     builds, errors = [], []
     for program in dict.fromkeys(programs):
-        target = dataclasses.replace(setup.target, argv=(program, *setup.target.argv[1:]))
+        target = setup.target.with_program(program)
         try:
             builds.append(open_build(target, setup.timeout_ms, setup.harness))
         except UsageError as error:
@@ -203,7 +208,7 @@ def _keeper(folder: Path, minimise: bool, notify: Notify) -> Callable[[_Group, P
 
 
 def _not_reproduced(build: Build, path: Path) -> Listed:
-    before = path.with_name(f"before-{path.name[3:9]}")
+    before = history_folder(path)
     if build.harness and before.is_dir() and not build.target.input_file:
         # The inputs that ran before it in the same process, and then itself.
         command = build.reproduce(before / "ALL")
@@ -218,7 +223,7 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
     setup = read_setup(out)
     added = [os.path.abspath(program) for program in more_builds]
     for program in added:
-        dataclasses.replace(setup.target, argv=(program,)).check()
+        setup.target.with_program(program).check()
     # A sanitizer names the cause, where a plain build shows only a later effect; so those go first.
     builds = _open_builds(setup, [*added, *setup.sanitizer_builds, setup.target.argv[0]], notify)
     for note in missing_tools():
@@ -267,7 +272,7 @@ def regress(build: Build, files: Sequence[SeedFile], workers: int, notify: Notif
     """Each file in a fresh process of its own. Nothing is written."""
 
     def check(file: SeedFile) -> tuple[int, list[Failure]]:
-        run = build.run(read_input(file))
+        run = build.run(file.read())
         return run.code, failures_in(run, build.target.cwd)
 
     pool = ThreadPoolExecutor(workers)

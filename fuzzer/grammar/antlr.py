@@ -14,7 +14,7 @@ from grammarinator.tool import g4
 from fuzzer.grammar.characters import Characters, Range
 from fuzzer.grammar.constraints import NAME
 from fuzzer.grammar.rules import Alternative, Builder, Item
-from fuzzer.grammar.source import Place, read_text
+from fuzzer.grammar.source import Place, read_source
 
 Node = Any  # of ANTLR's parse tree, which has no types
 _Lexer: Any = g4.ANTLRv4Lexer  # type: ignore[attr-defined]
@@ -153,7 +153,7 @@ class AntlrReader:
         return next((d.name for d in whole or rules), None)
 
     def _read(self, path: Path, imported: bool) -> list[tuple[Path, bool]]:
-        self.texts[path] = read_text(path)
+        self.texts[path] = read_source(path)
         tree = _parse(path, self.texts[path])
         nodes = [(spec.getChild(0), _DEFAULT_MODE) for spec in tree.rules().ruleSpec()]
         nodes += [(node, m.identifier().getText()) for m in tree.modeSpec() for node in m.lexerRuleSpec()]

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from fuzzer.grammar.shapes import Law, Normal, Shape, Uniform
-from fuzzer.grammar.source import Place, read_text, suggestion
+from fuzzer.grammar.source import Place, read_source, suggestion
 
 NAME = r"[^\W\d][\w-]*"
 _EXAMPLE = ">age< distribution=uniform min=0 max=100"
@@ -16,7 +16,7 @@ _LARGEST = 2**53
 
 def read_constraints(path: Path) -> dict[str, tuple[Shape, Place]]:
     found: dict[str, tuple[Shape, Place]] = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
+    for number, line in enumerate(read_source(path).split("\n"), 1):
         place = Place(path, number)
         if not (line := line.partition("#")[0].strip()):
             continue

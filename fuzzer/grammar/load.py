@@ -9,7 +9,7 @@ from fuzzer.grammar.constraints import read_constraints
 from fuzzer.grammar.dictionary import START, read_dictionary
 from fuzzer.grammar.rules import Builder, Grammar
 from fuzzer.grammar.shapes import Shape
-from fuzzer.grammar.source import Place, read_text, suggestion
+from fuzzer.grammar.source import Place, read_source, suggestion
 
 SHIPPED = {path.stem.lower(): path for path in sorted(Path(__file__).with_name("grammars").glob("*.*"))}
 _CONSTRAINTS = (".constraints", ".txt")
@@ -65,11 +65,11 @@ def load(paths: Sequence[Path], constraints: Path | None = None, start: str | No
                 "no parser rule; name the parser's file too, or a rule with --start"
             )
     else:
-        texts = {path: read_text(path) for path in files}
+        texts = {path: read_source(path) for path in files}
         for path, text in texts.items():
             read_dictionary(path, text, builder)
         start = f"<{start.strip('<>')}>" if start else START
     for name, (_, place) in unused.items():
         raise place.error(f"the grammar has no placeholder >{name}<; remove the line, or use it in a rule")
-    text = "\n".join([*texts.values(), *map(read_text, shaping)])
+    text = "\n".join([*texts.values(), *map(read_source, shaping)])
     return builder.finish(start, Place(files[0], 1), text)

@@ -1,6 +1,5 @@
 """Reading the files that users write, and naming places in them."""
 
-import codecs
 import difflib
 import re
 from collections.abc import Iterable
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,9 @@ class Place:
         return UsageError(f"{self}: {cause}")
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its mark, with any line endings."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise Place(path, data.count(b"\n", 0, error.start) + 1).error(
-            "not UTF-8; save it as UTF-8"
-        ) from None
+def read_source(path: Path) -> str:
+    """The text of a grammar or its constraints, with plain line endings."""
+    text = read_text(path)
     if "\0" in text:
         raise Place(path, text.count("\n", 0, text.index("\0")) + 1).error("a zero byte; save it as UTF-8")
     return re.sub(r"\r+\n|\r", "\n", text)

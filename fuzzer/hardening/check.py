@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening.cell import Cell, enabled, evaluate
 from fuzzer.hardening.checkers import Invariant
@@ -13,15 +14,10 @@ from fuzzer.hardening.verdicts import Verdict
 
 
 def read_source(path: Path) -> str:
-    try:
-        content = path.read_bytes()
-    except OSError as problem:
-        raise UsageError(f"{path}: {problem.strerror}; name a C file") from None
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16", errors="replace")
-    if b"\0" in content or not content.strip():
+    source = read_text(path, errors="surrogateescape")
+    if "\0" in source or not source.strip():
         raise UsageError(f"{path}: not C source, since it is empty or binary; name a C file")
-    return content.decode("utf-8-sig", errors="surrogateescape")
+    return source
 
 
 def header_folders(path: Path, source: str, named: Sequence[Path]) -> list[str]:

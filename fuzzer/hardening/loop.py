@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.text import Notify
 from fuzzer.hardening import findings, generator, report, state, toolchains
 from fuzzer.hardening.build import OutOfTime
 from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route
@@ -39,11 +40,11 @@ class Settings:
     toolchains: tuple[Toolchain, ...]
     invariants: Mapping[str, str]  # Each one's statement, in the order of the sweep.
     sandbox: Sandbox
-    seed: int | None = None
-    budget: int = 4  # Programs for each invariant in one sweep.
+    reduce_s: float
+    seed: int | None
+    budget: int  # Programs for each invariant in one sweep.
     limit_s: float | None = None
     max_programs: int | None = None
-    reduce_s: float = 60
     executor: Executor | None = None  # Judges cells elsewhere, `slots` at a time.
     slots: int = 1
     # The rest is for the pipeline.
@@ -97,7 +98,7 @@ def _open_state(settings: Settings) -> State:
 
 
 class Loop:
-    def __init__(self, settings: Settings, agents: "Agents | None", notify: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, agents: "Agents | None", notify: Notify) -> None:
         self.settings, self.agents, self.notify = settings, agents, notify
         self._started = time.monotonic()
         self._deadline = self._started + (math.inf if settings.limit_s is None else settings.limit_s)

@@ -1,11 +1,12 @@
 """Judging a program's cells: here, or on other machines and ahead of need."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor, Future
 
 from fuzzer.base.errors import RunError
 from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.text import Notify
 from fuzzer.hardening import toolchains
 from fuzzer.hardening.build import OutOfTime
 from fuzzer.hardening.cell import Cell, Judgement, evaluate
@@ -33,9 +34,7 @@ def _evaluate_with(fingerprint: str, cell: Cell, sandbox: Sandbox) -> Judgement 
 class Matrix:
     """The verdicts are the same with or without an executor."""
 
-    def __init__(
-        self, sandbox: Sandbox, notify: Callable[[str], None], executor: Executor | None, slots: int
-    ) -> None:
+    def __init__(self, sandbox: Sandbox, notify: Notify, executor: Executor | None, slots: int) -> None:
         self._sandbox, self._notify, self._executor = sandbox, notify, executor
         self._room = 2 * slots
         self._sent: dict[Cell, Future[Judgement | None]] = {}

@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fuzzer.base.sandbox import Sandbox, kill_group
+from fuzzer.base.process import kill_group
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, toolchains
 from fuzzer.hardening.build import RUNTIME_DIR, OutOfTime
 from fuzzer.hardening.cell import Cell, evaluate

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
 
 _DOCUMENTS = {".md", ".txt", ".rst", ".texi", ".html", ".htm", ".adoc", ".org", ""}
 _SOURCES = {".c", ".cc", ".cpp", ".cxx"}
@@ -32,7 +33,7 @@ class Passage:
     body_offset: int = 0  # Just past the function's opening brace.
 
 
-def read_text(path: Path) -> str:
+def read_code(path: Path) -> str:
     """Whatever its encoding; ASCII is all that matters here, and source must be written back unchanged."""
     return path.read_bytes().decode("latin-1")
 
@@ -52,9 +53,7 @@ def _files(roots: Iterable[Path], suffixes: set[str], skipped: set[str]) -> Iter
 
 def documents(folder: Path) -> Iterator[Passage]:
     for path in _files([folder], _DOCUMENTS, set()):
-        content = path.read_bytes()
-        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        text = content.decode(encoding, errors="replace")
+        text = read_text(path, errors="replace")
         if "\0" in text:
             continue
         name = path.name if folder.is_file() else str(path.relative_to(folder.absolute()))
@@ -88,7 +87,7 @@ def functions_of(path: Path, text: str) -> Iterator[Passage]:
 
 def functions(roots: Iterable[Path]) -> Iterator[Passage]:
     for path in _files(roots, _SOURCES, _SKIPPED):
-        yield from functions_of(path, read_text(path))
+        yield from functions_of(path, read_code(path))
 
 
 class Index:

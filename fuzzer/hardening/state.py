@@ -1,20 +1,17 @@
 """What a run stores, and the only thing through which its steps and agents talk to one another."""
 
-import fcntl
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
 
 import pydantic
 
-from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import claim_folder, write_atomic
+from fuzzer.base.records import FORMAT, read_record
 from fuzzer.hardening.generator import Program
 from fuzzer.hardening.verdicts import LABELS
 
-FORMAT = 1
 STATE_FILE = "hardening.json"
 
 
@@ -89,34 +86,13 @@ def sha256(content: bytes | str) -> str:
 
 
 def load(path: Path, kind: type[Record]) -> Record:
-    try:
-        content = path.read_text(encoding="utf-8-sig")
-        if (found := Stored.model_validate_json(content).format) > FORMAT:
-            raise UsageError(f"{path}: format {found} is from a newer release; upgrade frontier-fuzzer")
-        return kind.model_validate_json(content)
-    except pydantic.ValidationError as problem:
-        first = problem.errors()[0]
-        cause = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
-    except UnicodeDecodeError:
-        cause = "not UTF-8"
-    raise UsageError(f"{path}: cannot be read ({cause}); mend it, or choose a new output folder")
+    return read_record(path, kind, "mend it, or choose a new output folder")
 
 
 def save(path: Path, record: Stored) -> None:
     write_atomic(path, record.model_dump_json(indent=1) + "\n")
 
 
-@contextmanager
-def locked(out: Path) -> Iterator[None]:
+def locked(out: Path) -> ExitStack:
     """Creates the folder and keeps other runs out of it."""
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out}: not a folder; choose another with -o")
-    out.mkdir(parents=True, exist_ok=True)
-    with (out / ".hardening.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(
-                f"{out}: another run is using it; wait for it, or choose another with -o"
-            ) from None
-        yield
+    return claim_folder(out, f"{out}: another run is using it; wait for it, or choose another with -o")

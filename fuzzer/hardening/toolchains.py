@@ -14,6 +14,7 @@ from pathlib import Path
 import pydantic
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
 from fuzzer.base.sandbox import Sandbox, toolchain_paths
 
 _DEBIAN_ISAS = ("x86_64", "aarch64", "riscv64")
@@ -74,16 +75,14 @@ def _words(text: str, base: Path) -> tuple[str, ...]:
 def load_file(path: Path) -> dict[str, Toolchain]:
     """The toolchains of a TOML file, one table each. Relative paths start at the file."""
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        tables = tomllib.loads(read_text(path))
         entries = pydantic.TypeAdapter(dict[str, _Entry]).validate_python(tables)
-    except OSError as problem:
-        raise UsageError(f"{path}: {problem.strerror}; --toolchains takes a TOML file") from None
     except pydantic.ValidationError as problem:
         first = problem.errors()[0]
         place = ".".join(map(str, first["loc"]))
         raise UsageError(f"{path}: {place}: {first['msg']}; see docs/hardening.md for the keys") from None
     except ValueError as problem:
-        raise UsageError(f"{path}: not TOML in UTF-8 ({problem}); see docs/hardening.md") from None
+        raise UsageError(f"{path}: not TOML ({problem}); see docs/hardening.md") from None
     if not entries:
         raise UsageError(f'{path}: no toolchain in it; add a table such as [mine] with cc = "gcc"')
 

@@ -1,15 +1,18 @@
-"""How the instances in an output folder are doing, ours and AFL++'s, running or not."""
+"""AFL++'s fuzzer_stats and plot_data, and the status of the instances in an output folder."""
 
-import fcntl
-import os
 import time
 from pathlib import Path
 from typing import Any
 
-from fuzzer.output.layout import instances, saved_inputs
+from fuzzer.base.files import lock_folder
+from fuzzer.output.layout import FindingKind, instances, saved_inputs
 
+PLOT_COLUMNS = (
+    *("relative_time", "cycles_done", "cur_item", "corpus_count", "pending_total", "pending_favs"),
+    *("map_size", "saved_crashes", "saved_hangs", "max_depth", "execs_per_sec", "total_execs", "edges_found"),
+)
 # Counted in the folders, because fuzzer_stats may be seconds older than the last file.
-FINDING_FOLDERS = ("crashes", "hangs", "ooms", "unconfirmed")
+FINDING_FOLDERS = tuple(kind.value for kind in FindingKind)
 _MAX_STATS_BYTES = 1 << 16
 _LARGEST = 2**64  # a figure past this, like one that is no number, is damage
 
@@ -24,16 +27,20 @@ def read_stats(instance: Path) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
+def read_counts(instance: Path) -> dict[str, int]:
+    """Those of the instance's statistics that are whole numbers."""
+    return {
+        key: int(text) for key, text in read_stats(instance).items() if text.isdecimal() and len(text) < 20
+    }
+
+
 def is_running(instance: Path) -> bool:
     """A live fuzzer holds the folder's lock. Its process number would not do: those are reused."""
-    descriptor = os.open(instance, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with lock_folder(instance, shared=True, wait=False):
+            return False
     except BlockingIOError:
         return True
-    finally:
-        os.close(descriptor)
-    return False
 
 
 def _instance(folder: Path) -> dict[str, Any]:

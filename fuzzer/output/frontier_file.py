@@ -2,21 +2,18 @@
 
 import base64
 import dataclasses
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
-from fuzzer.output.layout import find_instance, read_json
+from fuzzer.base.records import read_record, write_record
+from fuzzer.output.layout import REWRITE, find_instance
 
-FILE = "frontier.json"
+_FILE = "frontier.json"
 
 
-@dataclass(frozen=True, slots=True)
-class Blocker:
-    """One untaken side of a branch that has been reached."""
-
+@dataclass(frozen=True)
+class _Side:
     id: str
     file: str
     line: int
@@ -26,48 +23,62 @@ class Blocker:
     leads_to: str  # file:line where the side begins
     left: str | None  # the operands when they were closest; None if no traced comparison decides it
     right: str | None
-    distance: float | None
+    distance: int | float | None
     behind: int  # uncovered instructions behind it
     share: float  # the same, with code that several sides lead to divided among them
     stalled_s: float
     hard: bool
-    copies: tuple[int, ...]  # which of the sides with this id are untaken
-    input: bytes  # the closest
+    copies: tuple[int, ...]  # inlining copies a side, and the copies share its id: which of them are untaken
+
+
+_PUBLIC = [field.name for field in dataclasses.fields(_Side) if field.name != "copies"]
+
+
+@dataclass(frozen=True)
+class Blocker(_Side):
+    """One untaken side of a branch that has been reached."""
+
+    input: bytes  # the one with the smallest branch distance
 
     @property
     def branch(self) -> tuple[str, int, int]:
         return self.file, self.line, self.column
 
     def public(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in _FIELDS if name not in ("copies", "input")}
+        return {name: getattr(self, name) for name in _PUBLIC}
 
 
-_FIELDS = [field.name for field in dataclasses.fields(Blocker)]
+@dataclass(frozen=True)
+class _Row(_Side):
+    input: int  # an index into `inputs`, since many sides share one input
+
+
+@dataclass
+class _File:
+    branches: list[_Row]
+    inputs: list[str]
+
+    def __post_init__(self) -> None:
+        inputs = [base64.b64decode(text) for text in self.inputs]
+        if not all(0 <= row.input < len(inputs) for row in self.branches):
+            raise ValueError("a branch has no input")
+        self.blockers = [Blocker(**{**vars(row), "input": inputs[row.input]}) for row in self.branches]
 
 
 def write_branches(instance: Path, blockers: list[Blocker]) -> None:
     numbers: dict[bytes, int] = {}
     rows = [
-        {**b.public(), "copies": b.copies, "input": numbers.setdefault(b.input, len(numbers))}
-        for b in blockers
+        vars(blocker) | {"input": numbers.setdefault(blocker.input, len(numbers))} for blocker in blockers
     ]
     inputs = [base64.b64encode(data).decode() for data in numbers]
-    write_atomic(instance / FILE, json.dumps({"format": 1, "branches": rows, "inputs": inputs}))
+    write_record(instance / _FILE, {"branches": rows, "inputs": inputs}, indent=None)
 
 
 def read_branches(out: Path) -> list[Blocker]:
     """Ranked: the most uncovered code first."""
-    path = find_instance(out) / FILE
+    path = find_instance(out) / _FILE
     if not path.exists():
         raise UsageError(
             f"{path}: not written yet; a campaign writes it a few seconds after its seeds have run"
         )
-    stored = read_json(path)
-    try:
-        inputs = [base64.b64decode(text) for text in stored["inputs"]]
-        return [
-            Blocker(**{**row, "copies": tuple(row["copies"]), "input": inputs[row["input"]]})
-            for row in stored["branches"]
-        ]
-    except (LookupError, TypeError, ValueError):
-        raise UsageError(f"{path}: damaged; resume the campaign to have it written again") from None
+    return read_record(path, _File, REWRITE).blockers

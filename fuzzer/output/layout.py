@@ -1,32 +1,30 @@
-"""Finding things in an output folder, for the commands that read one."""
+"""Where things are in an output folder. The layout is AFL++'s, with some files of our own."""
 
 import dataclasses
-import json
+import enum
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.records import read_record, write_record
 from fuzzer.target.command import Target
 
-FORMAT = 1
+REWRITE = "resume the campaign to have it written again"
+ENRICHMENT_FOLDER, ENRICHMENT_DICTIONARY = "seed_enrichment", "dictionary.dict"
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """One of our own files, with its format number checked."""
-    try:
-        stored = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        raise UsageError(f"{path}: not JSON ({error})") from None
-    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
-        raise UsageError(
-            f"{path}: not in format {FORMAT}; if a later release wrote it, upgrade frontier-fuzzer"
-        )
-    return stored
+class FindingKind(enum.Enum):
+    """The ways in which an input can fail. Each value is the name of the folder for such inputs."""
+
+    CRASH = "crashes"
+    HANG = "hangs"
+    OUT_OF_MEMORY = "ooms"
+    UNCONFIRMED = "unconfirmed"  # a crash that a fresh process did not repeat
+
+
+CONFIRMED = (FindingKind.CRASH, FindingKind.HANG, FindingKind.OUT_OF_MEMORY)
 
 
 def instances(out: Path) -> list[Path]:
@@ -56,6 +54,17 @@ def saved_inputs(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if name.startswith("id:")]
 
 
+def input_number(name: str) -> int | None:
+    """The number in a file name such as `id:000012,src:000003`."""
+    numbered = re.match(r"id:(\d+)", name)
+    return int(numbered[1]) if numbered else None
+
+
+def history_folder(finding: Path) -> Path:
+    """Where the inputs that ran before an unconfirmed crash are kept."""
+    return finding.with_name(f"before-{input_number(finding.name) or 0:06}")
+
+
 @dataclass(frozen=True)
 class Setup:
     """How an instance ran its target: OUT/NAME/target.json."""
@@ -69,25 +78,9 @@ class Setup:
     sources: tuple[str, ...]
 
     def write(self, instance: Path) -> None:
-        write_atomic(
-            instance / "target.json", json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=2)
-        )
+        write_record(instance / "target.json", dataclasses.asdict(self))
 
 
 def read_setup(out: Path) -> Setup:
-    path = find_instance(out) / "target.json"
-    stored = read_json(path)
-    try:
-        target = Target(**{**stored["target"], "argv": tuple(stored["target"]["argv"]), "show_output": False})
-        builds, sources = tuple(stored["sanitizer_builds"]), tuple(stored["sources"])
-        return Setup(
-            target,
-            stored["harness"],
-            stored["timeout_ms"],
-            stored["max_input"],
-            stored["other_builds"],
-            builds,
-            sources,
-        )
-    except (KeyError, TypeError):
-        raise UsageError(f"{path}: damaged; resume the campaign to have it written again") from None
+    setup = read_record(find_instance(out) / "target.json", Setup, REWRITE)
+    return dataclasses.replace(setup, target=dataclasses.replace(setup.target, show_output=False))

@@ -1,16 +1,14 @@
 """What became of each request to an agent: OUT/NAME/requests.json."""
 
 import dataclasses
-import json
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.records import read_record, write_record
 from fuzzer.bridge.task import Outcome
-from fuzzer.output.layout import FORMAT, find_instance, read_json
+from fuzzer.output.layout import find_instance
 
 _FILE = "requests.json"
 
@@ -41,11 +39,14 @@ class Request:
         return ", ".join(parts)
 
 
+@dataclass(frozen=True)
+class _File:
+    requests: list[Request]
+
+
 def _read(path: Path) -> list[Request]:
-    try:
-        return [Request(**row) for row in read_json(path)["requests"]] if path.exists() else []
-    except (KeyError, TypeError):
-        raise UsageError(f"{path}: damaged; move it away, and the agent is asked afresh") from None
+    remedy = "move it away, and the agent is asked afresh"
+    return read_record(path, _File, remedy).requests if path.exists() else []
 
 
 def read_requests(out: Path) -> list[Request]:
@@ -75,5 +76,4 @@ class RequestLog:
             new = dataclasses.replace(old or Request(branch_id, "", ""), **changes)
             if new != old:
                 self._requests[branch_id] = new
-                rows = [dataclasses.asdict(request) for request in self.all()]
-                write_atomic(self._path, json.dumps({"format": FORMAT, "requests": rows}, indent=2))
+                write_record(self._path, dataclasses.asdict(_File(self.all())))

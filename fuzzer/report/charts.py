@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.engine.campaign.stats import PLOT_COLUMNS
+from fuzzer.output.afl_stats import PLOT_COLUMNS
 
 WIDTH, HEIGHT = 460, 150
 _MOST_POINTS, _MOST_TICKS = 460, 5

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from fuzzer.corpus.showmap import LineCount
+from fuzzer.target.coverage import LineCount
 from fuzzer.target.sources import Sources
 
 _MOST_SOURCE_BYTES = 16 << 20  # in one page

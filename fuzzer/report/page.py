@@ -10,17 +10,17 @@ from typing import TypeVar
 
 from fuzzer.base.errors import RunError
 from fuzzer.base.html import render_page
-from fuzzer.corpus.showmap import LineCount, count_lines, covered_edges
+from fuzzer.base.text import Notify
 from fuzzer.findings import formats
 from fuzzer.findings.bugs import own_frames
-from fuzzer.findings.triage import REPLAYS, Notify, triage
-from fuzzer.output.afl_stats import read_stats
+from fuzzer.findings.triage import REPLAYS, triage
+from fuzzer.output.afl_stats import read_counts
 from fuzzer.output.frontier_file import Blocker, read_branches
 from fuzzer.output.layout import Setup, find_instance, instances, read_setup, saved_inputs
 from fuzzer.output.request_log import read_requests
 from fuzzer.report import charts
 from fuzzer.report.listing import list_sources
-from fuzzer.target.coverage import open_executor
+from fuzzer.target.coverage import LineCount, count_lines, covered_edges, open_executor
 from fuzzer.target.sources import Sources
 
 _SHOWN_BLOCKERS = 25
@@ -29,21 +29,16 @@ _Part = TypeVar("_Part")
 
 def _covered_lines(out: Path, setup: Setup, notify: Notify) -> dict[str, dict[int, LineCount]]:
     queue = [path for instance in instances(out) for path in saved_inputs(instance / "queue")]
-    with open_executor(setup.target, setup.other_builds) as executor:
+    with open_executor(setup.target, setup.timeout_ms, setup.other_builds) as executor:
         notify(f"replaying {len(queue):,} queue inputs for their lines")
-        executor.set_timeout(setup.timeout_ms)
         return count_lines(executor.graph, covered_edges(executor, (path.read_bytes() for path in queue)))
 
 
 def _figures(out: Path) -> dict[str, int]:
     """Executions add up over the instances. They share their finds, so the first speaks for the rest."""
-
-    def numbers(instance: Path) -> dict[str, int]:
-        return {key: int(text) for key, text in read_stats(instance).items() if text.isdecimal()}
-
     wanted = dict.fromkeys(("run_time", "edges_found", "total_edges", "corpus_count"), 0)
-    executions = sum(numbers(instance).get("execs_done", 0) for instance in instances(out))
-    return wanted | numbers(find_instance(out)) | {"execs_done": executions}
+    executions = sum(read_counts(instance).get("execs_done", 0) for instance in instances(out))
+    return wanted | read_counts(find_instance(out)) | {"execs_done": executions}
 
 
 def _source_line(sources: Sources, blocker: Blocker) -> str:

@@ -7,7 +7,6 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 from fuzzer import __version__
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
+from fuzzer.base.text import Notify
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.rest import selection
@@ -48,7 +48,7 @@ class Ending:
     failure: str  # Why the campaign could not go on; empty if it ran its course or was interrupted.
 
 
-def run_campaign(settings: Settings, agent: AgentSettings | None, notify: Callable[[str], None]) -> Ending:
+def run_campaign(settings: Settings, agent: AgentSettings | None, notify: Notify) -> Ending:
     if settings.uses_model and agent is None:
         raise UsageError("--explorer llm_guided and --strategy llm need a model; add --agent NAME")
     if (settings.strategy is Strategy.LLM_PREGENERATED) != bool(settings.llm_payloads):
@@ -89,7 +89,7 @@ class _Campaign:
         dictionary: Dictionary,
         folder: Path,
         bridge: Bridge | None,
-        notify: Callable[[str], None],
+        notify: Notify,
     ) -> None:
         scope = settings.scope
         masker = Masker(
@@ -98,7 +98,7 @@ class _Campaign:
         rng = random.Random(settings.seed)
         graph = Graph(spec.operations.values())
         self._settings, self._spec, self._folder, self._bridge = settings, spec, folder, bridge
-        self._notify: Callable[[str], None] = lambda text: notify(masker.text(text))
+        self._notify: Notify = lambda text: notify(masker.text(text))
         self._budget = Budget(settings.max_requests or float("inf"), settings.time_budget_s or float("inf"))
         self._client = Client(
             parse_target(scope.target or ""),

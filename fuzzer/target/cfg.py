@@ -1,4 +1,4 @@
-"""The program as the pass saw it: edges, comparisons and branches, numbered as the runtime numbers them."""
+"""The target's control-flow graph: edges, cmp sites and branches, numbered as the runtime numbers them."""
 
 import hashlib
 import os
@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from fuzzer.target.arrays import Bytes, Words
 from fuzzer.target.elf import NONE, NUMBERS, ROWS, TEXT_COLUMNS, Module, Table
-from fuzzer.target.native import Bytes, Words, ffi, lib, pointer
+from fuzzer.target.native import ffi, lib, pointer
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,21 @@ class Place:
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class SideSet:
+    """Copies of one side of a branch: their edges, the edges that end in the branch, and its cmp sites."""
+
+    side_edges: list[int]
+    branch_edges: list[int]
+    sites: list[int]
+
+    def reached_by(self, edges: Bytes) -> bool:
+        return any(edges[edge] for edge in self.branch_edges)
+
+    def taken_by(self, edges: Bytes) -> bool:
+        return any(edges[edge] for edge in self.side_edges)
 
 
 def _offsets(sorted_keys: NDArray[np.uint32], count: int) -> Words:
@@ -78,6 +94,9 @@ class Graph:
     def text(self, offset: int) -> str:
         return self.raw(offset).decode(errors="replace")
 
+    def source_files(self) -> set[str]:
+        return {os.path.normpath(self.text(offset)) for offset in np.unique(self.edges["file"]).tolist()}
+
     def function_of(self, edge: int) -> int:
         return int(np.searchsorted(self.entries, edge, "right")) - 1
 
@@ -116,7 +135,7 @@ class Graph:
         return self._sides_by_id.get(side_id, [])
 
     def copies_of(self, side: int) -> list[int]:
-        """`sides_named` for this side's id, which names only the sides at its line and column."""
+        """The same as `sides_named(side_id(side))`, but it hashes only the sides at that line and column."""
         if (side_id := self.side_id(side)) not in self._copies:
             if self._by_position is None:
                 branches = self.branches[self.sides["branch"]]
@@ -129,6 +148,11 @@ class Graph:
             for other in order[start:end].tolist():
                 self._copies.setdefault(self.side_id(other), []).append(other)
         return self._copies[side_id]
+
+    def locate(self, sides: list[int]) -> "SideSet":
+        branches = self.branches[self.sides["branch"][sides]]
+        sites = sorted({site for site in branches["site"].tolist() if site != NONE})
+        return SideSet(self.sides["edge"][sides].tolist(), branches["edge"].tolist(), sites)
 
     def calls(self) -> tuple[Words, Words]:
         """Calling edges, and the functions that they call. A static function is seen only in its own unit."""

@@ -1,31 +1,23 @@
 """The program under test: its command line, its environment, and running it once in a fresh process."""
 
 import contextlib
-import ctypes
 import dataclasses
 import enum
-import functools
+import mmap
 import os
-import resource
-import selectors
 import shlex
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import psutil
-
+from fuzzer.base.environment import without_keys
 from fuzzer.base.errors import UsageError
-from fuzzer.bridge.settings import without_keys
+from fuzzer.base.process import Child, has_exited, kill_group, watch
 
-_PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
+DEFAULT_TIMEOUT_MS = 1000
 _KEPT_OUTPUT_BYTES = 256 << 10
 _OUT_OF_MEMORY_SIGNS = (b": out-of-memory", b": allocation-size-too-big", b": out of memory: allocator")
 
@@ -52,30 +44,6 @@ class FreshRun:
     ending: ExitKind
     code: int  # the exit code, or minus the signal
     stderr: bytes  # its end, if it was long
-    seconds: float
-
-
-def die_with_parent() -> None:
-    """The signal comes when the *thread* that made this process ends, so make it from a lifelong one."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _prepare_child(parent: int) -> None:
-    die_with_parent()
-    if os.getppid() != parent:  # killed before that could take effect
-        os._exit(1)
-    # A limit of 1 also stops the kernel from piping a core dump to a helper, which would look like a hang.
-    hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
-    resource.setrlimit(resource.RLIMIT_CORE, (1 if hard else 0, hard))
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
-def end_process_group(process: "subprocess.Popen[bytes]") -> None:
-    """For a process from `Target.spawn` that has not been reaped, so that its number is still its own."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 @dataclass(frozen=True)
@@ -107,8 +75,22 @@ class Target:
     def takes_path(self) -> bool:
         return any("@@" in word for word in self.argv[1:])
 
+    def with_program(self, program: str) -> "Target":
+        """The same command for another build."""
+        return dataclasses.replace(self, argv=(program, *self.argv[1:]))
+
+    def holds(self, *marks: bytes) -> bool:
+        """Whether the program's file contains any of `marks`."""
+        name = self.argv[0]
+        program = shutil.which(os.path.join(self.cwd, name) if os.sep in name else name) or name
+        try:
+            with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+                return content[:4] == b"\x7fELF" and any(content.find(mark) >= 0 for mark in marks)
+        except (OSError, ValueError):
+            return False
+
     def alone(self, harness: bool, program: str | None = None) -> "Target":
-        """As it runs with no fuzzer, perhaps as another build. Any engine's harness replays a named file."""
+        """The command without a fuzzer, perhaps for another build. A harness then needs its input named."""
         path = ("@@",) if harness and not self.takes_path else ()
         return dataclasses.replace(self, argv=(program or self.argv[0], *self.argv[1:], *path))
 
@@ -149,20 +131,6 @@ class Target:
             environment["LD_PRELOAD"] = self.preload
         return environment
 
-    def spawn(self, path: str, environment: Mapping[str, str], **streams: Any) -> "subprocess.Popen[bytes]":
-        """Start it as the leader of a process group that ends with the calling thread."""
-        try:
-            return subprocess.Popen(
-                self.command(path),
-                cwd=self.cwd,
-                env=environment,
-                start_new_session=True,
-                preexec_fn=functools.partial(_prepare_child, os.getpid()),
-                **streams,
-            )
-        except OSError as error:
-            raise UsageError(f"{self.argv[0]}: cannot start the target: {error.strerror}") from None
-
     def run_fresh(
         self,
         data: bytes,
@@ -172,45 +140,40 @@ class Target:
         scratch: Path | None = None,
     ) -> FreshRun:
         """Run it once, as a user would, with no fuzzer attached. The input file is made under `scratch`."""
+        from fuzzer.target.launch import Process  # loads the C core, which many commands do not need
+
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".fresh-", dir=scratch)))
             path = self.input_path(folder, "input")
             with contextlib.suppress(OSError):  # the target may have left it read-only
                 os.chmod(path, os.stat(path).st_mode | 0o600)
             Path(path or folder / "input").write_bytes(data)
-            stdin = stack.enter_context(open(os.devnull if path else folder / "input", "rb"))
             environment = self.environment(sanitizer_options) | dict(variables or {})
-            started = time.monotonic()
-            process = self.spawn(
-                path, environment, stdin=stdin, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-            )
-            with process:
-                try:
-                    ending, stderr = self._watch(process, started + timeout_s)
-                finally:
-                    end_process_group(process)
-        if ending is ExitKind.EXITED and process.returncode < 0:
+            reading, writing = os.pipe()
+            stack.callback(os.close, reading)
+            with (
+                open(writing, "wb"),
+                open(os.devnull if path else folder / "input", "rb") as stdin,
+                open(os.devnull, "wb") as null,
+            ):
+                streams = (stdin.fileno(), null.fileno(), writing)
+                process = Process(self.command(path), self.cwd, environment, streams)
+            stack.callback(kill_group, process)
+            ending, stderr = self._watch(process, reading, time.monotonic() + timeout_s)
+        if ending is ExitKind.EXITED and process.wait() < 0:
             too_large = any(sign in stderr for sign in _OUT_OF_MEMORY_SIGNS)
             ending = ExitKind.OUT_OF_MEMORY if too_large else ExitKind.CRASHED
-        return FreshRun(ending, process.returncode, stderr, time.monotonic() - started)
+        return FreshRun(ending, process.wait(), stderr)
 
-    def _watch(self, process: "subprocess.Popen[bytes]", deadline: float) -> tuple[ExitKind, bytes]:
-        assert process.stderr
-        stderr, pipe, ended = b"", process.stderr.fileno(), os.pidfd_open(process.pid)
-        with selectors.DefaultSelector() as selector, open(ended, "rb"):
-            selector.register(pipe, selectors.EVENT_READ)
-            selector.register(ended, selectors.EVENT_READ)
-            while True:
-                ready = [key.fd for key, _ in selector.select(0.01)]
-                if pipe in ready:
-                    chunk = os.read(pipe, 1 << 16)
-                    stderr = (stderr + chunk)[-_KEPT_OUTPUT_BYTES:]
-                    if not chunk:
-                        selector.unregister(pipe)
-                elif ended in ready:
-                    return ExitKind.EXITED, stderr
-                if time.monotonic() > deadline:
-                    return ExitKind.EXITED if ended in ready else ExitKind.HUNG, stderr
-                memory = psutil.Process(process.pid).memory_info()
-                if self.limit_mb and memory.rss - memory.shared > self.limit_mb << 20:
-                    return ExitKind.OUT_OF_MEMORY, stderr
+    def _watch(self, process: Child, pipe: int, deadline: float) -> tuple[ExitKind, bytes]:
+        import psutil
+
+        stderr = b""
+        for [chunk] in watch(process, [pipe], 0.01):
+            stderr = (stderr + chunk)[-_KEPT_OUTPUT_BYTES:]
+            if time.monotonic() > deadline:
+                return ExitKind.EXITED if has_exited(process) else ExitKind.HUNG, stderr
+            memory = psutil.Process(process.pid).memory_info()
+            if self.limit_mb and memory.rss - memory.shared > self.limit_mb << 20:
+                return ExitKind.OUT_OF_MEMORY, stderr
+        return ExitKind.EXITED, stderr

@@ -3,23 +3,24 @@
 import os
 import shutil
 import signal
-import subprocess
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.target.command import ExitKind, Target, end_process_group
+from fuzzer.base.process import kill_group, spawn_long_lived
+from fuzzer.base.text import Notify
+from fuzzer.target.command import DEFAULT_TIMEOUT_MS, ExitKind, Target
+from fuzzer.target.launch import Process
 from fuzzer.target.native import ffi, lib
 
 _START_LIMIT_S = 20
-# Stacks and their symbols wait for the fresh process that confirms a crash.
+# Stack traces are slow to make. The fresh process that confirms a crash gives them instead.
 _WHILE_FUZZING = "symbolize=0:malloc_context_size=0:print_stacktrace=0"
 
 
 def _folder_in_memory() -> Path | None:
-    """Rewriting a file on a disk costs several times what a small program's run does."""
+    """A folder for the input file: rewriting it on a disk costs more than a small program's run."""
     try:
         return Path(tempfile.mkdtemp(prefix="frontier-fuzzer-", dir="/dev/shm"))
     except OSError:
@@ -27,22 +28,20 @@ def _folder_in_memory() -> Path | None:
 
 
 class ForkServer:
-    """Use it from one lifelong thread: the target dies with the thread that started it."""
-
-    def __init__(self, target: Target, scratch: Path, max_input: int, notify: Callable[[str], None]) -> None:
+    def __init__(self, target: Target, scratch: Path, max_input: int, notify: Notify) -> None:
         self.target = target
         self.c: Any = ffi.new("struct ff_target *")
         self._notify = notify
         self._in_memory = _folder_in_memory() if target.takes_path and not target.input_file else None
         self._path = target.input_path(self._in_memory or scratch, "input")
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         self._fork_early = False
         if len(os.fsencode(self._path)) > 4000:
             raise UsageError(f"{self._path}: the path is too long")
         if not lib.ff_target_open(self.c, os.fsencode(self._path), max_input):
             raise RunError(f"cannot make shared memory: {os.strerror(ffi.errno)}")
         lib.ff_name_input_folder(self.c, os.fsencode(self._in_memory or ""))
-        self.c.timeout_ms = 1000
+        self.c.timeout_ms = DEFAULT_TIMEOUT_MS
         self.c.limit_mb = target.limit_mb
         try:
             self._start()
@@ -54,6 +53,10 @@ class ForkServer:
     @property
     def is_harness(self) -> bool:
         return bool(self.c.style & lib.FF_STYLE_HARNESS)
+
+    @property
+    def has_own_mutator(self) -> bool:
+        return bool(self.c.style & lib.FF_STYLE_MUTATOR)
 
     def module_paths(self) -> list[str]:
         return [os.fsdecode(ffi.string(self.c.modules[index].path)) for index in range(self.c.module_count)]
@@ -68,10 +71,15 @@ class ForkServer:
         environment = self.target.environment(_WHILE_FUZZING) | {"FUZZER_SHARED_FD": str(self.c.descriptor)}
         # Bound once in the server, not again in each process that it forks.
         environment.setdefault("LD_BIND_NOW", "1")
-        output = 2 if self.target.show_output else subprocess.DEVNULL
-        with open(os.devnull if self._path else os.memfd_create("input"), "r+b") as stdin:
-            streams = {"stdin": stdin, "stdout": output, "stderr": output, "pass_fds": [self.c.descriptor]}
-            self._process = self.target.spawn(self._path, environment, **streams)
+        with (
+            open(os.devnull if self._path else os.memfd_create("input"), "r+b") as stdin,
+            open(os.devnull, "wb") as null,
+        ):
+            command, output = self.target.command(self._path), 2 if self.target.show_output else null.fileno()
+            streams = (stdin.fileno(), output, output)
+            self._process = spawn_long_lived(
+                lambda: Process(command, self.target.cwd, environment, streams, self.c.descriptor)
+            )
         self.c.process = self._process.pid
         if not lib.ff_target_await_server(self.c, _START_LIMIT_S * 1000):
             self._stop()
@@ -133,7 +141,7 @@ class ForkServer:
     def _stop(self) -> None:
         if self._process:
             lib.ff_target_end_runner(self.c)
-            end_process_group(self._process)
+            kill_group(self._process)
             self._process = None
 
     def close(self) -> None:

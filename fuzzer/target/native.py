@@ -1,4 +1,4 @@
-"""The C core, and views of its memory."""
+"""The C core, and views of its memory. Only this package may import it."""
 
 from typing import Any
 
@@ -9,9 +9,6 @@ from fuzzer.target import _native  # type: ignore[attr-defined]
 
 ffi: Any = _native.ffi
 lib: Any = _native.lib
-
-Bytes = NDArray[np.uint8]
-Words = NDArray[np.uint32]
 
 
 def view(pointer: Any, count: int, dtype: Any) -> NDArray[Any]:

@@ -1,7 +1,12 @@
-"""Whether a plain program may run its inputs in one process, checked against forked runs."""
+"""Snapshot mode: a plain program runs many inputs in one process, with its state restored after each.
 
-from collections.abc import Callable, Sequence
+The runtime does the restoring. This module switches the mode on, and off for good if the runtime refuses it
+or if runs differ from forked ones.
+"""
 
+from collections.abc import Sequence
+
+from fuzzer.base.text import Notify
 from fuzzer.target.executor import Executor
 from fuzzer.target.native import lib
 
@@ -22,13 +27,13 @@ _CALLS = {
 
 
 class SnapshotMode:
-    def __init__(self, executor: Executor, wanted: bool, notify: Callable[[str], None]) -> None:
+    def __init__(self, executor: Executor, wanted: bool, notify: Notify) -> None:
         self._executor, self._notify = executor, notify
-        self._active = wanted and executor.fast.c.style == lib.FF_STYLE_MAIN
+        self._active = wanted and executor.server.c.style == lib.FF_STYLE_MAIN
         self._switch(self._active)
 
     def _switch(self, on: bool) -> None:
-        lib.ff_allow_snapshot_mode(self._executor.fast.c, on)
+        lib.ff_allow_snapshot_mode(self._executor.server.c, on)
 
     def _give_up(self, reason: str) -> None:
         self._active = False
@@ -37,32 +42,27 @@ class SnapshotMode:
 
     @property
     def active(self) -> bool:
-        if self._active and (refusal := lib.ff_snapshot_refusal(self._executor.fast.c)):
+        if self._active and (refusal := lib.ff_snapshot_refusal(self._executor.server.c)):
             call = _CALLS.get(refusal, f"makes system call {refusal}, which we cannot undo")
             self._give_up(_REASONS.get(refusal, f"the target {call}"))
         return self._active
 
-    def _paths(self, inputs: Sequence[bytes], reenter: bool) -> list[tuple[int, int]]:
-        self._switch(reenter)
-        fast = self._executor.fast.c
-        return [
-            (self._executor.run(data), lib.ff_path_hash(fast.counters, fast.counter_count)) for data in inputs
-        ]
+    def _paths(self, inputs: Sequence[bytes], on: bool) -> list[tuple[int, int]]:
+        self._switch(on)
+        return [(self._executor.run(data), self._executor.path_hash()) for data in inputs]
 
     def check(self, inputs: Sequence[bytes]) -> None:
-        """Fall back to forking if an input that repeats when forked goes another way when re-entered."""
+        """Fall back to forking if an input with a steady path when forked takes another in snapshot mode."""
         if not self.active:
             return
-        forked, reentered = self._paths(inputs, False), self._paths([*inputs, *inputs], True)
-        pending_crashes = [
-            n for n, path in enumerate(forked) if {reentered[n], reentered[n + len(inputs)]} != {path}
-        ]
+        forked, restored = self._paths(inputs, False), self._paths([*inputs, *inputs], True)
+        differing = [n for n, path in enumerate(forked) if {restored[n], restored[n + len(inputs)]} != {path}]
         # A program that reads the clock differs from itself too, but not always in the same way.
-        for number in pending_crashes[:3]:
+        for number in differing[:3]:
             again = [inputs[number]] * 4
             if set(self._paths(again, False)) == {forked[number]} and set(
                 self._paths([*inputs, *again], True)[-4:]
             ) != {forked[number]}:
-                self._give_up("an input took another path when main was re-entered")
+                self._give_up("an input took another path in snapshot mode")
                 return
         self._switch(self.active)

@@ -135,8 +135,8 @@ class Probes {
     }
   }
 
-  // A gate holds the best distance so far, or 0 once nobody cares: a settled comparison costs one test.
-  // The open path makes no call, so a leaf function stays a leaf.
+  // Each cmp site has a distance bound: the smallest branch distance so far, or 0 once both sides are
+  // covered, which leaves one test as its only cost. Measuring makes no call, so a leaf stays a leaf.
   void addDistanceBounds() {
     for (uint32_t Index = 0; Index < P.Sites.size(); Index++) {
       const Site &S = P.Sites[Index];
@@ -171,7 +171,7 @@ class Probes {
     }
   }
 
-  // `Gated` is for a body that also runs when no trace is wanted.
+  // `Guarded` is for a body that also runs when no trace is wanted.
   void addTraces(const Mapping &Map, bool Guarded) {
     for (uint32_t Index = 0; Index < P.Sites.size(); Index++) {
       const Site &S = P.Sites[Index];
@@ -184,7 +184,7 @@ class Probes {
           S.Kind == FF_SITE_SWITCH ? Constant::getNullValue(Left->getType()) : At->getOperand(S.Right);
       if (S.Kind <= FF_SITE_SWITCH) {
         RT.call(B, "__ff_trace_numbers", {Self, Number, bits(B, Left), bits(B, Right)});
-        // A forced test passes here too, so that what lies behind it can be traced.
+        // A bypassed test passes here too, so that what lies behind it can be traced.
         if (S.Flags & FF_SITE_BYPASSABLE && !Guarded) {
           Value *Bound = B.CreateConstInBoundsGEP2_64(Bounds->getValueType(), Bounds, 0, Index);
           Value *Bypassed = B.CreateICmpEQ(B.CreateLoad(B.getInt64Ty(), Bound), B.getInt64(~0ull));

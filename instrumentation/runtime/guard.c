@@ -1,4 +1,4 @@
-/* The seccomp filter of a re-entered program, and the undoing of what it lets through. */
+/* The seccomp filter of a program in snapshot mode, and the undoing of what it lets through. */
 #include "snapshot_mode.h"
 
 #if defined(__x86_64__) && defined(SYS_close_range)

@@ -83,7 +83,7 @@ static struct survey survey_process(void) {
 uint32_t ff_style(void) { return survey_process().style; }
 
 /* malloc maps large blocks next to ours. Between gaps, a target that overruns one faults, and does not
- * garble what the fuzzer reads. */
+ * corrupt what the fuzzer reads. */
 static void *map_apart(size_t size, int flags, int descriptor) {
   const size_t gap = 16 << 20;
   char *room = mmap(NULL, size + 2 * gap, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

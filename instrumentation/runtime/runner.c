@@ -1,4 +1,5 @@
-/* Works through a batch inside the target, and wakes the fuzzer only for an input that deserves a look. */
+/* Works through a batch inside the target, and wakes the fuzzer only for new coverage or a smaller distance.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>

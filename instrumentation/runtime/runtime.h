@@ -61,7 +61,7 @@ void ff_end_input(struct ff_process *process);
 void ff_deliver_input(const struct ff_process *process);
 void ff_fork_for_each_input(struct ff_process *process);
 
-/* reentry.c. Returns only if re-entry is not wanted. */
+/* snapshot_mode.c. Returns only if snapshot mode is not wanted. */
 typedef int ff_main(int argc, char **argv, char **environment);
 void ff_snapshot_loop(struct ff_process *process, ff_main *main_function);
 

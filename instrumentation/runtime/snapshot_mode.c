@@ -6,12 +6,12 @@
 
 FF_OPTIONAL void __sanitizer_set_death_callback(void (*callback)(void));
 
-static struct snapshot_mode {
+static struct loop {
   struct ff_snapshot snapshot;
   jmp_buf after_exit;
   bool in_main;
   uint32_t saved_bounds, saved_variant;
-} *snapshot_mode;
+} *loop;
 
 static int argument_count;
 static char **arguments;
@@ -29,14 +29,14 @@ _Noreturn void ff_refuse_snapshot_mode(int reason) {
 
 /* By now the program's exit handlers and destructors have run, as they would have in a process of its own. */
 static void on_program_exit(void) {
-  if (!snapshot_mode->in_main) ff_really_exit(1);
-  _longjmp(snapshot_mode->after_exit, 1);
+  if (!loop->in_main) ff_really_exit(1);
+  _longjmp(loop->after_exit, 1);
 }
 
 static void restore(struct ff_process *process) {
   struct ff_process progress = *process;
   ff_guard_undo();
-  ff_snapshot_copy(&snapshot_mode->snapshot, false);
+  ff_snapshot_copy(&loop->snapshot, false);
   progress.copies = process->copies; /* the destructors emptied the list */
   *process = progress;
 }
@@ -46,26 +46,23 @@ void ff_snapshot_loop(struct ff_process *process, ff_main *main_function) {
       process->style & FF_STYLE_BUFFER)
     return;
   if (__sanitizer_set_death_callback) ff_refuse_snapshot_mode(FF_REFUSED_SANITIZER);
-  snapshot_mode =
-      mmap(NULL, sizeof *snapshot_mode, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (snapshot_mode == MAP_FAILED || !arguments || !ff_snapshot_plan(&snapshot_mode->snapshot))
+  loop = mmap(NULL, sizeof *loop, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (loop == MAP_FAILED || !arguments || !ff_snapshot_plan(&loop->snapshot))
     ff_refuse_snapshot_mode(FF_REFUSED_MEMORY);
   if (!ff_guard_start(on_program_exit)) ff_refuse_snapshot_mode(FF_REFUSED_GUARD);
 
-  snapshot_mode->saved_variant = UINT32_MAX;
-  if (_setjmp(snapshot_mode->after_exit)) {
-    snapshot_mode->in_main = false;
+  loop->saved_variant = UINT32_MAX;
+  if (_setjmp(loop->after_exit)) {
+    loop->in_main = false;
     restore(process);
   }
   ff_next_input(process);
   ff_deliver_input(process);
-  /* Gates and the variant are globals too, so a batch that changes them needs a new snapshot. */
-  if (snapshot_mode->saved_bounds != process->bounds_version ||
-      snapshot_mode->saved_variant != process->control->variant) {
-    snapshot_mode->saved_bounds = process->bounds_version,
-    snapshot_mode->saved_variant = process->control->variant;
-    ff_snapshot_copy(&snapshot_mode->snapshot, true);
+  /* Distance bounds and the variant are globals too, so a batch that changes them needs a new snapshot. */
+  if (loop->saved_bounds != process->bounds_version || loop->saved_variant != process->control->variant) {
+    loop->saved_bounds = process->bounds_version, loop->saved_variant = process->control->variant;
+    ff_snapshot_copy(&loop->snapshot, true);
   }
-  snapshot_mode->in_main = true;
+  loop->in_main = true;
   exit(main_function(argument_count, arguments, environ));
 }

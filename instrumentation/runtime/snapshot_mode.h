@@ -1,7 +1,7 @@
 /* Running a plain program's `main` again and again in one process, in place of a fork for each input.
  *
  * Memory is put back from a snapshot. What lives in the kernel is guarded by a seccomp filter: a system call
- * is either harmless, or undone after the run, or it ends re-entry for good. All of this state is in one
+ * is either harmless, or undone after the run, or it ends snapshot mode for good. All of this state is in one
  * shared mapping, which the snapshot leaves alone and which lasts as long as the runner. */
 #ifndef FF_SNAPSHOT_MODE_H
 #define FF_SNAPSHOT_MODE_H

@@ -3,7 +3,7 @@
 
 #include "runtime.h"
 
-/* Threads may race here. That garbles a record at worst, since each index is checked after it is read. */
+/* Threads may race here. That corrupts a record at worst, since each index is checked after it is read. */
 static struct ff_record *new_record(struct ff_feedback *feedback, uint32_t site) {
   uint32_t index = ff_load(&feedback->record_count);
   if (index >= FF_MAX_RECORDS) return NULL;

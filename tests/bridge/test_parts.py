@@ -7,11 +7,12 @@ import sys
 
 import pytest
 
+from fuzzer.base.environment import without_keys
 from fuzzer.base.errors import UsageError
 from fuzzer.bridge import fenced, log
 from fuzzer.bridge.models import ToolCall, endpoint_for
 from fuzzer.bridge.prompts import fence
-from fuzzer.bridge.settings import AgentSettings, without_keys
+from fuzzer.bridge.settings import AgentSettings
 from fuzzer.bridge.tools import Toolbox
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from tests.bridge.mock_model import KEY

@@ -14,9 +14,7 @@ import pytest
 
 from benchmarks.kills import survivors
 from fuzzer.cluster.connection import LOCAL, connected
-from fuzzer.engine.campaign.dedup import Deduplicator
 from fuzzer.engine.campaign.supervisor import Campaign
-from fuzzer.engine.messages import FindingKind, NewCoverage, NoveltyKey
 from fuzzer.engine.settings import Settings
 from fuzzer.output.afl_stats import read_stats
 from fuzzer.target.command import Target
@@ -168,7 +166,7 @@ def test_nothing_is_lost_when_replies_are(tmp_path):
     with connected(LOCAL, 1):
         import ray
 
-        from fuzzer.cluster.pool import RayPool, place_actor
+        from fuzzer.cluster.pool import Cluster, place_actor
 
         dead = ray.remote(type("Dead", (), {"call": lambda self: None})).remote()
         ray.kill(dead)
@@ -179,7 +177,7 @@ def test_nothing_is_lost_when_replies_are(tmp_path):
             return dead.call.remote() if next(losses) and not call.stop else reply
 
         settings = Settings(Target((str(target),)), tmp_path / "out", tmp_path / "seeds", executions=0)
-        Campaign(settings, Mock(), lambda configs: RayPool(configs, place=lambda: lossy)).run()
+        Campaign(settings, Mock(), [Cluster(place=lambda: lossy)]).run()
     # A seed gets into the queue only by a worker's report.
     assert len(list(tmp_path.glob("out/default/queue/*orig:*"))) == 500
 
@@ -214,16 +212,3 @@ def test_without_the_flag_ray_is_not_imported(tmp_path):
     ]
     assert re.search(r"\| +numpy$", imports, re.MULTILINE)
     assert not re.search(r"\| +ray$", imports, re.MULTILINE)
-
-
-def test_only_the_first_report_of_a_thing_passes():
-    sieve = Deduplicator()
-    assert sieve.passes(NewCoverage, NoveltyKey(0, (1, 2)))
-    assert not sieve.passes(NewCoverage, NoveltyKey(0, (2,)))
-    assert sieve.passes(NewCoverage, NoveltyKey(0, (2, 3)))
-    assert sieve.passes(NewCoverage, NoveltyKey(1, (2,)))  # other libraries, so another feature
-    assert sieve.passes(FindingKind.UNCONFIRMED, NoveltyKey(0, (2,))) and sieve.passes(
-        FindingKind.CRASH, NoveltyKey(0, (2,))
-    )
-    closer = [sieve.passes("branch", NoveltyKey(0, (7,), (distance,))) for distance in (9, 9, 12, 8)]
-    assert closer == [True, False, False, True]

@@ -9,7 +9,7 @@ import numpy as np
 from fuzzer.target.command import Target
 from fuzzer.target.coverage import open_executor
 from fuzzer.target.elf import NONE
-from fuzzer.target.native import lib
+from fuzzer.target.executor import RunStatus
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -65,12 +65,12 @@ def functions(executor, data):
 def assert_variants_agree(executor, data):
     """Fast and full take the same edges, and trace records every comparison that decided a branch there."""
     full, graph = taken(executor, data), executor.graph
-    assert executor.run(data) == lib.FF_COMPLETED
+    assert executor.run(data) == RunStatus.COMPLETED
     counted = np.flatnonzero(graph.edges["counter"] != NONE)
-    fast = set(counted[executor.features() >> 3].tolist())
+    fast = set(counted[executor.hit_counts().keys].tolist())
     assert fast
     assert [graph.edge_place(edge) for edge in fast ^ full.intersection(counted.tolist())] == []
-    traced = set(executor.trace(data, 1)["site"].tolist())
+    traced = set(executor.comparisons.trace(data, 1)["site"].tolist())
     decided = set(graph.sides["branch"][np.isin(graph.sides["edge"], list(full))].tolist())
     assert [graph.branch_place(b) for b in decided if graph.branches["site"][b] not in {*traced, NONE}] == []
 

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from fuzzer.target.executor import RunStatus
 from fuzzer.target.native import lib
 from tests.compiler.support import PROGRAMS, assert_variants_agree, functions, fuzzing, sh, write
 
@@ -55,7 +56,7 @@ def test_variants_compute_what_a_plain_build_does(language, version, flags, plai
         for data in INPUTS:
             for variant in (lib.FF_FAST, lib.FF_FULL, lib.FF_TRACE):
                 capfd.readouterr()
-                assert executor.run(data, variant) == lib.FF_COMPLETED
+                assert executor._run(data, variant) == RunStatus.COMPLETED
                 assert capfd.readouterr().err == plain_output[language, data]
             assert_variants_agree(executor, data)
         # An inline function that two units define is in the graph once, not once more as dead code.

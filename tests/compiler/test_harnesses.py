@@ -2,6 +2,7 @@
 
 import pytest
 
+from fuzzer.target.executor import RunStatus
 from fuzzer.target.native import lib
 from tests.compiler.support import PROGRAMS, assert_variants_agree, attempt, fuzzing, sh, taken, write
 
@@ -13,7 +14,7 @@ def test_afl_macros_compile_cleanly_and_give_coverage(version, compiler):
     sh(f"FUZZER_CLANG=clang-{version} {compiler} {warnings} {PROGRAMS}/persistent.c")
     assert sh("./a.out", "xy") == "in the loop\nin a static function\n"
     with fuzzing("./a.out") as executor:
-        assert executor.fast.c.style & lib.FF_STYLE_LOOP
+        assert executor.server.c.style & lib.FF_STYLE_LOOP
         neither = taken(executor, b"..")
         for data in (b"x.", b".y"):
             assert taken(executor, data) - neither
@@ -58,5 +59,5 @@ def test_a_sanitizers_report_is_a_crash_in_every_variant(version, sanitizer):
     with fuzzing("./a.out") as executor:
         executor.set_timeout(30_000)
         for variant in (lib.FF_FAST, lib.FF_FULL, lib.FF_TRACE):
-            assert executor.run(b"bad", variant) == lib.FF_CRASHED
-            assert executor.run(b"good", variant) == lib.FF_COMPLETED
+            assert executor._run(b"bad", variant) == RunStatus.CRASHED
+            assert executor._run(b"good", variant) == RunStatus.COMPLETED

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from fuzzer.target.native import lib
+from fuzzer.target.executor import RunStatus
 from tests.compiler.support import (
     HARNESS,
     LIBRARY,
@@ -148,7 +148,7 @@ def test_a_harness_gets_what_libfuzzer_would_give_it():
     )
     sh("fuzzer-cc -fsanitize=fuzzer extra.cpp parse.c harness.c")
     with fuzzing("./a.out") as executor:
-        assert executor.fast.is_harness
+        assert executor.server.is_harness
         assert_variants_agree(executor, b"x")
     sh("fuzzer-c++ -static-libstdc++ -fsanitize=fuzzer extra.cpp -xc parse.c harness.c")
     assert "libstdc++" not in sh("readelf -d a.out")
@@ -168,4 +168,4 @@ def test_a_sanitized_library_reports_through_the_programs_sanitizer(sanitizer):
     with fuzzing("./a.out") as executor:
         executor.set_timeout(30_000)
         assert_variants_agree(executor, b"y")
-        assert executor.run(b"x") == lib.FF_CRASHED
+        assert executor.run(b"x") == RunStatus.CRASHED

@@ -129,7 +129,7 @@ def test_parallel_first_uses_build_the_cache_once():
     folder = Path(toolchain.pass_file(toolchain.find_clang())).parent
     runtime = Path(toolchain.runtime_dir(toolchain.find_clang())).name
     shutil.copytree(folder, Path("a cache, cold", folder.name))
-    Path("a cache, cold", f"{runtime}.partial", "left by a killed build").mkdir(parents=True)
+    Path("a cache, cold", runtime, "left by a killed build").mkdir(parents=True)
     write(parse_c=LIBRARY, harness_c=HARNESS)
     Path("Makefile").write_text(
         "all: 1 2 3 4\n1 2 3 4:\n\tfuzzer-cc -fsanitize=fuzzer parse.c harness.c -o $@\n"

@@ -5,8 +5,7 @@ import re
 import shutil
 import signal
 
-from fuzzer.engine.campaign.stats import PLOT_COLUMNS
-from fuzzer.output.afl_stats import read_status
+from fuzzer.output.afl_stats import PLOT_COLUMNS, read_status
 from tests.engine.support import assert_refused, wait_for
 
 AFL_SETTINGS = dict.fromkeys(

@@ -7,9 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fuzzer.findings import stacks
-from fuzzer.findings.bugs import Failure, bug_key, replay
+from fuzzer.findings.bugs import Failure, replay
 from fuzzer.findings.sanitizer import read_report
 from fuzzer.target.command import ExitKind, Target
+
+
+def bug_key(target, data, timeout_s=10):
+    failure = replay(target, data, timeout_s)
+    return failure.key if failure and failure.ending is ExitKind.CRASHED else None
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ def test_bad_input(tmp_path, capsys, monkeypatch, arguments, content, message):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [('{"format": 99}', "newer release"), ("{", "cannot be read")]
+    ("content", "message"), [('{"format": 99}', "newer release"), ("{", "damaged (not JSON")]
 )
 def test_a_state_that_cannot_be_read_is_kept(tmp_path, capsys, content, message):
     (tmp_path / state.STATE_FILE).write_text(content)

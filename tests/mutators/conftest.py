@@ -11,11 +11,6 @@ from fuzzer.mutators.host import PluginHost
 
 
 @pytest.fixture(scope="session")
-def host_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("host-cache")
-
-
-@pytest.fixture(scope="session")
 def examples(tmp_path_factory):
     """The libraries of the guide's two examples, by suffix."""
     folder = tmp_path_factory.mktemp("examples")
@@ -25,7 +20,7 @@ def examples(tmp_path_factory):
 
 
 @pytest.fixture
-def load(tmp_path, host_cache):
+def load(tmp_path):
     """Start a host on a library, or on source text."""
     hosts, numbers = [], itertools.count()
 
@@ -35,7 +30,7 @@ def load(tmp_path, host_cache):
             source.write_text(plugin)
             plugin = source.with_suffix(".so")
             compile_plugin(source, plugin, Sandbox(sandboxed))
-        hosts.append(PluginHost(plugin, Sandbox(sandboxed), host_cache, max_size, **options))
+        hosts.append(PluginHost(plugin, Sandbox(sandboxed), max_size, **options))
         return hosts[-1]
 
     yield start

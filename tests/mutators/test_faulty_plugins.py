@@ -133,13 +133,13 @@ def test_a_plugin_is_confined_before_its_first_instruction(load, tmp_path, monke
     assert unpack(host.mutate(b"", 1, 1)) == [expected]
 
 
-def test_a_stuck_host_dies_with_its_parent(load, tmp_path, host_cache):
+def test_a_stuck_host_dies_with_its_parent(load, tmp_path):
     load(mutator("sleep(99)")).close()
     script = f"""if 1:
         import os, pathlib, threading
         from fuzzer.mutators.host import PluginHost, Sandbox
-        library, cache = map(pathlib.Path, {(str(tmp_path / "plugin0.so"), str(host_cache))})
-        host = PluginHost(library, Sandbox(), cache, 9)
+        library = pathlib.Path({str(tmp_path / "plugin0.so")!r})
+        host = PluginHost(library, Sandbox(), 9)
         threading.Timer(0.1, print, ["stuck"], {{"flush": True}}).start()
         host.mutate(b"a", 1, 1)"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

@@ -1,6 +1,5 @@
 """What a plugin of each ABI receives, and what comes back."""
 
-import os
 import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -196,22 +195,11 @@ def test_a_host_outlives_the_thread_that_started_it(load, examples):
     assert len(batches) == 1 and len(unpack(batches.pop())) == 50
 
 
-def test_a_forked_worker_has_hosts_of_its_own(load, examples):
-    inherited = load(examples[".c"])
-    expected = inherited.mutate(b"a", 1, 1)
-    if not (worker := os.fork()):
-        try:
-            inherited.close()
-            os._exit(load(examples[".c"]).mutate(b"a", 1, 1) != expected)
-        finally:
-            os._exit(2)
-    assert os.waitpid(worker, 0)[1] == 0 and inherited.mutate(b"a", 1, 1) == expected
-
-
-def test_racing_builders_leave_one_host(tmp_path):
+def test_racing_builders_leave_one_host(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUZZER_CACHE_DIR", str(tmp_path))
     with ThreadPoolExecutor(2) as pool:
-        built = set(pool.map(lambda _: host_program(tmp_path, Sandbox()), range(2)))
-    assert built == set(tmp_path.iterdir()) and len(built) == 1
+        built = set(pool.map(lambda _: host_program(Sandbox()), range(2)))
+    assert built == set(tmp_path.glob("*/host")) and len(built) == 1
 
 
 def test_the_host_compiles_without_warnings():

@@ -25,7 +25,8 @@ def test_racing_writers_of_one_name_lose_nothing(tmp_path, examples):
         saved = sorted(pool.map(save, range(3)), key=lambda mutator: mutator.name)
     assert store.load_all(tmp_path) == saved
     assert sorted(path.name for path in (tmp_path / "mutators").iterdir()) == ["crc", "crc-2", "crc-3"]
-    assert {mutator.branch for mutator in saved} == {"b0", "b1", "b2"} and saved[0].record["format"] == 1
+    assert {mutator.branch for mutator in saved} == {"b0", "b1", "b2"}
+    assert json.loads(saved[0].source.with_suffix(".json").read_text())["format"] == 1
     assert saved[0].source.read_text() == IN_C.read_text()
     with pytest.raises(ValueError, match="name"):
         store.save(tmp_path, "../crc", IN_C, examples[".c"], {"branch": "b"})
@@ -33,7 +34,12 @@ def test_racing_writers_of_one_name_lose_nothing(tmp_path, examples):
 
 @pytest.mark.parametrize(
     ("record", "reason"),
-    [("{", "not JSON"), ("[]", "no format"), ('{"format": 2}', "upgrade"), ('{"format": 1}', "no branch")],
+    [
+        ("{", "not JSON"),
+        ("[]", "damaged"),
+        ('{"format": 2}', "upgrade"),
+        ('{"format": 1}', "branch: Field required"),
+    ],
 )
 def test_a_damaged_mutator_does_not_hide_the_rest(tmp_path, examples, record, reason):
     for name in "ab":
@@ -58,13 +64,13 @@ def test_a_pack_installs_with_pip_and_its_mutators_run(tmp_path, examples, load,
     install = ["install", "--no-index", "--no-deps", "--target", tmp_path / "site", made["wheel"]]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     monkeypatch.syspath_prepend(tmp_path / "site")
-    first, second = pack.installed("My_PNG")
+    first, second = (mutator.library for mutator in pack.installed_mutators("My_PNG"))
     assert load(first).has_repair and unpack(load(second).mutate(b"", 1, 1)) == [b"fixed"]
-    records = [mutator.record for mutator in pack.installed_mutators("my-png")]
+    records = [json.loads(library.with_suffix(".json").read_text()) for library in (first, second)]
     assert records == [{"format": 1, "branch": "b1"}, {"format": 1, "branch": "b2"}]
     assert "frontier_pack_my_png" not in sys.modules
     with pytest.raises(UsageError, match=r"not installed.*installed: .*my-png"):
-        pack.installed("other")
+        pack.installed_mutators("other")
 
 
 @pytest.mark.parametrize(

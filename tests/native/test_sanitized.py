@@ -11,11 +11,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 ROUNDS = int(os.environ.get("FUZZER_TEST_ROUNDS", "1"))
 FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
-_COPIED = ("fuzzer", "bridge", "mutators", "native", "instrumentation", "tests/native")
-# The fuzzer starts with the sanitizer's runtime preloaded. Its targets must not.
-_WITHOUT_PRELOAD = (
-    "import os, runpy; del os.environ['LD_PRELOAD']; runpy.run_module('fuzzer', run_name='__main__')"
-)
+_COPIED = ("fuzzer", "native", "instrumentation", "tests/native")
+# The fuzzer starts with the sanitizer's runtime preloaded. Its targets get a harmless library in its place.
+_WITHOUT_PRELOAD = ("--preload", "libm.so.6")
 
 
 @pytest.fixture(scope="module")
@@ -57,5 +55,5 @@ def test_the_core_is_clean_under_the_sanitizers(sanitized, tmp_path):
         compiler = Path(sys.executable).with_name("fuzzer-cc")
         subprocess.run([compiler, "-O1", "-fsanitize=fuzzer", source, "-o", program], check=True)
         flags = ("-i", tmp_path / "seed", "-o", tmp_path / f"{puzzle}.out", "-s", 1, "-E", 30000 * ROUNDS)
-        done = sanitized("-c", _WITHOUT_PRELOAD, *flags, "--", program)
+        done = sanitized("-m", "fuzzer", *_WITHOUT_PRELOAD, *flags, "--", program)
         assert done.returncode == 0 and "Sanitizer" not in done.stderr, done.stderr

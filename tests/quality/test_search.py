@@ -10,10 +10,16 @@ import pytest
 from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness
 
 
-def opens(folder, executions, **options):
-    summary = campaign(folder, "-s", 1, "-E", executions, "--stop-on-crash", **options)
-    assert summary["crashes"], summary
-    return folder / summary["crashes"][0]["file"]
+def opens(folder, executions, least=5, **options):
+    """The crashes of five campaigns, of which `least` must find one. A single one could pass by luck."""
+    crashes = []
+    for number in range(1, 6):
+        summary = campaign(folder, "-s", number, "-E", executions, "--stop-on-crash", **options)
+        assert not summary["unconfirmed"]
+        out = (folder / "out").rename(folder / f"out-{number}")  # or the next would resume it
+        crashes += sorted(out.glob("default/crashes/id:*"))[:1]
+    assert len(crashes) >= least, crashes
+    return crashes
 
 
 @pytest.mark.parametrize(
@@ -29,23 +35,23 @@ def opens(folder, executions, **options):
 def test_a_puzzle_opens_from_hello_and_the_input_aborts_a_plain_build(tmp_path, puzzle, executions):
     source = PUZZLES / f"operand_{puzzle}.c"
     build(tmp_path, source)
-    crash = opens(tmp_path, executions)
+    crashes = opens(tmp_path, executions)
     plain = build(tmp_path, source, PUZZLES / "file_main.c", flags=["-O2"], compiler="clang-19", name="plain")
-    assert subprocess.run([plain, crash]).returncode == -signal.SIGABRT
+    assert {subprocess.run([plain, crash]).returncode for crash in crashes} == {-signal.SIGABRT}
 
 
-@pytest.mark.parametrize(("puzzle", "executions"), [("far", 100_000), ("square", 20_000)])
+@pytest.mark.parametrize(("puzzle", "executions"), [("far", 100_000), ("square", 5_000)])
 def test_descent_opens_a_computed_puzzle(tmp_path, puzzle, executions):
+    # The search has a long tail here. Without descent, no random seed succeeds within these limits.
     build(tmp_path, PUZZLES / f"arithmetic_{puzzle}.c")
-    assert opens(tmp_path, executions).stat().st_size >= 8
+    assert all(crash.stat().st_size >= 8 for crash in opens(tmp_path, executions, least=3))
 
 
 @pytest.mark.parametrize("command", [("./target", "@@"), ("./target",)])
 def test_a_puzzle_opens_as_a_plain_program(tmp_path, command):
     build(tmp_path, PUZZLES / "operand_magic.c", PUZZLES / "file_main.c", flags=["-O0"])
-    assert opens(tmp_path, 50_000, command=command).read_bytes()[:8] == (0x1BADC0DE5EEDF00D).to_bytes(
-        8, "little"
-    )
+    starts = {crash.read_bytes()[:8] for crash in opens(tmp_path, 50_000, command=command)}
+    assert starts == {(0x1BADC0DE5EEDF00D).to_bytes(8, "little")}
 
 
 TEXT = "char text[64] = {0}; memcpy(text, data, size < 63 ? size : 63);"
@@ -68,7 +74,7 @@ ENCODINGS = {
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_operands_are_replaced_through_simple_encodings(tmp_path, encoding):
     build(tmp_path, harness("if (size < 16) return 0;\n" + ENCODINGS[encoding]))
-    assert opens(tmp_path, 300_000, seed=b"1234 hello, world").stat().st_size >= 16
+    assert all(crash.stat().st_size >= 16 for crash in opens(tmp_path, 300_000, seed=b"1234 hello, world"))
 
 
 def test_fuzzing_goes_on_behind_checksums_and_what_is_saved_passes_them(tmp_path):
@@ -86,12 +92,11 @@ def test_fuzzing_goes_on_behind_checksums_and_what_is_saved_passes_them(tmp_path
     source = harness(body, "unsigned long crc32(unsigned long, const void *, unsigned);")
     build(tmp_path, source, flags=["-O1", "-fsanitize=fuzzer", "-Wl,--no-as-needed", "-l:libz.so.1"])
     record = b"abcdefgh"
-    crash = opens(tmp_path, 3_000_000, seed=2 * (record + zlib.crc32(record).to_bytes(4, "big"))).read_bytes()
-    assert crash[8:12] == zlib.crc32(crash[:8]).to_bytes(4, "big")
-    assert not (tmp_path / "out/default/unconfirmed").exists()
+    for crash in opens(tmp_path, 3_000_000, seed=2 * (record + zlib.crc32(record).to_bytes(4, "big"))):
+        assert crash.read_bytes()[8:12] == zlib.crc32(crash.read_bytes()[:8]).to_bytes(4, "big")
 
 
-def test_branches_lists_the_place_operands_and_closeness(tmp_path):
+def test_branches_lists_the_place_operands_and_distance(tmp_path):
     build(tmp_path, PUZZLES / "agent_impossible.c")
     campaign(tmp_path, "-s", 1, "-E", 800_000)
     [branch] = json.loads(fuzzer(tmp_path, "branches", "out", "--json").stdout)

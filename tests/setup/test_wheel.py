@@ -23,7 +23,9 @@ def run(*command, cwd, **environment):
 def test_the_wheel_builds_and_fuzzes_a_library(tmp_path):
     copy, prefix = tmp_path / "copy", tmp_path / "venv"
     for name in SOURCES:
-        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.so"))
+        shutil.copytree(
+            ROOT / name, copy / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__", "*.so")
+        )
     for name in FILES:
         shutil.copy(ROOT / name, copy)
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, cwd=copy)
@@ -50,8 +52,11 @@ def test_the_wheel_builds_and_fuzzes_a_library(tmp_path):
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
 
     data = packages / "fuzzer" / "_data"
-    for name in ("bridge", "fuzzer", "mutators"):
-        shipped = {file.relative_to(packages) for file in (packages / name).rglob("*")}
+    assert [path.name for path in packages.glob("*/") if path.is_dir() and path.suffix != ".dist-info"] == [
+        "fuzzer"
+    ]
+    for name, parent in {"fuzzer": packages, "bridge": data.parent, "mutators": data.parent}.items():
+        shipped = {file.relative_to(parent) for file in (parent / name).rglob("*")}
         tracked = run("git", "ls-files", "-z", name, cwd=ROOT).split("\0")[:-1]
         assert {Path(file) for file in tracked if (ROOT / file).exists()} <= shipped
 

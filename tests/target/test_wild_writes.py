@@ -4,8 +4,8 @@ import pytest
 
 from fuzzer.mutators.batch import pack, unpack
 from fuzzer.target.command import Target
-from fuzzer.target.executor import Executor
-from fuzzer.target.native import ffi, lib
+from fuzzer.target.executor import EventKind, Executor, RunStatus
+from fuzzer.target.native import lib
 from tests.engine.support import HERE, wait_for
 
 NOTICE = "overwrote the memory that it shares with us"
@@ -27,7 +27,7 @@ def scribbler(workdir):
         ("counter_count", 2, 0x41),
         ("delivery_errno", 4, 0xFF),
         ("snapshot_refusal", 65536, 0xFF),  # and on into the counters
-        ("edges[100000]", 9 << 20, 0xFF),  # and on into the gates
+        ("edges[100000]", 9 << 20, 0xFF),  # and on into the distance bounds
     ],
 )
 def test_the_input_is_saved_and_the_campaign_finds_the_next_bug(workdir, scribbler, field, length, fill):
@@ -64,27 +64,27 @@ def executor(scribbler, tmp_path, monkeypatch):
 
 def test_garbage_passes_for_no_coverage_and_hides_no_crash(executor):
     packed = pack([b"hello", b"WILD", b"other"])
-    assert executor.run(b"hello") == lib.FF_COMPLETED
-    known = executor.known[:4096].copy()
+    assert executor.run(b"hello") == RunStatus.COMPLETED
+    known = executor.runner_seen[:4096].copy()
     executor.take_events()
-    lib.ff_run_packed(executor.c, ffi.from_buffer("uint8_t[]", packed), len(packed))
+    executor.run_packed(packed)
     [crash] = executor.take_events()
     assert [*unpack(crash.history), crash.data] == unpack(packed)
-    assert (executor.known[:4096] == known).all()
-    assert not executor.faults[lib.FF_EVENT_CRASH][lib.FF_FAULT_PLACES :].any()
+    assert (executor.runner_seen[:4096] == known).all()
+    assert not executor._faults[EventKind.CRASH][lib.FF_FAULT_PLACES :].any()
     assert not executor.edges(b"WILD").any()
 
 
 def test_a_wild_write_during_a_trace_is_a_crash_too(executor):
-    executor.trace(b"WILD", 1)
-    assert [(event.kind, event.data) for event in executor.take_events()] == [(lib.FF_EVENT_CRASH, b"WILD")]
+    executor.comparisons.trace(b"WILD", 1)
+    assert [(event.kind, event.data) for event in executor.take_events()] == [(EventKind.CRASH, b"WILD")]
 
 
-def test_gates_are_put_back(executor):
-    executor.least_distances[executor.sites["flags"] & lib.FF_SITE_BOUNDED > 0] = 1 << 40
-    assert executor.run(b"WILD") == lib.FF_CRASHED
-    assert executor.run(b"BUG!....") == lib.FF_COMPLETED
-    assert lib.FF_EVENT_CLOSER in [event.kind for event in executor.take_events()]
+def test_distance_bounds_are_put_back(executor):
+    executor.comparisons.bounds[:] = 1 << 40
+    assert executor.run(b"WILD") == RunStatus.CRASHED
+    assert executor.run(b"BUG!....") == RunStatus.COMPLETED
+    assert EventKind.CLOSER in [event.kind for event in executor.take_events()]
 
 
 def test_a_garbled_module_table_is_not_believed(scribbler, tmp_path, monkeypatch):
@@ -93,6 +93,6 @@ def test_a_garbled_module_table_is_not_believed(scribbler, tmp_path, monkeypatch
     with Executor(Target((scribbler,)), tmp_path, 64) as executor:
         before = executor.edges(b"hello").copy()
         executor.run(b"WILD")
-        executor.fast.c.lost = True
-        assert not executor.refresh() and executor.fast.module_paths() == [scribbler]
+        executor.server.c.lost = True
+        assert not executor.refresh() and executor.server.module_paths() == [scribbler]
         assert before.any() and (executor.edges(b"hello") == before).all()

@@ -3,14 +3,15 @@
 import os
 import re
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.text import Notify
 from fuzzer.compiler.arguments import Command
-from fuzzer.compiler.toolchain import ToolchainError, find_clang, pass_file, runtime_dir
+from fuzzer.compiler.toolchain import find_clang, pass_file, runtime_dir
 
 FLAGS = ("-O1", "-g", "-fsanitize=address", "-fno-omit-frame-pointer")
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
@@ -40,11 +41,8 @@ class Library:
 
 def compiler_command(arguments: Sequence[str], cxx: bool) -> tuple[list[str], list[Path]]:
     """What fuzzer-cc would run, and our files that it needs: the sandbox cannot build or find those."""
-    try:
-        clang, command = find_clang(), Command(list(arguments), cxx)
-        plugin, runtime = pass_file(clang), runtime_dir(clang)
-    except ToolchainError as error:
-        raise RunError(str(error)) from None
+    clang, command = find_clang(), Command(list(arguments), cxx)
+    plugin, runtime = pass_file(clang), runtime_dir(clang)
     words = command.for_clang(
         plugin if command.needs_pass else None, runtime if command.needs_runtime else None
     )
@@ -65,9 +63,7 @@ def source_files(folders: Sequence[Path]) -> list[Path]:
     return sorted(set(found))
 
 
-def compile_archive(
-    library: Library, files: Sequence[Path], archive: Path, notify: Callable[[str], None]
-) -> None:
+def compile_archive(library: Library, files: Sequence[Path], archive: Path, notify: Notify) -> None:
     """Files that do not compile are left out: projects hold programs and ports beside their library."""
 
     def compile_one(number: int) -> str | None:

@@ -14,8 +14,7 @@ _SYSTEM = ("/usr/include/", "/usr/lib/")
 
 
 def main(program: str, harness: str, files: list[str]) -> None:
-    with open_executor(Target((program,))) as executor:
-        executor.set_timeout(10_000)
+    with open_executor(Target((program,)), 10_000) as executor:
         graph = executor.graph
 
         def in_library(edge: int) -> bool:

@@ -1,6 +1,5 @@
-"""A harness's trial: it must compile, neither crash nor leak on plain inputs, and reach the library."""
+"""Validating a harness: it must compile, neither crash nor leak on plain inputs, and reach the library."""
 
-import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import fuzzer
 from fuzzer.agents.harness.library import Library, compiler_command
 from fuzzer.base.errors import RunError
 from fuzzer.base.sandbox import Sandbox, toolchain_paths
+from fuzzer.compiler.toolchain import symbolizer
 
 PLAIN_INPUTS = (b"", b"a", b"0", b"hello, world\n", b"\0" * 16, bytes(range(256)))
 _TIMEOUT_S = 120
@@ -32,7 +32,7 @@ class Rejected(Exception):
 class Validation:
     library: Library
     sandbox: Sandbox
-    folder: Path  # empty, and the trial's own
+    folder: Path  # empty, and used by nothing else
 
     @property
     def program(self) -> Path:
@@ -45,11 +45,11 @@ class Validation:
         for number, data in enumerate(dict.fromkeys((*PLAIN_INPUTS, *seeds))):
             files.append(self.folder / f"input-{number}")
             files[-1].write_bytes(data)
-        clang = self._compile(name)
-        self._replay(files, clang)
+        self._compile(name)
+        self._replay(files)
         return self._reach(name, files)
 
-    def _compile(self, name: str) -> str:
+    def _compile(self, name: str) -> None:
         library = self.library
         self.program.parent.mkdir()
         command, ours = compiler_command(
@@ -59,13 +59,13 @@ class Validation:
         result = self.sandbox.run(command, [*read, self.folder], [self.program.parent], timeout_s=_TIMEOUT_S)
         if not result.ok:
             raise Rejected(f"It does not compile:\n{self._tidy(result.output)}")
-        return command[0]
 
-    def _replay(self, files: list[Path], clang: str) -> None:
+    def _replay(self, files: list[Path]) -> None:
         environment = {"ASAN_OPTIONS": "detect_leaks=1:handle_abort=1:allocator_may_return_null=1"}
-        if symbolizer := shutil.which("llvm-symbolizer", path=Path(clang).parent):
-            environment["ASAN_SYMBOLIZER_PATH"] = symbolizer
-        read = [self.folder, *toolchain_paths(clang)]
+        read = [self.folder]
+        if program := symbolizer():
+            environment["ASAN_SYMBOLIZER_PATH"] = program
+            read += toolchain_paths(program)
         result = self.sandbox.run([self.program, *files], read, env=environment, timeout_s=_TIMEOUT_S)
         errors = result.stderr.decode(errors="replace")
         if "LeakSanitizer has encountered a fatal error" in errors:

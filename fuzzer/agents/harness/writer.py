@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from fuzzer.agents.harness.validation import PLAIN_INPUTS, Reach, Rejected, Vali
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.text import Notify
 from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Task, Verdict
@@ -29,12 +30,12 @@ _HEADERS_LISTED = 60
 class Request:
     sources: Sequence[Path]
     out: Path
-    includes: Sequence[Path] = ()
-    archives: Sequence[Path] = ()  # with none, the sources are compiled
-    flags: Sequence[str] = ()
-    focus: str = ""
-    seeds: Path | None = None
-    attempts: int = 4
+    includes: Sequence[Path]
+    archives: Sequence[Path]  # with none, the sources are compiled
+    flags: Sequence[str]
+    focus: str
+    seeds: Path | None
+    attempts: int
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _check(request: Request) -> None:
             raise UsageError(f"{request.out / name}: exists, and is never replaced; choose another -o")
 
 
-def _library(request: Request, scratch: Path, notify: Callable[[str], None]) -> Library:
+def _library(request: Request, scratch: Path, notify: Notify) -> Library:
     sources = tuple(folder.resolve() for folder in request.sources)
     usual = [
         path for folder in sources for path in (folder, folder / "include", folder / "src") if path.is_dir()
@@ -105,9 +106,7 @@ def _task(request: Request, library: Library) -> Task:
     return Task("harness", key, "Write a harness", prompt, answers, {}, readable, request.attempts)
 
 
-def write_harness(
-    request: Request, bridge: Bridge, sandbox: Sandbox, notify: Callable[[str], None]
-) -> Written:
+def write_harness(request: Request, bridge: Bridge, sandbox: Sandbox, notify: Notify) -> Written:
     _check(request)
     given = [file.read(_SEED_BYTES) for file in list_seeds(request.seeds).files] if request.seeds else []
     sandbox.check()

@@ -1,39 +1,37 @@
-"""The agent loop: pick hard branches, ask about them, try the answers, and hand over those that are proven.
+"""The agent loop: pick hard branches, ask about them, validate the answers, and load those that pass.
 
 All of it happens in background threads, so the campaign never waits for a model.
 """
 
+import contextlib
 import functools
 import queue
 import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import TypeVar
 
 from fuzzer.agents.mutator import ranking
 from fuzzer.agents.mutator.branch_analyzer import BranchAnalyzer, BranchSamples, own_copy
-from fuzzer.agents.mutator.prompt import KIND, build_task, source_files
+from fuzzer.agents.mutator.prompt import KIND, build_task
 from fuzzer.agents.mutator.submit import keep_proven, place_of
-from fuzzer.agents.seeds.enrich import Enriched, enrich
 from fuzzer.base.errors import RunError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Outcome, Result, Verdict
-from fuzzer.engine.messages import FrontierSnapshot, Notice, Origin, PluginTally, SyncInput
-from fuzzer.engine.settings import Settings
+from fuzzer.engine.campaign.extension import Extension
+from fuzzer.engine.campaign.supervisor import Campaign
+from fuzzer.engine.messages import FrontierSnapshot, Origin, SyncInput
 from fuzzer.engine.stages.plugins import STAGE_PREFIX
 from fuzzer.mutators import store
 from fuzzer.mutators.build import CompileError, compile_plugin
 from fuzzer.output.frontier_file import Blocker
-from fuzzer.output.layout import Setup
 from fuzzer.output.request_log import RequestLog
 from fuzzer.target.sources import Sources
 
-T = TypeVar("T")
 _RANKING_SHARE, _LONGEST_REST_S = 0.03, 45.0  # ranking takes that share of the time, or rests that long
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 15.0, 900.0
 _UNRECORDED_SHOWN = 3
@@ -41,69 +39,48 @@ _UNRECORDED_SHOWN = 3
 _SAME_FUNCTION_WORTH = 0.3
 
 
-class MutatorAgent:
-    def __init__(
-        self, settings: Settings, setup: Setup, instance: Path, notice: Callable[[str], None]
-    ) -> None:
-        assert settings.agent
-        own_copy(settings.target)  # refuses now what would fail at the first stall
-        self._settings, self._setup, self._notice = settings, setup, notice
-        self._scratch = instance / ".scratch" / "lab"
-        self._sandbox, self._sources = Sandbox(settings.sandbox), Sources(settings.sources)
-        self.requests = RequestLog(instance)
-        self._earlier_edges = {request.id: request.edges for request in self.requests.all()}
-        self._bridge = Bridge(settings.agent, settings.out)
-        self._bridge.check(notice)
-        self._news: queue.SimpleQueue[SyncInput | Notice] = queue.SimpleQueue()
-        # The lab's target dies with the thread that started it, so one thread does all of the lab's work.
-        self._lab_thread = ThreadPoolExecutor(1, "lab")
-        self._lab: BranchAnalyzer | None = None
+class MutatorAgent(Extension):
+    """It checks the bridge when the campaign starts, and closes it at the end."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._pending_messages: queue.SimpleQueue[SyncInput | str] = queue.SimpleQueue()  # for `poll`
+        self._analyzer: BranchAnalyzer | None = None
+        self._analyzer_lock = threading.Lock()
         self._chooser = threading.Thread(daemon=True)
         self._open: dict[Blocker, threading.Thread] = {}
-        self._asked = {request.id for request in self.requests.all() if request.settled}
         self._asked_in: Counter[tuple[str, str]] = Counter()
         self._choose_at, self._pause_s = 0.0, _FIRST_PAUSE_S
         self._closing = False
 
-    def enrich(self) -> Enriched | None:
-        """Blocks: the seeds are wanted before the campaign starts."""
-        settings = self._settings
-        assert settings.inputs
-        self._scratch.mkdir(exist_ok=True)
-        analyzer = BranchAnalyzer(self._setup, self._scratch, self._sandbox)
-        folders = self._sources.folders(source_files(analyzer.executor.graph))
-        analyzer.close()
-        made = enrich(
-            settings.inputs,
-            folders,
-            self._bridge,
-            self._sandbox,
-            settings.out,
-            settings.enrich_dir,
-            settings.max_input,
-            target=settings.target.argv,
-            notify=self._notice,
-        )
-        self._notice(made.summary())
-        return made
+    def start(self, campaign: Campaign) -> None:
+        settings, self._setup = campaign.settings, campaign.setup
+        self._out, self._scratch = settings.out, campaign.output.scratch / "analyzer"
+        self._sandbox, self._sources = Sandbox(settings.sandbox), Sources(settings.sources)
+        self._sandbox.check()
+        own_copy(settings.target)  # refuses now what would fail at the first stall
+        self._scratch.mkdir()
+        self.requests = RequestLog(campaign.output.folder)
+        self._earlier_edges = {request.id: request.edges for request in self.requests.all()}
+        self._asked = {request.id for request in self.requests.all() if request.settled}
+        self._bridge.check(campaign.notify)
 
-    def take_news(self) -> list[SyncInput | Notice]:
-        """There is always some once a mutator has been stored."""
-        return [self._news.get() for _ in range(self._news.qsize())]
-
-    def account(self, tallies: Mapping[str, PluginTally]) -> None:
+    def poll(self, campaign: Campaign) -> None:
+        tallies = campaign.stats.plugins()
         for request in self.requests.all():
-            if request.mutator in tallies:
-                self.requests.update(
-                    request.id, edges=self._earlier_edges.get(request.id, 0) + tallies[request.mutator].edges
-                )
+            if tally := tallies.get(request.mutator):
+                self.requests.update(request.id, edges=self._earlier_edges.get(request.id, 0) + tally.edges)
+        pending = [self._pending_messages.get() for _ in range(self._pending_messages.qsize())]
+        if pending:  # as there always is after a mutator has been stored
+            campaign.load_new_plugins()
+        for message in pending:
+            campaign.notify(message) if isinstance(message, str) else campaign.offer(message)
 
     def headline(self) -> str:
-        assert self._settings.agent
         spent, edges = self._bridge.spent, sum(request.edges for request in self.requests.all())
         rate = f", {edges / spent.usd:,.0f} a dollar" if spent.usd else ""
         waiting = "" if self.requests.all() else "; no branch has stalled yet"
-        return f"agent {self._settings.agent.agent}: {spent}; +{edges:,} edges{rate}{waiting}"
+        return f"agent {self._bridge.settings.agent}: {spent}; +{edges:,} edges{rate}{waiting}"
 
     def close(self) -> None:
         self._closing = True
@@ -111,18 +88,20 @@ class MutatorAgent:
         for thread in (self._chooser, *self._open.values()):
             if thread.is_alive():
                 thread.join()
-        self._lab_thread.submit(lambda: self._lab.close() if self._lab else None)
-        self._lab_thread.shutdown()
+        with self._analyzer_lock:
+            if self._analyzer:
+                self._analyzer.close()
 
-    def consider(self, snapshot: FrontierSnapshot, saved: Sequence[Path]) -> None:
+    def on_frontier(self, campaign: Campaign, snapshot: FrontierSnapshot) -> None:
         """Open requests for the best hard branches, if there is room for any."""
-        if self._chooser.is_alive() or time.monotonic() < self._choose_at:
+        if campaign.stop_reason or self._chooser.is_alive() or time.monotonic() < self._choose_at:
             return
         self._open = {blocker: thread for blocker, thread in self._open.items() if thread.is_alive()}
         # A request about a switch lists all of its untaken cases, so it stands for them all.
         done = {blocker.branch for blocker in snapshot.blockers if blocker.id in self._asked}
         unasked = [blocker for blocker in snapshot.blockers if blocker.branch not in done]
         if any(blocker.hard for blocker in unasked) and len(self._open) < self._bridge.parallel:
+            saved = list(campaign.output.queue.paths)
             self._chooser = self._background(lambda: self._choose(unasked, snapshot, saved))
 
     def _background(self, job: Callable[[], None]) -> threading.Thread:
@@ -132,7 +111,7 @@ class MutatorAgent:
             except CancelledError:
                 pass
             except (RunError, OSError) as error:
-                self._news.put(Notice(f"the agent's work failed, and fuzzing goes on: {error}"))
+                self._pending_messages.put(f"the agent's work failed, and fuzzing goes on: {error}")
                 self._pause()
 
         thread = threading.Thread(target=guarded, daemon=True)
@@ -143,15 +122,13 @@ class MutatorAgent:
         self._choose_at = max(self._choose_at, time.monotonic() + self._pause_s)
         self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
 
-    def _in_lab(self, job: Callable[[BranchAnalyzer], T]) -> T:
-        def run() -> T:
+    @contextlib.contextmanager
+    def _analyzing(self) -> Iterator[BranchAnalyzer]:
+        with self._analyzer_lock:
             if self._closing:
                 raise CancelledError
-            self._scratch.mkdir(exist_ok=True)
-            self._lab = self._lab or BranchAnalyzer(self._setup, self._scratch, self._sandbox)
-            return job(self._lab)
-
-        return self._lab_thread.submit(run).result()
+            self._analyzer = self._analyzer or BranchAnalyzer(self._setup, self._scratch, self._sandbox)
+            yield self._analyzer
 
     def _leave_out_unrecorded(self, unasked: list[Blocker]) -> list[Blocker]:
         recorded = {blocker.id for blocker in unasked if self._bridge.has_answer(KIND, blocker.id)}
@@ -165,9 +142,10 @@ class MutatorAgent:
 
     def _choose(self, unasked: list[Blocker], snapshot: FrontierSnapshot, saved: Sequence[Path]) -> None:
         start, answerable = time.monotonic(), self._leave_out_unrecorded(unasked)
-        ranked = (
-            self._in_lab(lambda analyzer: ranking.rank(analyzer, answerable, saved)) if answerable else []
-        )
+        if not answerable:
+            return
+        with self._analyzing() as analyzer:
+            ranked = ranking.rank(analyzer, answerable, saved)
         rest_s = min((time.monotonic() - start) / _RANKING_SHARE, _LONGEST_REST_S)
         self._choose_at = max(self._choose_at, time.monotonic() + rest_s)
         while len(self._open) < self._bridge.parallel and not self._closing:
@@ -183,20 +161,17 @@ class MutatorAgent:
             self._open[blocker] = self._background(functools.partial(self._ask, blocker, snapshot, saved))
 
     def _ask(self, blocker: Blocker, snapshot: FrontierSnapshot, saved: Sequence[Path]) -> None:
-        earlier, proven = self.requests.get(blocker.id), store.load_all(self._settings.out)
-        case = self._in_lab(lambda analyzer: analyzer.case(blocker, saved))
-        task = self._in_lab(
-            lambda analyzer: build_task(analyzer, case, snapshot, self._sources, earlier, proven)
-        )
+        earlier, proven = self.requests.get(blocker.id), store.load_all(self._out)
+        with self._analyzing() as analyzer:
+            samples = analyzer.samples(blocker, saved)
+            task = build_task(analyzer, samples, snapshot, self._sources, earlier, proven)
         self.requests.update(blocker.id, place=place_of(blocker), state="asking", reason="")
-        self._news.put(
-            Notice(
-                f"stalled at {task.title}, with {blocker.behind:,} instructions behind it: asking the agent"
-            )
+        self._pending_messages.put(
+            f"stalled at {task.title}, with {blocker.behind:,} instructions behind it: asking the agent"
         )
         result = self._bridge.solve(
             task,
-            lambda candidate: self._try(case, candidate),
+            lambda candidate: self._try(samples, candidate),
             lambda state: self.requests.update(blocker.id, state=state),
         )
         self._record(blocker, result, earlier.usd if earlier else 0.0, earlier.tokens if earlier else 0)
@@ -222,14 +197,13 @@ class MutatorAgent:
             self._pause_s = _FIRST_PAUSE_S
         if result.outcome is Outcome.ACCEPTED:
             answer = "the recorded answer" if result.recorded else "the answer"
-            self._news.put(
-                Notice(f"{place_of(blocker)}: {answer} passed its trial and is loaded. {result.reason}")
+            self._pending_messages.put(
+                f"{place_of(blocker)}: {answer} is validated and loaded. {result.reason}"
             )
         elif result.outcome is not Outcome.CANCELLED:
-            self._news.put(Notice(str(self.requests.get(blocker.id))))
+            self._pending_messages.put(str(self.requests.get(blocker.id)))
 
-    def _try(self, case: BranchSamples, candidate: Candidate) -> Verdict:
-        assert self._settings.agent
+    def _try(self, samples: BranchSamples, candidate: Candidate) -> Verdict:
         if len(candidate) != 1:
             return Verdict(
                 False, "Give either mutator.c or mutator.rs, not both: empty the one that you do not want."
@@ -242,20 +216,16 @@ class MutatorAgent:
                 compile_plugin(source, library, self._sandbox)
             except CompileError as error:
                 return Verdict(False, f"It does not compile:\n{error}")
-            validation = self._in_lab(lambda analyzer: analyzer.try_library(library, case))
-            stage = "trial"
+            with self._analyzing() as analyzer:
+                validation = analyzer.try_library(library, samples)
+            blocker, stage = samples.resolved.blocker, "trial"
             if validation.passed:
                 kept = keep_proven(
-                    self._settings.out,
-                    case.aim.blocker,
-                    source,
-                    library,
-                    validation,
-                    self._settings.agent.agent,
+                    self._out, blocker, source, library, validation, self._bridge.settings.agent
                 )
-                self.requests.update(case.aim.blocker.id, mutator=kept.name)
+                self.requests.update(blocker.id, mutator=kept.name)
                 stage = STAGE_PREFIX + kept.name
         # Even a rejected mutator's crashes are findings.
         for data in (*validation.winners, *validation.crashes):
-            self._news.put(SyncInput(data, Origin(stage)))
+            self._pending_messages.put(SyncInput(data, Origin(stage)))
         return Verdict(validation.passed, validation.evidence())

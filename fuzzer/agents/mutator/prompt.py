@@ -15,9 +15,8 @@ from fuzzer.engine.messages import FrontierSnapshot
 from fuzzer.mutators import abi
 from fuzzer.mutators.store import Stored
 from fuzzer.output.request_log import Request
+from fuzzer.target.arrays import Bytes, grown
 from fuzzer.target.cfg import Graph, Place
-from fuzzer.target.executor import grown
-from fuzzer.target.native import Bytes
 from fuzzer.target.sources import Sources
 
 KIND = "mutator"
@@ -96,35 +95,40 @@ def _harness_file(graph: Graph, sources: Sources) -> Path | None:
     return None
 
 
-def source_files(graph: Graph) -> set[str]:
-    return {os.path.normpath(graph.text(offset)) for offset in np.unique(graph.edges["file"]).tolist()}
-
-
 def build_task(
     analyzer: BranchAnalyzer,
-    case: BranchSamples,
+    samples: BranchSamples,
     snapshot: FrontierSnapshot,
     sources: Sources,
     earlier: Request | None,
     proven: Sequence[Stored],
 ) -> Task:
-    executor, graph, aim, blocker = analyzer.executor, analyzer.executor.graph, case.aim, case.aim.blocker
+    executor, graph, resolved, blocker = (
+        analyzer.executor,
+        analyzer.executor.graph,
+        samples.resolved,
+        samples.resolved.blocker,
+    )
     same_numbers = snapshot.modules[: len(graph.paths)] == tuple(graph.paths)
     covered = np.frombuffer(snapshot.covered if same_numbers else b"", np.uint8)[: len(graph.edges)]
     never_run = _lines_never_run(graph, grown(covered, len(graph.edges), 1), blocker.file)
     edges = executor.edges(blocker.input).copy()
-    reached = next((edge for edge in aim.branch_edges if edges[edge]), aim.branch_edges[0])
+    reached = next((edge for edge in resolved.branch_edges if edges[edge]), resolved.branch_edges[0])
     path = call_path(graph, edges, reached)
     host = _inlined_into(graph, reached, blocker.function)
-    side = graph.edge_place(aim.side_edges[0])
+    side = graph.edge_place(resolved.side_edges[0])
     far = side.file != blocker.file or not -_BEFORE < side.line - blocker.line < _AFTER // 2
 
     inputs = []
-    for number, data in enumerate(case.inputs[:_INPUTS_SHOWN]):
-        comparisons = executor.closest_comparisons(data, aim.sites).values() if aim.sites else ()
+    for number, data in enumerate(samples.inputs[:_INPUTS_SHOWN]):
+        comparisons = executor.comparisons.closest(data, resolved.sites).values() if resolved.sites else ()
         operands = [(found.show(found.left), found.show(found.right)) for found in comparisons]
         hot = sorted(
-            {at for site in aim.sites for at in analyzer.hot_bytes(data, site, _HOT_BYTE_RUNS, _HOT_BYTE_S)}
+            {
+                at
+                for site in resolved.sites
+                for at in analyzer.hot_bytes(data, site, _HOT_BYTE_RUNS, _HOT_BYTE_S)
+            }
         )
         inputs.append(
             {
@@ -145,7 +149,7 @@ def build_task(
         source=sources.quote(blocker.file, blocker.line, _BEFORE, _AFTER, never_run),
         behind=_Quote(side, sources.quote(side.file, side.line, 5, _AFTER)) if far else None,
         harness=_harness_file(graph, sources),
-        capacity=executor.c.max_input,
+        capacity=executor.max_input,
         host=_Quote(host, sources.quote(host.file, host.line, 50, 50)) if host else None,
         callers=[
             _Quote(place, sources.quote(place.file, place.line, 30, 12)) for place in path[:_CALLERS_QUOTED]
@@ -162,10 +166,10 @@ def build_task(
             and (b.behind or b.branch == blocker.branch)
         ][:_NEARBY],
         earlier=earlier,
-        proven={name: mutator.record.get("place", "") for name, mutator in attached.items()},
+        proven={name: mutator.place for name, mutator in attached.items()},
         guide=abi.guide(),
     )
-    attachments = {f"inputs/{number}": data for number, data in enumerate(case.inputs)}
+    attachments = {f"inputs/{number}": data for number, data in enumerate(samples.inputs)}
     attachments |= {name: mutator.source.read_bytes() for name, mutator in attached.items()}
     title = f"{os.path.basename(blocker.file)}:{blocker.line} in {blocker.function}"
     return Task(
@@ -175,5 +179,5 @@ def build_task(
         prompt,
         ("mutator.c", "mutator.rs"),
         attachments,
-        sources.folders(source_files(graph)),
+        sources.folders(graph.source_files()),
     )

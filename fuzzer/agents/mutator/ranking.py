@@ -11,11 +11,11 @@ from fuzzer.agents.mutator.validation import ResolvedBlocker
 from fuzzer.output.frontier_file import Blocker
 
 _CONSIDERED = 120
-# Branches that are not hard yet are ranked too, so that the budget waits for them and does not go to
-# whatever stalled first.
+# Only the best dozen are asked about, and only if worth this share of the best. Branches that are not hard
+# yet take part in the ranking, so that the budget is not spent on whatever happened to stall first.
 _WORTH_ASKING, _LEAST_SHARE = 12, 0.15
 _HOT_BYTE_RUNS, _HOT_BYTE_S = 100, 0.05
-# A test of what a call returned is always the same until that call succeeds, which input may well decide.
+# A test of a call's result sees one value until the call succeeds, so input may decide it all the same.
 _CALL_RESULT_WORTH = 0.3
 
 
@@ -28,21 +28,24 @@ def _group(blockers: Sequence[Blocker]) -> list[tuple[float, Blocker]]:
     return sorted(groups, key=lambda group: -group[0])
 
 
-def _follows_call(analyzer: BranchAnalyzer, aim: ResolvedBlocker) -> bool:
+def _follows_call(analyzer: BranchAnalyzer, resolved: ResolvedBlocker) -> bool:
     """Whether the branch's own block calls instrumented code; a library's allocator is not that."""
-    return bool(np.isin(aim.branch_edges, analyzer.executor.graph.calls()[0]).any())
+    return bool(np.isin(resolved.branch_edges, analyzer.executor.graph.calls()[0]).any())
 
 
-def _influence(analyzer: BranchAnalyzer, aim: ResolvedBlocker, varying: set[int]) -> float:
+def _influence(analyzer: BranchAnalyzer, resolved: ResolvedBlocker, varying: set[int]) -> float:
     """How likely input is to decide the branch: 0 for a pointer, or a setting that never changes."""
-    if varying.intersection(aim.sites):
+    if varying.intersection(resolved.sites):
         return 1.0
-    if any(analyzer.hot_bytes(aim.blocker.input, site, _HOT_BYTE_RUNS, _HOT_BYTE_S) for site in aim.sites):
+    if any(
+        analyzer.hot_bytes(resolved.blocker.input, site, _HOT_BYTE_RUNS, _HOT_BYTE_S)
+        for site in resolved.sites
+    ):
         return 1.0
     # Without a traced comparison it tests pointers, and only "not null" is something to work for.
-    if not aim.sites and aim.blocker.wanted not in ("!=", "true", "false"):
+    if not resolved.sites and resolved.blocker.wanted not in ("!=", "true", "false"):
         return 0.0
-    return _CALL_RESULT_WORTH if _follows_call(analyzer, aim) else 0.0
+    return _CALL_RESULT_WORTH if _follows_call(analyzer, resolved) else 0.0
 
 
 def rank(
@@ -50,13 +53,15 @@ def rank(
 ) -> list[tuple[float, Blocker]]:
     """Hard branches that input can influence, each with its worth: the uncovered code behind it."""
     groups = _group(blockers)[:_CONSIDERED]
-    aims = [ResolvedBlocker.locate(analyzer.executor, blocker) for _, blocker in groups]
+    candidates = [ResolvedBlocker.locate(analyzer.executor, blocker) for _, blocker in groups]
     varying = (
-        analyzer.varying_sites(sorted({site for aim in aims for site in aim.sites}), queue) if aims else set()
+        analyzer.varying_sites(sorted({site for resolved in candidates for site in resolved.sites}), queue)
+        if candidates
+        else set()
     )
     scored = [
-        ((share + 1) * _influence(analyzer, aim, varying), aim.blocker)
-        for (share, _), aim in zip(groups, aims, strict=True)
+        ((share + 1) * _influence(analyzer, resolved, varying), resolved.blocker)
+        for (share, _), resolved in zip(groups, candidates, strict=True)
     ]
     analyzer.executor.take_events()
     best = sorted((entry for entry in scored if entry[0]), key=lambda entry: -entry[0])[:_WORTH_ASKING]

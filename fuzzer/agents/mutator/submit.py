@@ -71,7 +71,7 @@ def try_mutator(
         with contextlib.closing(BranchAnalyzer(read_setup(out), Path(scratch), sandbox)) as analyzer:
             missed = []
             for blocker in chosen:
-                validation = analyzer.try_library(library, analyzer.case(blocker, queue))
+                validation = analyzer.try_library(library, analyzer.samples(blocker, queue))
                 if validation.passed:
                     kept = (
                         keep_proven(instance.parent, blocker, file, library, validation, "submitted").name

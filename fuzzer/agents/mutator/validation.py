@@ -1,4 +1,4 @@
-"""The trial: whether a plugin makes the target take the side of a branch that it was written for."""
+"""Validation: whether a plugin makes the target take the side of a branch that it was written for."""
 
 import random
 import time
@@ -7,62 +7,35 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fuzzer.base.errors import UsageError
-from fuzzer.mutators import abi
+from fuzzer.engine.stages.plugins import live_operands
 from fuzzer.mutators.batch import unpack
 from fuzzer.mutators.host import PluginError, PluginHost
 from fuzzer.output.frontier_file import Blocker
-from fuzzer.target.elf import NONE
-from fuzzer.target.executor import Comparison, Executor
-from fuzzer.target.native import Bytes, lib
+from fuzzer.target.arrays import Bytes
+from fuzzer.target.cfg import SideSet
+from fuzzer.target.comparisons import Comparison
+from fuzzer.target.executor import Executor, RunStatus
 
-_KINDS = {
-    "integer": abi.OperandKind.INTEGER,
-    "float": abi.OperandKind.FLOAT,
-    "memory": abi.OperandKind.MEMORY,
-}
 _MOST_MUTANTS, _BATCH, _LIMIT_S = 20_000, 250, 6.0
 _ENOUGH_MUTANTS, _KEPT_WINNERS, _SHOWN = 1000, 16, 4
-_OPERANDS = 32
-
-
-def live_operands(executor: Executor, data: bytes, sites: Sequence[int]) -> list[abi.Operands]:
-    """What `sites` compared when the target ran `data`, in order."""
-    if not sites:
-        return []
-    count = min(len(executor.trace(data, _OPERANDS, sites)), _OPERANDS)
-    return [abi.Operands(c.left, c.right, _KINDS[c.kind]) for c in map(executor.comparison, range(count))]
 
 
 @dataclass(frozen=True)
-class ResolvedBlocker:
+class ResolvedBlocker(SideSet):
     """A blocker in the numbering of one running target."""
 
     blocker: Blocker
-    sides: list[int]
-    side_edges: list[int]
-    branch_edges: list[int]
-    sites: list[int]
 
     @classmethod
     def locate(cls, executor: Executor, blocker: Blocker) -> "ResolvedBlocker":
-        executor.run(blocker.input)  # it may load a library
-        executor.take_events()
+        executor.replay(blocker.input)  # it may load a library
         executor.refresh()
-        graph, named = executor.graph, executor.graph.sides_named(blocker.id)
-        if not named:
+        if not (named := executor.graph.sides_named(blocker.id)):
             raise UsageError(
                 f"{blocker.id}: the target has no such branch now; resume the campaign after a rebuild"
             )
         sides = [named[copy] for copy in blocker.copies if copy < len(named)] or named
-        branches = graph.branches[graph.sides["branch"][sides]]
-        sites = sorted({site for site in branches["site"].tolist() if site != NONE})
-        return cls(blocker, sides, graph.sides["edge"][sides].tolist(), branches["edge"].tolist(), sites)
-
-    def reached_by(self, edges: Bytes) -> bool:
-        return any(edges[edge] for edge in self.branch_edges)
-
-    def taken_by(self, edges: Bytes) -> bool:
-        return any(edges[edge] for edge in self.side_edges)
+        return cls(**vars(executor.graph.locate(sides)), blocker=blocker)
 
 
 @dataclass
@@ -107,16 +80,21 @@ class Validation:
 
 
 def _note_miss(
-    executor: Executor, aim: ResolvedBlocker, validation: Validation, data: bytes, edges: Bytes, usual: Bytes
+    executor: Executor,
+    resolved: ResolvedBlocker,
+    validation: Validation,
+    data: bytes,
+    edges: Bytes,
+    usual: Bytes,
 ) -> None:
-    if aim.reached_by(edges):
-        if aim.sites and validation.reached <= _ENOUGH_MUTANTS:
+    if resolved.reached_by(edges):
+        if resolved.sites and validation.reached <= _ENOUGH_MUTANTS:
             validation.near_misses |= dict.fromkeys(
-                executor.closest_comparisons(data, aim.sites).values(), data
+                executor.comparisons.closest(data, resolved.sites).values(), data
             )
     elif validation.mutants - validation.reached <= 50:
         graph = executor.graph
-        # Sides of branches that the original met too: where the two parted.
+        # The sides that only the mutant took, of branches that the original input reached too.
         parted = graph.sides[
             (edges > usual)[graph.sides["edge"]] & (usual[graph.branches["edge"][graph.sides["branch"]]] > 0)
         ]
@@ -126,43 +104,50 @@ def _note_miss(
 
 
 def _batch(
-    executor: Executor, host: PluginHost, aim: ResolvedBlocker, seed: bytes, other: bytes, rng: random.Random
+    executor: Executor,
+    host: PluginHost,
+    resolved: ResolvedBlocker,
+    seed: bytes,
+    other: bytes,
+    rng: random.Random,
 ) -> bytes:
-    packed = host.mutate(seed, _BATCH, rng.getrandbits(64), live_operands(executor, seed, aim.sites), other)
+    packed = host.mutate(
+        seed, _BATCH, rng.getrandbits(64), live_operands(executor, seed, resolved.sites), other
+    )
     if host.has_repair:
-        capacity = min(len(seed) + 256, executor.c.max_input)
-        packed += host.repair(executor.havoc_batch(seed, capacity, _BATCH // 2), rng.getrandbits(64))
+        capacity = min(len(seed) + 256, executor.max_input)
+        packed += host.repair(executor.havoc.mutants(seed, capacity, _BATCH // 2), rng.getrandbits(64))
     return packed
 
 
 def validate(
-    executor: Executor, host: PluginHost, aim: ResolvedBlocker, inputs: Sequence[bytes]
+    executor: Executor, host: PluginHost, resolved: ResolvedBlocker, inputs: Sequence[bytes]
 ) -> Validation:
     """`inputs` reach the branch. A repair must also survive mutants of the inputs that win."""
     validation, rng, deadline = Validation(), random.Random(0), time.monotonic() + _LIMIT_S
-    executor.c.havoc.stack_bits = 2
+    executor.havoc.select(b"", stack_bits=2)
     try:
         for turn in range(_MOST_MUTANTS // _BATCH):
             seed = inputs[turn % len(inputs)]
             usual = executor.edges(seed).copy()
-            for data in unpack(_batch(executor, host, aim, seed, rng.choice(inputs), rng)):
+            for data in unpack(_batch(executor, host, resolved, seed, rng.choice(inputs), rng)):
                 edges = executor.edges(data)
                 validation.mutants += 1
                 validation.unchanged += data == seed
-                validation.reached += aim.reached_by(edges)
-                if executor.last_outcome == lib.FF_CRASHED and len(validation.crashes) < _KEPT_WINNERS:
+                validation.reached += resolved.reached_by(edges)
+                if executor.last_status is RunStatus.CRASHED and len(validation.crashes) < _KEPT_WINNERS:
                     validation.crashes.append(data)
-                if aim.taken_by(edges) and not aim.taken_by(usual):
+                if resolved.taken_by(edges) and not resolved.taken_by(usual):
                     validation.taken += 1
                     validation.winners += [data][: _KEPT_WINNERS - len(validation.winners)]
                 elif not validation.taken:
-                    _note_miss(executor, aim, validation, data, edges, usual)
+                    _note_miss(executor, resolved, validation, data, edges, usual)
                 if time.monotonic() > deadline:
                     break
             if time.monotonic() > deadline or (validation.taken and validation.mutants >= _ENOUGH_MUTANTS):
                 break
         for winner in validation.winners[:4]:
-            _batch(executor, host, aim, winner, inputs[0], rng)
+            _batch(executor, host, resolved, winner, inputs[0], rng)
     except PluginError as error:
         validation.failure = str(error)
     executor.take_events()

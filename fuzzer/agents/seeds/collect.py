@@ -14,8 +14,9 @@ from fuzzer.bridge.conversation import shorten
 from fuzzer.bridge.task import Candidate
 from fuzzer.bridge.workspace import write_inside
 from fuzzer.corpus.dictionary import parse_dictionary
+from fuzzer.output.layout import ENRICHMENT_DICTIONARY
 
-DICTIONARY = "dictionary.dict"
+DICTIONARY = ENRICHMENT_DICTIONARY
 ANSWERS = ("seeds/**", "generators/*.py", DICTIONARY)
 GENERATOR_TIMEOUT_S = 30
 MAX_GENERATORS = 32

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,14 +20,15 @@ from fuzzer.agents.seeds.collect import (
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.text import Notify, counted
 from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Outcome, Result, Task, Verdict
-from fuzzer.corpus.dictionary import load_dictionary
+from fuzzer.corpus.dictionary import dictionary_line, load_dictionary
 from fuzzer.corpus.files import SeedFile, list_seeds
+from fuzzer.output.layout import ENRICHMENT_FOLDER
 from fuzzer.target.coverage import count_edges
 
-FOLDER = "seed_enrichment"
 _SAMPLES = 12
 _SAMPLE_BYTES = 160
 _LISTED = 10
@@ -60,11 +61,11 @@ class Enriched:
     def summary(self) -> str:
         if self.failure:
             return f"no seeds were added: {self.failure}"
-        parts = [f"{_count(len(self.added), 'new seed')} in {self.corpus}"]
+        parts = [f"{counted(len(self.added), 'new seed')} in {self.corpus}"]
         if self.edges_added is not None:
             parts.append(f"edges {self.edges_before} -> {self.edges_after} ({self.edges_added:+})")
         if self.dictionary:
-            parts.append(f"{_count(self.dictionary_tokens, 'token')} in {self.dictionary}")
+            parts.append(f"{counted(self.dictionary_tokens, 'token')} in {self.dictionary}")
         if self.recorded:
             parts.append("from a recording")
         elif self.usd != 0:
@@ -83,15 +84,15 @@ def enrich(
     *,
     target: Sequence[str] = (),
     check_agent: bool = False,
-    notify: Callable[[str], None] = lambda line: None,
+    notify: Notify = lambda line: None,
 ) -> Enriched:
     """Ask for seeds, and copy them with the originals to `destination` (default: `<corpus>.enriched`).
 
     With a `target`, an answer that adds no edge is sent back. `check_agent` is for a caller that has not run
-    `bridge.check()`. `say` gets progress and warnings, which may hold an agent's text.
+    `bridge.check()`. `notify` gets progress and warnings, which may hold an agent's text.
     """
     destination = destination or _beside(corpus)
-    _check_request(corpus, sources, out_dir, destination, max_size)
+    _check_request(corpus, sources, out_dir, destination)
     files = _list_originals(corpus, notify)
     originals = {name: file.read(max_size) for name, file in files.items()}
     sandbox.check()
@@ -109,7 +110,7 @@ def enrich(
     for line in _listed(found.dropped):
         notify(f"dropped {line}")
 
-    dictionary, tokens = _record(out_dir / FOLDER, validation.best)
+    dictionary, tokens = _record(out_dir / ENRICHMENT_FOLDER, validation.best)
     destination.mkdir(parents=True, exist_ok=True)
     for name, file in files.items():  # Whole, since a later campaign may allow longer inputs.
         _keep(destination, name, file.read(file.size))
@@ -158,8 +159,8 @@ class _Validation:
         found = collect_seeds(answer, self._originals, self._sandbox, self._max_size)
         attempt = _Attempt(answer, found, self._edges(list(found.seeds)))
         problems = list(found.errors)
-        facts = [_count(len(found.seeds), "new seed"), _count(found.duplicates, "duplicate")]
-        facts.append(_count(len(found.tokens), "dictionary token"))
+        facts = [counted(len(found.seeds), "new seed"), counted(found.duplicates, "duplicate")]
+        facts.append(counted(len(found.tokens), "dictionary token"))
         if not found.seeds:
             problems.append("There is no new seed.")
         elif attempt.edges is not None and self.edges_before is not None:
@@ -184,11 +185,7 @@ def _beside(corpus: Path) -> Path:
     return named.parent / f"{named.name}.enriched"
 
 
-def _check_request(
-    corpus: Path, sources: Sequence[Path], out_dir: Path, destination: Path, max_size: int
-) -> None:
-    if max_size < 1:
-        raise UsageError(f"-G {max_size}: the largest seed must have 1 byte or more")
+def _check_request(corpus: Path, sources: Sequence[Path], out_dir: Path, destination: Path) -> None:
     if not sources:
         raise UsageError("seed enrichment needs the target's source; add --source DIR")
     for source in sources:
@@ -209,7 +206,7 @@ def _check_request(
             )
 
 
-def _list_originals(corpus: Path, notify: Callable[[str], None]) -> dict[str, SeedFile]:
+def _list_originals(corpus: Path, notify: Notify) -> dict[str, SeedFile]:
     listing = list_seeds(corpus)
     for line in _listed(listing.skipped):
         notify(f"skipped {line}")
@@ -260,12 +257,8 @@ def _record(folder: Path, attempt: _Attempt) -> tuple[Path | None, int]:
     if fresh:
         folder.mkdir(parents=True, exist_ok=True)
         kept = path.read_bytes().rstrip(b"\n") + b"\n" if path.exists() else b""
-        write_atomic(path, kept + b"".join(map(_dictionary_line, fresh)))
+        write_atomic(path, kept + b"".join(map(dictionary_line, fresh)))
     return (path if earlier or fresh else None), len(earlier) + len(fresh)
-
-
-def _dictionary_line(token: bytes) -> bytes:
-    return b'"%s"\n' % re.sub(rb'[^ -~]|["\\]', lambda match: b"\\x%02x" % match[0][0], token)
 
 
 def _keep(folder: Path, name: str, data: bytes) -> Path:
@@ -283,7 +276,3 @@ def _keep(folder: Path, name: str, data: bytes) -> Path:
 
 def _listed(lines: Sequence[str]) -> list[str]:
     return [*lines[:_LISTED], *([f"{len(lines) - _LISTED} more"] if len(lines) > _LISTED else [])]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

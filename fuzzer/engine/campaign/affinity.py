@@ -23,7 +23,7 @@ def _pinned_elsewhere() -> set[int]:
 
 
 def _claim(core: int, claims: contextlib.ExitStack) -> bool:
-    """Two campaigns that start at once see the same free core. An abstract name settles it, with no file."""
+    """Two campaigns that start at once see the same free core. Only one can bind this abstract socket."""
     holder = socket.socket(socket.AF_UNIX)
     try:
         holder.bind(f"\0frontier-fuzzer-core-{core}")

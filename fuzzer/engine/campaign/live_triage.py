@@ -3,8 +3,6 @@
 import dataclasses
 import queue
 import threading
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,8 +25,9 @@ class Bug:
 
 
 class LiveTriage:
-    def __init__(self, setup: Setup, notify: Callable[[str], None]) -> None:
-        self._setup, self._notify = setup, notify
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.problem = ""  # why the last replay that failed did
         self._waiting: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._closed = False
@@ -56,19 +55,18 @@ class LiveTriage:
         self._thread.join(patience_s)
 
     def close(self) -> None:
-        """Leave the rest, but let a replay that is under way tidy up after itself."""
+        """Drop what is still waiting, but give a replay that is under way a moment to clean up."""
         self._closed = True
         self._waiting.put(None)
-        deadline = time.monotonic() + 2
-        while self._thread.is_alive() and time.monotonic() < deadline:
-            self._thread.join(0.1)
+        if self._thread.is_alive():
+            self._thread.join(2)
 
     def _work(self) -> None:
         while (crash := self._waiting.get()) and not self._closed:
             try:
                 self._group(crash)
             except (RunError, OSError) as error:
-                self._notify(f"crashes cannot be grouped into bugs: {error}")
+                self.problem = f"crashes cannot be grouped into bugs: {error}"
             self._done += 1
 
     def _group(self, crash: Path) -> None:

@@ -1,12 +1,12 @@
 """The plugins that a campaign loads: those that --mutator names, and those proven into OUT/mutators."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.resources import cache_dir
 from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.text import Notify
 from fuzzer.engine.messages import Plugin
 from fuzzer.engine.settings import Settings
 from fuzzer.mutators import store
@@ -28,13 +28,13 @@ def library_for(file: Path, scratch: Path, sandbox: Sandbox, include_dirs: Seque
 
 
 class PluginLoader:
-    def __init__(self, settings: Settings, scratch: Path, notice: Callable[[str], None]) -> None:
-        self._out, self._scratch, self._notice = settings.out, scratch, notice
+    def __init__(self, settings: Settings, scratch: Path, notify: Notify) -> None:
+        self._out, self._scratch, self._notify = settings.out, scratch, notify
         self._sandbox = Sandbox(settings.sandbox)
         self._names: set[str] = set()
         self._stored: set[str] = set()
         self._waiting: list[Plugin] = []
-        if settings.mutators or settings.agent or store.load_all(settings.out):
+        if settings.mutators or store.load_all(settings.out):
             self._sandbox.check()
         for spec in settings.mutators:
             if spec.startswith("pack:"):
@@ -45,7 +45,7 @@ class PluginLoader:
                 Path(spec), scratch / f"mutator-{len(self._names)}", self._sandbox, [Path(spec).parent]
             )
             try:
-                PluginHost(library, self._sandbox, Path(cache_dir()), settings.max_input).close()
+                PluginHost(library, self._sandbox, settings.max_input).close()
             except PluginError as error:
                 raise UsageError(f"{spec}: {error}") from None
             self._add(re.sub(r"[^\w.-]", "_", Path(spec).stem, flags=re.ASCII), library, None)
@@ -58,7 +58,7 @@ class PluginLoader:
 
     def new(self) -> list[Plugin]:
         """Those not handed out before."""
-        for stored in store.load_all(self._out, self._notice):
+        for stored in store.load_all(self._out, self._notify):
             if stored.name in self._stored:
                 continue
             self._stored.add(stored.name)
@@ -70,6 +70,6 @@ class PluginLoader:
                     stored.branch,
                 )
             except CompileError:
-                self._notice(f"{stored.source} no longer compiles, and is left out")
+                self._notify(f"{stored.source} no longer compiles, and is left out")
         waiting, self._waiting = self._waiting, []
         return waiting

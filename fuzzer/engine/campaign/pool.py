@@ -1,164 +1,81 @@
-"""Workers as local processes, each pinned to a core."""
+"""A campaign's workers: the protocol, and local processes that are each pinned to a core."""
 
 import contextlib
 import functools
-import mmap
-import multiprocessing
-import os
-import queue
-import select
-import signal
-import threading
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection, wait
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import wait
+from typing import Any, Protocol
 
-from fuzzer.base.errors import RunError
 from fuzzer.engine.campaign.affinity import claim_cores
+from fuzzer.engine.campaign.worker_process import WorkerProcess
 from fuzzer.engine.messages import FromWorker, Notice, ToWorker
-from fuzzer.engine.worker import Channel, WorkerConfig, work
-from fuzzer.target.command import die_with_parent
+from fuzzer.engine.worker import WorkerConfig, work
 
 
 class WorkerPool(Protocol):
-    """A campaign's workers, wherever they run. They are numbered as their assignments were ordered."""
+    """A campaign's workers, wherever they run. They are numbered in the order of their configs."""
 
     error: Exception | None  # what stopped them, if it was a failure
 
     @property
     def running(self) -> bool: ...
 
-    def send(self, order: ToWorker, but: int | None = None) -> None: ...
+    def send(self, message: ToWorker, but: int | None = None) -> None: ...
 
-    def send_to_main(self, order: ToWorker) -> None: ...
+    def send_to_main(self, message: ToWorker) -> None: ...
 
     def receive(self, timeout_s: float) -> Iterator[tuple[int, FromWorker]]:
-        """Each report with its worker's number. The caller saves one before it asks for the next."""
+        """Each message with its worker's number. The caller saves one before it asks for the next."""
         ...
 
     def stop(self) -> None:
-        """May be called from a signal handler. They run on until their last reports are received."""
-        ...
+        """May be called from a signal handler. They run on until their last messages are received."""
 
     def close(self) -> None: ...
 
 
-class _PipeLink:
-    def __init__(self, connection: Connection, stop: memoryview) -> None:
-        self.stop = stop
-        self.send = connection.send
-        self._connection = connection
-        self._poller = select.poll()  # Connection.poll builds a selector on each call
-        self._poller.register(connection, select.POLLIN)
-
-    def receive(self) -> ToWorker | None:
-        return self._connection.recv() if self._poller.poll(0) else None
-
-
-def serve(
-    job: Callable[[Channel], None], connection: Connection, stop: memoryview, core: int | None, parent: int
-) -> None:
-    """The body of a worker's process. Its last message is None, or the error that ended it."""
-    die_with_parent()
-    if os.getppid() != parent:
-        return
-    # Ctrl-C reaches the whole group; the campaign decides when its workers stop.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: stop.__setitem__(0, 1))
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    if core is not None:
-        os.sched_setaffinity(0, {core})
-    try:
-        job(_PipeLink(connection, stop))
-        connection.send(None)
-    except (RunError, OSError) as error:
-        connection.send(error)
-    except Exception:
-        connection.send(RunError(f"a worker failed; please report this:\n{traceback.format_exc().rstrip()}"))
-
-
 class LocalPool:
-    """Make it in the main thread, before any other starts: it forks, and its workers end with that thread."""
-
     def __init__(self, configs: Sequence[WorkerConfig]) -> None:
-        self._stop = memoryview(mmap.mmap(-1, 1))
-        self._claims = contextlib.ExitStack()
-        self._running: dict[Connection, int] = {}
-        self._processes = []
         self.error: Exception | None = None
+        self._claims = contextlib.ExitStack()
         cores = claim_cores(len(configs), configs[0].settings.cpu, self._claims)
-        self._notices = (
-            [] if None not in cores else [Notice("too few cores are free, so not every worker is pinned")]
-        )
-        context = multiprocessing.get_context("fork")
-        for index, (config, core) in enumerate(zip(configs, cores, strict=True)):
-            ours, theirs = context.Pipe()
-            process = context.Process(
-                target=serve,
-                args=(functools.partial(work, config), theirs, self._stop, core, os.getpid()),
-                daemon=True,
-            )
-            process.start()
-            theirs.close()
-            self._processes.append(process)
-            self._running[ours] = index
-        # A worker reads only between rounds, and may itself be waiting for us to read.
-        self._outboxes: list[queue.SimpleQueue[ToWorker | None]] = [queue.SimpleQueue() for _ in configs]
-        for connection, index in self._running.items():
-            threading.Thread(target=deliver, args=(self._outboxes[index], connection), daemon=True).start()
+        self._notices = [Notice("too few cores are free, so not every worker is pinned")] * (None in cores)
+        jobs = (functools.partial(work, config) for config in configs)
+        self._workers = [WorkerProcess(job, core) for job, core in zip(jobs, cores, strict=True)]
+        self._running: dict[Any, int] = {worker.connection: n for n, worker in enumerate(self._workers)}
 
     @property
     def running(self) -> bool:
         return bool(self._running)
 
-    def send(self, order: ToWorker, but: int | None = None) -> None:
-        for index, outbox in enumerate(self._outboxes):
-            if index != but:
-                outbox.put(order)
+    def send(self, message: ToWorker, but: int | None = None) -> None:
+        for number, worker in enumerate(self._workers):
+            if number != but:
+                worker.send(message)
 
-    def send_to_main(self, order: ToWorker) -> None:
-        self._outboxes[0].put(order)
+    def send_to_main(self, message: ToWorker) -> None:
+        self._workers[0].send(message)
 
     def receive(self, timeout_s: float) -> Iterator[tuple[int, FromWorker]]:
         """A worker's failure stops the rest."""
         while self._notices:
             yield 0, self._notices.pop()
         for connection in wait(list(self._running), timeout_s):
-            assert isinstance(connection, Connection)
-            report = next_report(connection)
-            if report is None or isinstance(report, Exception):
+            message = self._workers[self._running[connection]].receive()
+            if message is None or isinstance(message, Exception):
                 del self._running[connection]
-                if report:
-                    self.error = self.error or report
+                if message:
+                    self.error = self.error or message
                     self.stop()
             else:
-                yield self._running[connection], report
+                yield self._running[connection], message
 
     def stop(self) -> None:
-        self._stop[0] = 1
+        for worker in self._workers:
+            worker.stop()
 
     def close(self) -> None:
         self.stop()
-        for outbox in self._outboxes:
-            outbox.put(None)
-        for process in self._processes:
-            process.join(0 if self._running else 5)
-            process.kill()
-            process.join()
+        for worker in self._workers:
+            worker.close(0 if self._running else 5)
         self._claims.close()
-
-
-def next_report(connection: Connection) -> FromWorker | Exception | None:
-    """What `serve` sends next."""
-    try:
-        report: FromWorker | Exception | None = connection.recv()
-    except (EOFError, OSError):
-        return RunError("a worker was killed")
-    return report
-
-
-def deliver(outbox: "queue.SimpleQueue[ToWorker | None]", connection: Connection) -> None:
-    with contextlib.suppress(OSError):
-        while order := outbox.get():
-            connection.send(order)

@@ -1,39 +1,67 @@
-"""Checking the target and its flags before a campaign writes anything."""
+"""Checking the seeds, the dictionaries and the target before a campaign writes anything."""
 
 import contextlib
-import dataclasses
-import mmap
 import os
 import secrets
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.corpus.files import SeedFile
+from fuzzer.base.text import Notify
+from fuzzer.corpus.dictionary import load_dictionary
+from fuzzer.corpus.files import SeedFile, list_seeds
+from fuzzer.engine.campaign.affinity import check_cores
+from fuzzer.engine.campaign.writer import unread_seeds
 from fuzzer.engine.settings import Settings
-from fuzzer.output.layout import Setup
+from fuzzer.output.layout import Setup, saved_inputs
+from fuzzer.target.command import Target
 from fuzzer.target.forkserver import ForkServer
 
 _OUR_NOTE = b"FFuzzer\0"
 _OTHER_ENGINES = {b"ERROR: libFuzzer: ": "libFuzzer", b"__AFL_SHM_ID": "AFL++"}
 
 
-def _refuse_other_engines(program: str) -> None:
+def find_seeds(settings: Settings, notify: Notify) -> tuple[Path | None, list[SeedFile]]:
+    """The folder of seeds to run besides the saved queue, if there is one, and its files."""
+    instance, folder = settings.out / settings.name, settings.inputs
+    resuming = bool(saved_inputs(instance / "queue"))
+    if folder is None:
+        if not resuming:
+            raise UsageError(f"{instance}: nothing to resume; start with -i SEEDS")
+        if not (folder := unread_seeds(instance)):
+            return None, []
+        if not folder.exists():
+            notify(f"the last run ended before it had read all of {folder}, which is gone")
+            return None, []
+        notify(f"the last run ended before it had read all of {folder}: reading it again")
+        return folder, list_seeds(folder, leave_out=settings.out).files
+    listing = list_seeds(folder, leave_out=settings.out)
+    for note in listing.notes(settings.max_input):
+        notify(note)
+    if resuming:
+        notify(f"{instance} holds a campaign: resuming it, with the seeds added")
+    elif not listing.files:
+        notify(f"{folder} holds no seeds: starting from scratch")
+    return folder, listing.files
+
+
+def load_dictionaries(settings: Settings, notify: Notify) -> list[bytes]:
+    dictionary = []
+    for spec in settings.dictionaries:
+        dictionary += (tokens := load_dictionary(spec))
+        if not tokens:
+            notify(f"{spec}: the dictionary holds no tokens")
+    return dictionary
+
+
+def _refuse_other_engines(build: Target) -> None:
     """A libFuzzer binary must not be started to find this out: it would begin a campaign of its own."""
-    with (
-        contextlib.suppress(OSError, ValueError),
-        open(shutil.which(program) or program, "rb") as file,
-        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
-    ):
-        if content[:4] != b"\x7fELF" or content.find(_OUR_NOTE) >= 0:
-            return
-        for sign, engine in _OTHER_ENGINES.items():
-            if content.find(sign) >= 0:
-                raise UsageError(
-                    f"{program}: built for {engine}; rebuild it with CC=fuzzer-cc CXX=fuzzer-c++"
-                )
+    for sign, engine in _OTHER_ENGINES.items():
+        if build.holds(sign) and not build.holds(_OUR_NOTE):
+            raise UsageError(
+                f"{build.argv[0]}: built for {engine}; rebuild it with CC=fuzzer-cc CXX=fuzzer-c++"
+            )
 
 
 def refuse_shared_input_file(path: str | None, workers: int) -> None:
@@ -60,12 +88,16 @@ def started(settings: Settings) -> "contextlib.closing[ForkServer]":
 
 def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
     """Start the target once, and say how it will be run."""
+    check_cores(settings.workers, settings.cpu)
+    for folder in (*settings.foreign, *settings.sources):
+        if not folder.is_dir():
+            raise UsageError(f"{folder}: no such folder")
     target = settings.target
     target.check()
     for program in (*settings.other_builds.values(), *settings.sanitizer_builds):
-        dataclasses.replace(target, argv=(program,)).check()
+        target.with_program(program).check()
     for program in (target.argv[0], *settings.other_builds.values()):
-        _refuse_other_engines(program)
+        _refuse_other_engines(target.with_program(program))
     refuse_shared_input_file(target.input_file, settings.workers)
     if target.input_file:
         _check_input_file(target.input_file, seeds)

@@ -11,21 +11,10 @@ from dataclasses import dataclass, field
 from fuzzer import __version__
 from fuzzer.base.files import write_atomic
 from fuzzer.engine.campaign.writer import OutputWriter
-from fuzzer.engine.messages import FindingKind, PluginTally, Progress
-from fuzzer.output.afl_stats import read_stats
+from fuzzer.engine.messages import PluginTally, Progress
+from fuzzer.output.afl_stats import PLOT_COLUMNS, read_counts
+from fuzzer.output.layout import FindingKind
 
-PLOT_COLUMNS = (
-    *(
-        "relative_time",
-        "cycles_done",
-        "cur_item",
-        "corpus_count",
-        "pending_total",
-        "pending_favs",
-        "map_size",
-    ),
-    *("saved_crashes", "saved_hangs", "max_depth", "execs_per_sec", "total_execs", "edges_found"),
-)
 _CURVE_POINTS = 512
 
 
@@ -56,10 +45,7 @@ class Stats:
         self._began, self._began_wall = time.monotonic(), time.time()
         self._samples: deque[tuple[float, int]] = deque([(0.0, 0)])
         self._cycles_at_find = 0
-        earlier = read_stats(self.output.folder)
-        self._earlier = {
-            key: int(value) for key, value in earlier.items() if value.isdecimal() and len(value) < 20
-        }
+        self._earlier = read_counts(self.output.folder)
         self.imported = self._earlier.get("corpus_imported", 0)
         self.max_depth = self._earlier.get("max_depth", 0)
         for kind, key in (
@@ -79,7 +65,7 @@ class Stats:
 
     @property
     def best_worker(self) -> Progress:
-        """Every worker takes in the others' finds, so the one furthest on speaks for all."""
+        """Workers share their finds, so the one with the most edges gives the campaign's coverage."""
         return max(self.workers, key=lambda worker: worker.edges)
 
     @property
@@ -91,8 +77,8 @@ class Stats:
         seconds = self.seconds + self._earlier.get("run_time", 0)
         return f"time:{int(seconds * 1000)},execs:{self.executions + self._earlier.get('execs_done', 0)}"
 
-    def saved(self, fault: FindingKind) -> int:
-        return len(self.output.findings[fault].paths)
+    def saved(self, kind: FindingKind) -> int:
+        return len(self.output.findings[kind].paths)
 
     def plugins(self) -> dict[str, PluginTally]:
         return add_tallies(self.workers)

@@ -8,6 +8,7 @@ from pathlib import Path
 from fuzzer.corpus.files import queues_in
 from fuzzer.engine.messages import Origin, SyncInput
 from fuzzer.engine.settings import Settings
+from fuzzer.output.layout import input_number
 
 
 class Peers:
@@ -44,5 +45,5 @@ class Peers:
                 data = file.read(self._settings.max_input)
         except OSError:
             return None
-        source = f",src:{entry.name[3:9]}" if entry.name.startswith("id:") else ""
+        source = "" if (number := input_number(entry.name)) is None else f",src:{number:06}"
         return SyncInput(data, Origin(label=f"sync:{peer}{source}"))

@@ -1,30 +1,25 @@
 """Writing one instance's folder, in AFL++'s layout. A saved input is never changed or deleted."""
 
 import contextlib
-import fcntl
-import json
 import os
 import re
 import shlex
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import claim_folder, write_atomic
+from fuzzer.base.records import read_record, write_record
 from fuzzer.base.text import printable
-from fuzzer.engine.messages import Finding, FindingKind, NewCoverage, Origin, digest
+from fuzzer.engine.messages import Finding, NewCoverage, Origin, digest
 from fuzzer.engine.settings import Settings
 from fuzzer.mutators.batch import unpack
-from fuzzer.output.layout import FORMAT, Setup, read_json, saved_inputs
+from fuzzer.output.layout import FindingKind, Setup, history_folder, input_number, saved_inputs
 
-_NUMBER = re.compile(r"id:(\d+)")
 _UNREAD = ".unread_seeds"
-# The workers of a campaign that was just killed hold its lock a moment longer, as `fuzzer status` does.
-_LOCK_PATIENCE_S = 1.0
 
 
 def _safe(text: str) -> str:
@@ -40,9 +35,9 @@ class InputDirectory:
         self.numbers: dict[bytes, int] = {}
         self._next = 0
         for path in self.paths:
-            if numbered := _NUMBER.match(path.name):
-                self.numbers[digest(path.read_bytes())] = int(numbered[1])
-                self._next = max(self._next, int(numbered[1]) + 1)
+            if (number := input_number(path.name)) is not None:
+                self.numbers[digest(path.read_bytes())] = number
+                self._next = max(self._next, number + 1)
 
     def save(self, data: bytes, description: str) -> Path | None:
         """None if the same bytes are here already."""
@@ -68,14 +63,10 @@ class InputDirectory:
         return path
 
 
-def has_inputs(settings: Settings) -> bool:
-    return bool(saved_inputs(settings.out / settings.name / "queue"))
-
-
-def unread_seeds(settings: Settings) -> Path | None:
+def unread_seeds(instance: Path) -> Path | None:
     """The folder of seeds that the last run did not live to copy into its queue."""
     try:
-        return Path(os.fsdecode((settings.out / settings.name / _UNREAD).read_bytes()))
+        return Path(os.fsdecode((instance / _UNREAD).read_bytes()))
     except FileNotFoundError:
         return None
 
@@ -95,18 +86,6 @@ def rescue(data: bytes) -> Iterator[None]:
         raise OSError(error.errno, cause, error.filename) from None
 
 
-def _lock(folder: Path) -> int:
-    """AFL++ locks the folder itself too, so either refuses the other."""
-    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + _LOCK_PATIENCE_S
-    while time.monotonic() < deadline:
-        with contextlib.suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return descriptor
-        time.sleep(0.05)
-    os.close(descriptor)
-    raise UsageError(f"{folder}: another fuzzer is running here; join it with -S NAME, or stop it")
-
-
 class OutputWriter:
     def __init__(self, settings: Settings) -> None:
         self.folder = settings.out / settings.name
@@ -114,23 +93,21 @@ class OutputWriter:
         self._pending = self.folder / ".pending"
         marker = settings.out / "campaign.json"
         if marker.exists():
-            read_json(marker)
+            read_record(marker, dict, "delete it, and it is written again")
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            self._lock = _lock(self.folder)
+            refusal = f"{self.folder}: another fuzzer is running here; join it with -S NAME, or stop it"
+            self._lock = claim_folder(self.folder, refusal)
             self._clear_leftovers()
             for name in (".scratch", ".pending", "queue", "crashes", "hangs"):
                 (self.folder / name).mkdir(exist_ok=True)
             if not marker.exists():
                 # By way of the scratch folder, so that a kill leaves nothing among the other instances.
-                write_atomic(self.scratch / marker.name, json.dumps({"format": FORMAT}) + "\n")
+                write_record(self.scratch / marker.name, {}, indent=None)
                 shutil.move(self.scratch / marker.name, marker)
         except OSError as error:
             raise UsageError(f"{settings.out}: cannot write the output folder: {error.strerror}") from None
         self.queue = InputDirectory(self.folder / "queue")
-        self.findings = {
-            fault: InputDirectory(self.folder / fault.value, durable=True) for fault in FindingKind
-        }
+        self.findings = {kind: InputDirectory(self.folder / kind.value, durable=True) for kind in FindingKind}
         self._is_main = settings.is_main
 
     def _clear_leftovers(self) -> None:
@@ -156,9 +133,9 @@ class OutputWriter:
 
     def close(self) -> None:
         self._clear_leftovers()
-        os.close(self._lock)
+        self._lock.close()
 
-    def _history(self, origin: Origin, stamp: str) -> str:
+    def _provenance(self, origin: Origin, stamp: str) -> str:
         if origin.is_seed:
             return f"{stamp},orig:{_safe(origin.label.rpartition('orig:')[2])}"
         if origin.label:
@@ -168,25 +145,20 @@ class OutputWriter:
 
     def save_find(self, find: NewCoverage, stamp: str) -> Path | None:
         gained = ",+cov" if find.new_edges and not find.origin.is_seed else ""
-        return self.queue.save(find.data, self._history(find.origin, stamp) + gained)
+        return self.queue.save(find.data, self._provenance(find.origin, stamp) + gained)
 
     def pending_crashes(self) -> list[Path]:
         return sorted(self._pending.iterdir())
 
-    def save_suspect(self, data: bytes) -> None:
+    def save_pending_crash(self, data: bytes) -> None:
         write_atomic(self._pending / digest(data).hex(), data)
-
-    @staticmethod
-    def history_of(finding: Path) -> Path:
-        """The folder for the inputs that ran before an unconfirmed crash."""
-        return finding.with_name(f"before-{finding.name[3:9]}")
 
     def save_finding(self, finding: Finding, stamp: str) -> Path | None:
         path = None
-        if finding.fault:
+        if finding.kind:
             signal = f"sig:{finding.signal:02}," if finding.signal else ""
-            path = self.findings[finding.fault].save(
-                finding.data, signal + self._history(finding.origin, stamp)
+            path = self.findings[finding.kind].save(
+                finding.data, signal + self._provenance(finding.origin, stamp)
             )
         if path and finding.history:
             # A harness replays the files that it is given in order, so `./harness FOLDER/*` repeats the run.
@@ -195,8 +167,8 @@ class OutputWriter:
             for number, data in enumerate([*unpack(finding.history), finding.data]):
                 (staged / f"{number:04}").write_bytes(data)
             # One may be there from an input of the same number that the user has since removed.
-            shutil.rmtree(self.history_of(path), ignore_errors=True)
-            staged.rename(self.history_of(path))
-        if finding.suspect:
-            (self._pending / finding.suspect.hex()).unlink(missing_ok=True)
+            shutil.rmtree(history_folder(path), ignore_errors=True)
+            staged.rename(history_folder(path))
+        if finding.pending:
+            (self._pending / finding.pending.hex()).unlink(missing_ok=True)
         return path

@@ -1,194 +1,162 @@
-"""What comes back from C: calibrating finds into the corpus, moving the frontier, and passing faults on."""
+"""The evaluator: turns the executor's events into corpus entries, frontier progress and findings."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
 
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.checksums import Checksums
 from fuzzer.engine.feedback.frontier import Frontier
-from fuzzer.engine.feedback.objectives import Objectives
+from fuzzer.engine.feedback.hit_counts import HitCountFilter
+from fuzzer.engine.feedback.objectives import Objectives, Repair
 from fuzzer.engine.messages import FromWorker, NewCoverage, NoveltyKey, Origin, SyncInput, digest
 from fuzzer.engine.schedulers.corpus import Corpus, CorpusEntry
-from fuzzer.target.executor import Event, Executor
-from fuzzer.target.native import Bytes, Words, lib
+from fuzzer.target.arrays import Bytes
+from fuzzer.target.executor import Event, EventKind, Executor
+from fuzzer.target.features import BRANCH_DISTANCES, Features, Seen
+from fuzzer.target.observers import Observer, hit_counts
 
-_COUNT_ONLY_WIN = 0.15
-_BUCKETS = (1 << np.arange(8)).astype(np.uint8)
+# An input joins the corpus if one of these sees a new feature.
+OBSERVERS: tuple[Observer, ...] = (hit_counts,)
+_NO_EDGE_WIN = 0.15
 
 
 @dataclass(slots=True)
 class Gain:
+    """What one round found."""
+
     edges: int = 0
-    finds: int = 0
-    edge_finds: int = 0
-    closest: list[CorpusEntry] = field(default_factory=list)  # seeds that came closer to a branch
+    finds: int = 0  # new corpus entries
+    edge_finds: int = 0  # those of them with a new edge
+    closest: list[CorpusEntry] = field(default_factory=list)  # inputs that lowered a branch distance
 
     @property
     def wins(self) -> float:
-        """What a bandit is paid. Coming closer pays nothing: a stage could do that for ever in vain."""
-        return min(math.pow(self.edges, 0.7) / 2 + _COUNT_ONLY_WIN * (self.finds - self.edge_finds), 12.0)
+        """The reward for bandits. Smaller distances earn none: they can go on shrinking and open nothing."""
+        return min(math.pow(self.edges, 0.7) / 2 + _NO_EDGE_WIN * (self.finds - self.edge_finds), 12.0)
 
 
 @dataclass
 class Evaluator:
     executor: Executor
     clock: Clock
+    seen: Seen
     corpus: Corpus
     frontier: Frontier
     checksums: Checksums
-    faults: Objectives
+    objectives: Objectives
     report: Callable[[FromWorker], None]
-    has_siblings: bool
+    has_siblings: bool  # other workers, for whose sake reports carry a NoveltyKey
+    observers: Sequence[Observer] = OBSERVERS
 
     def __post_init__(self) -> None:
-        # What the corpus really covers. The map that the target tests against has more: whatever was seen
-        # with checksums switched off and could not be mended, or did not repeat.
-        self._seen = np.zeros(lib.FF_MAX_EDGES, np.uint8)
-        self._unstable: set[int] = set()
-        self._hit_counters = 0
-        self._heeds_counts = True
-        self._recent: dict[bytes, CorpusEntry | None] = {}
-        self.on_seed: list[
-            Callable[[CorpusEntry, Bytes, int], None]
-        ] = []  # with its edges, and how many were new
+        self.hit_counts = HitCountFilter(self.executor, self.seen)
+        self._handled: dict[bytes, CorpusEntry | None] = {}  # in this call of `evaluate`
+        # Called with each new entry, its edges, and how many of those were new.
+        self.on_entry: list[Callable[[CorpusEntry, Bytes, int], None]] = []
+        # Called when the target has loaded a library.
         self.on_growth: list[Callable[[], None]] = [self.frontier.grow]
 
-    @property
-    def stability(self) -> float:
-        return max(1 - len(self._unstable) / max(self._hit_counters, 1), 0.0)
+    def evaluate(self, origin: Origin | None, parent: CorpusEntry | None = None) -> Gain:
+        """Handle every queued event. With no origin, new entries are kept but not reported."""
+        gain = Gain()
+        self._refresh()
+        if not self.executor.has_events:
+            return gain
+        self.clock.allow(None)
+        bypassed = self.checksums.bypassing
+        self.checksums.bypass(False)
+        # Handling an event runs the target, which may queue more.
+        while events := self.executor.take_events():
+            repair = self.checksums.repair if bypassed else bytes
+            for event in sorted(events, key=lambda event: event.kind):
+                if event.kind == EventKind.COVERAGE:
+                    self._consider(repair(event.data), [] if bypassed else event.keys, origin, parent, gain)
+                elif event.kind == EventKind.CLOSER:
+                    self._measure_distances(repair(event.data), event.keys, origin, parent, gain)
+                else:
+                    self._handle_failure(event, origin or Origin("shared"), repair)
+            bypassed = False
+        self._handled.clear()
+        return gain
 
-    def forget_unkept(self) -> None:
-        """Let what was seen once and could not be kept count as news again."""
-        size = self.executor.fast.c.counter_count
-        seen = self._seen[:size]
-        self.executor.known[:size] = seen if self._heeds_counts else np.where(seen, 0xFF, 0)
+    def observe(self, data: bytes) -> list[Features]:
+        """The features of the input that has just run."""
+        return [observe(self.executor, data) for observe in self.observers]
 
-    def heed_counts(self, wanted: bool) -> None:
-        """Whether a new hit count of a known edge is news."""
-        if wanted != self._heeds_counts:
-            self._heeds_counts = wanted
-            self.forget_unkept()
+    def confirm_pending(self, data: bytes) -> None:
+        """Confirm a crash that another worker, or an earlier run, saved and did not live to confirm."""
+        self._handle_failure(Event(EventKind.CRASH, data, []), Origin("resumed"), bytes)
 
     def _refresh(self) -> None:
         if self.executor.refresh():
             for callback in self.on_growth:
                 callback()
 
-    def evaluate(self, origin: Origin | None, parent: CorpusEntry | None = None) -> Gain:
-        """Deal with every queued event. With no origin, finds are kept but not reported."""
-        gain = Gain()
-        self._refresh()
-        if not self.executor.c.event_count:
-            return gain
-        self.clock.allow(None)
-        forced = self.checksums.forcing
-        self.checksums.force(False)
-        # Dealing with an event runs the target, which may queue more.
-        while events := self.executor.take_events():
-            mend = self.checksums.mend if forced else bytes
-            for event in sorted(events, key=lambda event: event.kind):
-                if event.kind == lib.FF_EVENT_COVERAGE:
-                    self._examine(mend(event.data), [] if forced else event.news, origin, parent, gain)
-                elif event.kind == lib.FF_EVENT_CLOSER:
-                    self._come_closer(mend(event.data), event.news, origin, parent, gain)
-                else:
-                    self._fault(event, origin or Origin("shared"), mend)
-            forced = False
-        self._recent.clear()
-        return gain
+    def _handle_failure(self, event: Event, origin: Origin, repair: Repair) -> None:
+        if event.kind != EventKind.HANG:
+            data = self.objectives.confirm(event, origin, repair)
+            if data is not None and event.kind == EventKind.CRASH:
+                self.frontier.add_crash(self.executor.edges(data))
+        elif event.data not in self._handled:
+            self.objectives.verify_timeout(event, origin, repair)
+            self._handled[event.data] = None
 
-    def _fault(self, event: Event, origin: Origin, mend: Callable[[bytes], bytes]) -> None:
-        if event.kind == lib.FF_EVENT_HANG:
-            if event.data not in self._recent:
-                self.faults.wait_out(event, origin, mend)
-                self._recent[event.data] = None
-        elif (
-            data := self.faults.confirm(event, origin, mend)
-        ) is not None and event.kind == lib.FF_EVENT_CRASH:
-            self.close_sides_of_crash(data)
+    def _rerun(self, data: bytes) -> bool:
+        self.executor.run(data)
+        if accepted := self.executor.accepted:
+            self._refresh()
+        return accepted
 
-    def settle(self, suspect: bytes) -> None:
-        """Confirm a crash that an earlier run saved and did not live to confirm."""
-        self._fault(Event(lib.FF_EVENT_CRASH, suspect, [], 0, b""), Origin("resumed"), bytes)
-
-    def close_sides_of_crash(self, data: bytes) -> None:
-        self.frontier.add_failed(self.executor.edges(data))
-
-    def _features(self, data: bytes) -> Words | None:
-        if self.executor.run(data) != lib.FF_COMPLETED or self.executor.fast.c.rejected:
-            return None
-        self._refresh()
-        return self.executor.features()
-
-    def _set_aside_unstable(self, claimed: list[int], features: Words) -> None:
-        """A counter that gave news once and not again would keep giving it."""
-        for feature in set(claimed).difference(features.tolist()):
-            self._unstable.add(feature >> 3)
-            if self._seen[feature >> 3]:
-                self._seen[feature >> 3] = self.executor.known[feature >> 3] = 0xFF
-
-    def _examine(
-        self, data: bytes, claimed: list[int], origin: Origin | None, parent: CorpusEntry | None, gain: Gain
+    def _consider(
+        self, data: bytes, reported: list[int], origin: Origin | None, parent: CorpusEntry | None, gain: Gain
     ) -> None:
-        if self._recent.get(data) or (features := self._features(data)) is None:
+        """Run `data` again on its own, and keep it if it then has a new feature."""
+        if self._handled.get(data) or not self._rerun(data):
             return
         cost_s = self.clock.cost_of_last_run(len(data))
-        counts = self.executor.fast.c.counters
-        if any(lib.ff_bucket(counts[feature >> 3]) != 1 << (feature & 7) for feature in claimed):
-            self._set_aside_unstable(claimed, features)
-            if any(not self._seen[feature >> 3] and not counts[feature >> 3] for feature in claimed):
-                # Perhaps code that runs once in a process, which only a new one shows again.
-                lib.ff_target_end_runner(self.executor.fast.c)
-                if (features := self._features(data)) is None:
-                    return
-        counters, buckets = features >> 3, _BUCKETS[features & 7]
-        before = self._seen[counters]
-        news = features[buckets & ~before > 0]
-        if not len(news):
-            return
-        self._seen[counters] = before | buckets
-        if not self._heeds_counts:
-            self.executor.known[counters] = 0xFF
-        self._hit_counters += len(before) - int(np.count_nonzero(before))
-        seed = CorpusEntry(data, digest(data), cost_s, parent.depth + 1 if parent else 0, news=news)
-        self._recent[data] = seed
-        self._admit(seed, features, origin, gain)
+        if not self.hit_counts.check_repeat(reported):
+            # The missing code may run only once in a process, so try a new one.
+            self.executor.restart_runner()
+            if not self._rerun(data):
+                return
+        observed = self.observe(data)
+        if new := [features for features in map(self.seen.add, observed) if len(features)]:
+            entry = CorpusEntry(
+                data, digest(data), cost_s, parent.depth + 1 if parent else 0, new_features=new
+            )
+            self._handled[data] = entry
+            self._keep(entry, observed, origin, gain)
 
-    def _admit(self, seed: CorpusEntry, features: Words, origin: Origin | None, gain: Gain) -> None:
-        self.corpus.add(seed, features)
-        edges = self.executor.edges(seed.data)
-        new_edges, watched = self.frontier.add(seed, edges)
-        for callback in self.on_seed:
-            callback(seed, edges, new_edges if origin else 0)
+    def _keep(self, entry: CorpusEntry, observed: list[Features], origin: Origin | None, gain: Gain) -> None:
+        for features in observed:
+            self.hit_counts.note_kept(features)
+        self.corpus.add(entry, observed)
+        edges = self.executor.edges(entry.data)
+        new_edges, watched = self.frontier.add(entry, edges)
+        for callback in self.on_entry:
+            callback(entry, edges, new_edges if origin else 0)
         if watched:
-            self.frontier.measure(seed, watched)
+            self.frontier.measure(entry, watched)
         gain.finds += 1
         gain.edge_finds += new_edges > 0
         gain.edges += new_edges
         if origin:
-            news = seed.news if self.has_siblings else None
-            novelty = None if news is None else NoveltyKey(self.executor.numbering, tuple(news.tolist()))
-            self.report(NewCoverage(seed.data, origin, new_edges, seed.depth, novelty))
-            self.faults.check_sanitized(seed.data, origin)
+            novelty = (
+                NoveltyKey(self.executor.numbering, [*entry.new_features]) if self.has_siblings else None
+            )
+            self.report(NewCoverage(entry.data, origin, new_edges, entry.depth, novelty))
+            self.objectives.check_sanitized(entry.data, origin)
 
-    def _come_closer(
+    def _measure_distances(
         self, data: bytes, sites: list[int], origin: Origin | None, parent: CorpusEntry | None, gain: Gain
     ) -> None:
-        seed = self._recent.get(data) or (parent if parent and parent.data == data else None)
-        if not seed:
-            seed = CorpusEntry(
-                data, parent.digest if parent else digest(data), parent.cost_s if parent else 1e-5
-            )
-            seed.depth = parent.depth if parent else 0
-        if closer := self.frontier.measure(seed, list(dict.fromkeys(sites))):
-            gain.closest.append(seed)
-            if self.has_siblings and origin and seed.number < 0:
-                self.report(
-                    SyncInput(
-                        data,
-                        novelty=NoveltyKey(self.executor.numbering, tuple(closer), tuple(closer.values())),
-                    )
-                )
+        entry = self._handled.get(data) or (parent if parent and parent.data == data else None)
+        if not entry:
+            like = parent or CorpusEntry(data, digest(data), 1e-5)
+            entry = CorpusEntry(data, like.digest, like.cost_s, like.depth)
+        if lowered := self.frontier.measure(entry, list(dict.fromkeys(sites))):
+            gain.closest.append(entry)
+            if self.has_siblings and origin and entry.number < 0:
+                novelty = NoveltyKey(self.executor.numbering, [Features.of(BRANCH_DISTANCES, lowered)])
+                self.report(SyncInput(data, novelty=novelty))

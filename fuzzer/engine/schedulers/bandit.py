@@ -7,19 +7,21 @@ from numpy.typing import NDArray
 
 
 class Bandit:
-    """Arms that are charged for what they use.
+    """A multi-armed bandit that favours the arm with the most wins for its cost.
 
-    Evidence fades by `decay` for each unit of cost spent on any arm, so an arm that was left behind is tried
-    again, and one that has dried up is left.
+    All evidence fades by `decay` for each unit of cost spent on any arm. So an arm that was neglected is
+    tried again, and one that has stopped winning is dropped.
     """
 
-    def __init__(self, rng: np.random.Generator, decay: float, prior_losses: float = 1.0) -> None:
+    def __init__(
+        self, rng: np.random.Generator, decay: float, arms: int = 0, prior_losses: float = 1.0
+    ) -> None:
         self._rng = rng
         self._decay = decay
         self._prior_losses = prior_losses
-        self._count = 0
-        # Stored multiplied by `_scale`, which grows in place of every arm's evidence shrinking.
-        self._evidence = np.zeros((2, 8))
+        self._count = arms
+        # Wins and losses, multiplied by `_scale`. Raising the scale fades all arms in one step.
+        self._evidence = np.zeros((2, max(arms, 8)))
         self._scale = 1.0
 
     def __len__(self) -> int:

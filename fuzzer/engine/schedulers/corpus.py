@@ -1,13 +1,15 @@
-"""The seeds that found coverage, and how much attention each deserves."""
+"""A worker's corpus, and how much attention each entry deserves."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzzer.target.executor import grown
-from fuzzer.target.native import Words, ffi
+from fuzzer.target.arrays import grown
+from fuzzer.target.features import Domain, Features
+from fuzzer.target.havoc import TokenList
 
 _PLAIN_WEIGHT, _RARITY_WEIGHT = 0.35, 0.8
 
@@ -18,73 +20,66 @@ class CorpusEntry:
     digest: bytes  # of the saved input that it is, or descends from
     cost_s: float  # of one run
     depth: int = 0
-    number: int = -1  # in the corpus; -1 for one that only came closer to a branch
-    news: Words | None = None  # the features that it was kept for, until it has been trimmed
+    number: int = -1  # in the corpus; -1 for an input that only the frontier keeps
+    new_features: Sequence[Features] = ()  # what it was kept for; emptied when it is trimmed
     visits: int = 0
     input_to_state_done: bool = False
 
 
-class TokenList:
-    """Byte strings laid out for C, which reads them in place."""
+class _TopRated:
+    """For each key of one domain: the best entry that has it, that entry's price, and how many have it."""
 
-    def __init__(self, destination: Any) -> None:
-        self._destination = destination
-        self._kept: list[bytes] = []
-        self._items = ffi.new("struct ff_bytes[]", 16)
-        destination.count = 0
+    def __init__(self) -> None:
+        self.owner = np.zeros(0, np.int32)
+        self.price = np.zeros(0, np.float32)
+        self.holders = np.zeros(0, np.float32)
 
-    def append(self, data: bytes) -> None:
-        if len(self._kept) == len(self._items):
-            larger = ffi.new("struct ff_bytes[]", 2 * len(self._kept))
-            ffi.memmove(larger, self._items, ffi.sizeof(self._items))
-            self._items = larger
-        self._kept.append(data)
-        self.replace(len(self._kept) - 1, data)
-        self._destination.items, self._destination.count = self._items, len(self._kept)
+    def count(self, features: Features) -> None:
+        if len(features) and features.keys[-1] >= len(self.owner):
+            size = int(features.keys[-1]) * 5 // 4 + 1
+            self.owner, self.holders = grown(self.owner, size, -1), grown(self.holders, size)
+            self.price = grown(self.price, size, np.inf)
+        self.holders[features.keys] += 1
 
-    def replace(self, index: int, data: bytes) -> None:
-        self._kept[index] = data
-        self._items[index] = (ffi.from_buffer("uint8_t[]", data), len(data))
+    def offer(self, entry: CorpusEntry, features: Features) -> None:
+        """The price is the distance where there is one, and otherwise run time by size, as in AFL."""
+        cost = entry.cost_s * (len(entry.data) + 8)
+        prices = np.full(len(features), features.values if features.domain.minimized else cost, np.float32)
+        cheaper = prices < self.price[features.keys]
+        keys = features.keys[cheaper]
+        self.price[keys], self.owner[keys] = prices[cheaper], entry.number
 
 
 class Corpus:
-    def __init__(self, splice_list: Any) -> None:
-        self.seeds: list[CorpusEntry] = []
-        self._for_splicing = TokenList(splice_list)
-        # For each counter: the cheapest seed that hits it, that seed's price, and how many seeds hit it.
-        self._owner = np.zeros(0, np.int32)
-        self._price = np.zeros(0, np.float32)
-        self._crowd = np.zeros(0, np.float32)
+    def __init__(self, splice_inputs: TokenList) -> None:
+        self.entries: list[CorpusEntry] = []
+        self._splice_inputs = splice_inputs
+        self._top_rated: dict[Domain, _TopRated] = defaultdict(_TopRated)
         self._weights: NDArray[np.float64] | None = None
 
-    def add(self, seed: CorpusEntry, features: Words) -> None:
-        seed.number = len(self.seeds)
-        self.seeds.append(seed)
-        self._for_splicing.append(seed.data)
-        counters = features >> 3
-        if len(counters) and counters[-1] >= len(self._owner):
-            size = int(counters[-1]) * 5 // 4 + 1
-            self._owner, self._crowd = grown(self._owner, size, -1), grown(self._crowd, size)
-            self._price = grown(self._price, size, np.inf)
-        self._crowd[counters] += 1
-        self._claim(seed, counters)
+    def add(self, entry: CorpusEntry, observed: Sequence[Features]) -> None:
+        entry.number, self._weights = len(self.entries), None
+        self.entries.append(entry)
+        self._splice_inputs.append(entry.data)
+        for features in observed:
+            self._top_rated[features.domain].count(features)
+            self._top_rated[features.domain].offer(entry, features)
 
-    def shorten(self, seed: CorpusEntry, data: bytes, features: Words) -> None:
-        seed.data = data
-        self._for_splicing.replace(seed.number, data)
-        counters = features >> 3
-        self._claim(seed, counters[counters < len(self._owner)])
-
-    def _claim(self, seed: CorpusEntry, counters: NDArray[Any]) -> None:
-        price = seed.cost_s * (len(seed.data) + 8)
-        cheaper = counters[price < self._price[counters]]
-        self._price[cheaper], self._owner[cheaper] = price, seed.number
-        self._weights = None
+    def shorten(self, entry: CorpusEntry, data: bytes, observed: Sequence[Features]) -> None:
+        entry.data, self._weights = data, None
+        self._splice_inputs.replace(entry.number, data)
+        for features in observed:
+            table = self._top_rated[features.domain]
+            table.offer(entry, features.select(features.keys < len(table.owner)))
 
     def weights(self) -> NDArray[np.float64]:
-        """1 or more for a *favoured* seed, the cheapest way to some counter; more if those are rare."""
+        """1 or more for a *favoured* entry, which is the best for some key; more if such keys are rare."""
         if self._weights is None:
-            owned = np.flatnonzero(self._owner >= 0)
-            rarity = np.bincount(self._owner[owned], 1 / np.maximum(self._crowd[owned], 1), len(self.seeds))
+            rarity = np.zeros(len(self.entries))
+            for table in self._top_rated.values():
+                owned = np.flatnonzero(table.owner >= 0)
+                rarity += np.bincount(
+                    table.owner[owned], 1 / np.maximum(table.holders[owned], 1), len(rarity)
+                )
             self._weights = np.where(rarity > 0, 1 + _RARITY_WEIGHT * np.log1p(rarity), _PLAIN_WEIGHT)
         return self._weights

@@ -1,4 +1,4 @@
-"""Choosing among the many members of a queue, by Thompson sampling."""
+"""Choosing among many corpus entries or frontier branches, by Thompson sampling."""
 
 from collections.abc import Callable
 
@@ -14,11 +14,11 @@ _PRIOR_LOSSES = 3.0
 class ThompsonScheduler:
     """`weights` gives each member's prior worth, in the order of adding; 0 leaves one out.
 
-    One draw for all members yields the next several picks, so a pick's cost does not grow with the queue.
+    One draw for all members yields the next several picks, so a pick's cost does not grow with their number.
     """
 
     def __init__(self, rng: np.random.Generator, weights: Callable[[], NDArray[np.float64]]) -> None:
-        self._bandit = Bandit(rng, _DECAY, _PRIOR_LOSSES)
+        self._bandit = Bandit(rng, _DECAY, prior_losses=_PRIOR_LOSSES)
         self._weights = weights
         self._plan: list[int] = []
 

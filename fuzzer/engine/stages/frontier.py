@@ -1,4 +1,4 @@
-"""The second queue: work on the closest seed of one frontier branch, at the bytes that move its operands."""
+"""The frontier stage: work on one frontier branch's closest input, at the bytes that move its operands."""
 
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.feedback.frontier import FrontierBranch
@@ -6,46 +6,44 @@ from fuzzer.engine.schedulers.thompson import ThompsonScheduler
 from fuzzer.engine.stages.havoc import Havoc
 from fuzzer.engine.stages.input_to_state import InputToStateStage
 from fuzzer.engine.state import FuzzerState
-from fuzzer.target.native import lib
 
 _HOT_BYTE_RUNS, _DESCENT_RUNS = 160, 600
-_CLOSER_WIN = 0.3
+_CLOSER_WIN = 0.3  # rewards a branch within this stage, but not the stage itself
 
 
 class FrontierStage:
-    def __init__(self, state: FuzzerState, havoc: Havoc, operands: InputToStateStage) -> None:
-        self._state, self._havoc, self._operands = state, havoc, operands
-        self._queue = ThompsonScheduler(state.rng, state.frontier.weights)
+    def __init__(self, state: FuzzerState, havoc: Havoc, input_to_state: InputToStateStage) -> None:
+        self._state, self._havoc, self._input_to_state = state, havoc, input_to_state
+        self._scheduler = ThompsonScheduler(state.rng, state.frontier.weights)
 
     def ready(self) -> bool:
         return bool(self._state.frontier.open) and is_on(Technique.FRONTIER)
 
     def run(self) -> float:
         state, start = self._state, self._state.clock.now()
-        number = self._queue.pick()
-        if number is None or not (goal := state.frontier.goals[number]).untaken:
+        number = self._scheduler.pick()
+        if number is None or not (branch := state.frontier.branches[number]).untaken:
             return 0
-        goal.visits += 1
-        progress = (goal.improvements, len(goal.untaken))
-        # The costly steps come at ever longer intervals, since a seed that keeps changing would repeat them.
-        due = goal.visits & (goal.visits - 1) == 0 or start - goal.improved_at > 100 * state.round_s
-        if due and not goal.seed.input_to_state_done:
-            wins = self._operands.replace(goal.seed)
-        elif due and goal.analysed is not goal.seed and is_on(Technique.DESCENT):
-            wins = self._descend(goal)
+        branch.visits += 1
+        progress = (branch.improvements, len(branch.untaken))
+        # Input-to-state and descent are costly, and the closest input may change on every visit. So they
+        # run only on visits 1, 2, 4, 8 and so on, or once the distance has stopped falling.
+        due = branch.visits & (branch.visits - 1) == 0 or start - branch.improved_at > 100 * state.round_s
+        if due and not branch.entry.input_to_state_done:
+            wins = self._input_to_state.fuzz(branch.entry)
+        elif due and branch.analysed is not branch.entry and is_on(Technique.DESCENT):
+            wins = self._descend(branch)
         else:
-            wins = self._havoc.run(goal.seed, goal.hot_bytes if goal.visits % 3 else ()).wins
-        moved = progress != (goal.improvements, len(goal.untaken))
-        self._queue.reward(number, wins + _CLOSER_WIN * moved, state.rounds_since(start))
+            wins = self._havoc.run(branch.entry, branch.hot_bytes if branch.visits % 3 else ()).wins
+        moved = progress != (branch.improvements, len(branch.untaken))
+        self._scheduler.reward(number, wins + _CLOSER_WIN * moved, state.rounds_since(start))
         return wins
 
-    def _descend(self, goal: FrontierBranch) -> float:
-        state = self._state
-        seed = goal.analysed = goal.seed
-        state.begin_round(seed, 4)
-        hot = goal.hot_bytes = state.executor.hot_bytes(seed.data, goal.site, _HOT_BYTE_RUNS)
-        if hot:
-            lib.ff_descend(
-                state.executor.c, seed.data, len(seed.data), goal.site, hot, len(hot), _DESCENT_RUNS
-            )
-        return state.evaluate("descent", seed).wins
+    def _descend(self, branch: FrontierBranch) -> float:
+        comparisons = self._state.executor.comparisons
+        entry = branch.analysed = branch.entry
+        self._state.begin_round(entry, 4)
+        branch.hot_bytes = comparisons.hot_bytes(entry.data, branch.site, _HOT_BYTE_RUNS)
+        if branch.hot_bytes:
+            comparisons.descend(entry.data, branch.site, branch.hot_bytes, _DESCENT_RUNS)
+        return self._state.evaluate("descent", entry).wins

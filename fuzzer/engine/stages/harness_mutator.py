@@ -1,23 +1,13 @@
 """The harness's own LLVMFuzzerCustomMutator and LLVMFuzzerCustomCrossOver, which run inside the target."""
 
-from fuzzer.engine.schedulers.thompson import ThompsonScheduler
-from fuzzer.engine.state import FuzzerState
-from fuzzer.target.native import lib
+from fuzzer.engine.schedulers.corpus import CorpusEntry
+from fuzzer.engine.stages import CorpusStage
 
 
-class HarnessMutatorStage:
-    def __init__(self, state: FuzzerState) -> None:
-        self._state = state
-        self._queue = ThompsonScheduler(state.rng, state.corpus.weights)
-
+class HarnessMutatorStage(CorpusStage):
     def ready(self) -> bool:
-        return bool(self._state.executor.fast.c.style & lib.FF_STYLE_MUTATOR and self._state.corpus.seeds)
+        return self.state.executor.server.has_own_mutator and super().ready()
 
-    def run(self) -> float:
-        state, start = self._state, self._state.clock.now()
-        number = self._queue.pick() or 0
-        seed = state.corpus.seeds[number]
-        lib.ff_run_custom(state.executor.c, seed.data, len(seed.data), state.begin_round(seed))
-        wins = state.evaluate("custom", seed).wins
-        self._queue.reward(number, wins, state.rounds_since(start))
-        return wins
+    def fuzz(self, entry: CorpusEntry) -> float:
+        self.state.executor.run_harness_mutator(entry.data, self.state.begin_round(entry))
+        return self.state.evaluate("custom", entry).wins

@@ -1,4 +1,4 @@
-"""Random mutation of one seed for one round, with a bandit over mixes of operators."""
+"""One round of random mutation on one entry, with a bandit that chooses the mix of operators."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,116 +6,82 @@ from dataclasses import dataclass
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.feedback.evaluator import Gain
 from fuzzer.engine.schedulers.bandit import Bandit
-from fuzzer.engine.schedulers.corpus import CorpusEntry, TokenList
+from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.engine.state import FuzzerState
 from fuzzer.mutators.batch import unpack
-from fuzzer.target.native import ffi, lib
+from fuzzer.target.executor import RunStatus
+from fuzzer.target.havoc import operators
 
-_VALUES = [
-    lib.FF_FLIP_BIT,
-    lib.FF_SET_BYTE,
-    lib.FF_SET_BYTE,
-    lib.FF_SET_BOUNDARY,
-    lib.FF_SET_BOUNDARY,
-    lib.FF_ADD,
-]
-_BLOCKS = [
-    lib.FF_INSERT_BYTES,
-    lib.FF_INSERT_RUN,
-    lib.FF_ERASE,
-    lib.FF_ERASE,
-    lib.FF_COPY_OVER,
-    lib.FF_COPY_INSERT,
-]
-_RARE = [lib.FF_TRUNCATE, lib.FF_REPEAT, lib.FF_SWAP, lib.FF_NUMBER_TEXT]
-_TOKENS = [lib.FF_TOKEN_OVER, lib.FF_TOKEN_INSERT, lib.FF_TOKEN_FOR_WORD, lib.FF_OPERAND, lib.FF_OPERAND]
-_SPLICES = [
-    lib.FF_SPLICE_OVER,
-    lib.FF_SPLICE_INSERT,
-    lib.FF_SPLICE_TAIL,
-    lib.FF_SPLICE_PHRASE,
-    lib.FF_SPLICE_PHRASE,
-]
+_OPERAND = operators("OPERAND")  # replaces a value that the target compared with what it compared it to
+_VALUES = operators("FLIP_BIT SET_BYTE SET_BYTE SET_BOUNDARY SET_BOUNDARY ADD")
+_BLOCKS = operators("INSERT_BYTES INSERT_RUN ERASE ERASE COPY_OVER COPY_INSERT")
+_RARE = operators("TRUNCATE REPEAT SWAP NUMBER_TEXT")
+_TOKENS = operators("TOKEN_OVER TOKEN_INSERT TOKEN_FOR_WORD OPERAND OPERAND")
+_SPLICES = operators("SPLICE_OVER SPLICE_INSERT SPLICE_TAIL SPLICE_PHRASE SPLICE_PHRASE")
 _ALL = 2 * (_VALUES + _BLOCKS + _TOKENS) + _RARE + _SPLICES
 
 
 @dataclass(frozen=True)
 class Mix:
     name: str  # for the queue's file names
-    operators: Sequence[int]
-    stack_bits: int  # the base-2 logarithm of the most that are stacked
-    # Mutate a mutant of the seed. One that shows nothing new may still reach comparisons that the seed does
-    # not, and only its own trace has their operands.
-    steps_aside: bool = False
+    operators: bytes
+    stack_bits: int  # a mutant gets up to 2**stack_bits operators
+    # Mutate a mutant of the entry. A mutant with no new coverage may still reach comparisons with other
+    # operands than the entry's, and only its own trace shows them.
+    two_steps: bool = False
 
 
 MIXES = (
     Mix("havoc", _ALL, 1),
     Mix("havoc", _ALL, 3),
-    Mix("values", [*_VALUES, lib.FF_OPERAND], 2),
+    Mix("values", _VALUES + _OPERAND, 2),
     Mix("blocks", _BLOCKS + _RARE, 1),
     Mix("tokens", _TOKENS, 1),
     Mix("splice", _SPLICES, 1),
-    Mix("aside", _VALUES + 2 * _TOKENS, 0, steps_aside=True),
+    Mix("aside", _VALUES + 2 * _TOKENS, 0, two_steps=True),
 )
-_STEP = Mix("", [*[lib.FF_OPERAND] * 4, lib.FF_REPEAT, lib.FF_SPLICE_PHRASE], 0)
-_SWAPS, _RECORDS_A_SITE = 128, (4, 4, 16, 64)
+_FIRST_STEP = Mix("", 4 * _OPERAND + operators("REPEAT SPLICE_PHRASE"), 0)
+_RECORDS_A_SITE = (4, 4, 16, 64)
 
 
 class Havoc:
     def __init__(self, state: FuzzerState, dictionary: Sequence[bytes]) -> None:
-        self._state, self._c = state, state.executor.c
-        self._bandit = Bandit(state.rng, 0.9995)
-        for _ in MIXES:
-            self._bandit.add()
-        self._c.havoc.swaps = self._swaps = ffi.new("struct ff_swap[]", _SWAPS)
-        self._dictionary = dictionary
+        self._state, self._mutator, self._dictionary = state, state.executor.havoc, dictionary
+        self._bandit = Bandit(state.rng, 0.9995, len(MIXES))
         self._load_tokens()
         state.evaluator.on_growth.append(self._load_tokens)
 
     def _load_tokens(self) -> None:
         graph = self._state.executor.graph
-        self._tokens = [TokenList(self._c.havoc.tokens[index]) for index in range(3)]
-        for listed, tokens in zip(
-            self._tokens, (self._dictionary, graph.compared_constants(), graph.words()), strict=True
-        ):
-            for token in tokens:
-                listed.append(token)
+        self._mutator.set_tokens(self._dictionary, graph.compared_constants(), graph.words())
 
-    def _aim(self, data: bytes, mix: Mix) -> None:
-        havoc = self._c.havoc
-        havoc.operators = self._operators = ffi.new("uint8_t[]", mix.operators)
-        havoc.operator_count, havoc.stack_bits, havoc.swap_count = len(mix.operators), mix.stack_bits, 0
-        if lib.FF_OPERAND in mix.operators:
-            lib.ff_trace(self._c, data, len(data), self._state.random.choice(_RECORDS_A_SITE), ffi.NULL, 0)
-            havoc.swap_count = lib.ff_collect_swaps(self._c, data, len(data), self._swaps, _SWAPS)
+    def _select(self, data: bytes, mix: Mix) -> None:
+        self._mutator.select(mix.operators, mix.stack_bits)
+        if _OPERAND in mix.operators:
+            self._mutator.collect_operands(data, self._state.random.choice(_RECORDS_A_SITE))
 
-    def prepare(self, seed: CorpusEntry, mix: Mix, repair: Callable[[bytes], bytes] = bytes) -> bytes:
-        """Set C up for `mix`, and return the input to mutate. `repair` works on a packed batch."""
-        data = seed.data
-        if mix.steps_aside:
-            self._aim(data, _STEP)
-            stepped = unpack(repair(self._state.executor.havoc_batch(data, self._c.max_input, 1)))
-            # Were it to crash, so would nearly every mutant of it.
-            if stepped and self._state.executor.run(stepped[0]) == lib.FF_COMPLETED:
+    def prepare(self, entry: CorpusEntry, mix: Mix, repair: Callable[[bytes], bytes] = bytes) -> bytes:
+        """Set the mutator up for `mix`, and return the input to mutate. `repair` works on a packed batch."""
+        data, executor = entry.data, self._state.executor
+        if mix.two_steps:
+            self._select(data, _FIRST_STEP)
+            stepped = unpack(repair(self._mutator.mutants(data, executor.max_input, 1)))
+            # If the first step crashes, nearly every mutant of it would too.
+            if stepped and executor.run(stepped[0]) is RunStatus.COMPLETED:
                 data = stepped[0]
-        self._aim(data, mix)
+        self._select(data, mix)
         return data
 
-    def run(self, seed: CorpusEntry, focus: Sequence[int] = ()) -> Gain:
-        state, c = self._state, self._c
+    def run(self, entry: CorpusEntry, focus: Sequence[int] = ()) -> Gain:
+        state, executor = self._state, self._state.executor
         mix = self._bandit.choose() if is_on(Technique.BANDITS) else state.random.randrange(len(MIXES))
-        start = state.clock.now()
-        runs = state.begin_round(seed)
-        data = self.prepare(seed, MIXES[mix])
-        c.havoc.focus = offsets = ffi.new("uint32_t[]", focus)
-        c.havoc.focus_count = len(offsets)
-        before, began = c.executions, state.clock.now()
-        lib.ff_run_havoc(c, data, len(data), runs)
-        c.havoc.focus_count = 0
-        if c.executions > before and not state.clock.counted:
-            # What its mutants cost says more than its own run does.
-            seed.cost_s = (seed.cost_s + (state.clock.now() - began) / (c.executions - before)) / 2
-        gain = state.evaluate(MIXES[mix].name, seed)
+        start, runs = state.clock.now(), state.begin_round(entry)
+        data = self.prepare(entry, MIXES[mix])
+        before, began = executor.executions, state.clock.now()
+        self._mutator.run(data, runs, focus)
+        if (done := executor.executions - before) and not state.clock.counted:
+            # The cost of its mutants predicts the next round better than the entry's own run does.
+            entry.cost_s = (entry.cost_s + (state.clock.now() - began) / done) / 2
+        gain = state.evaluate(MIXES[mix].name, entry)
         self._bandit.reward(mix, gain.wins, state.rounds_since(start))
         return gain

@@ -1,4 +1,7 @@
-"""Operand replacement, once a seed: first those at stalled branches, then those that found most edges."""
+"""The input-to-state stage, as in RedQueen and AFL++'s CmpLog: put compared values into the input.
+
+It runs once for each entry: first for the closest inputs of stalled branches, then by most new edges.
+"""
 
 import heapq
 
@@ -8,68 +11,70 @@ from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.engine.stages.trim import trim
 from fuzzer.engine.state import FuzzerState
-from fuzzer.target.native import Bytes, ffi, lib
+from fuzzer.target.arrays import Bytes
+from fuzzer.target.executor import RunStatus
 
-_MOST_PATCHES, _MOST_TINTS = 4096, 256
 _ROUNDS = 4
-_PADDING, _PADDING_LOSS = 32, 0.1  # bytes, and the share of a seed's counters that they may cost
+_LEAST_PATCHES, _LEAST_COLORIZATION_RUNS, _MOST_COLORIZATION_RUNS = 256, 16, 256
+_PADDING, _PADDING_LOSS = 32, 0.1  # bytes, and the share of an entry's counters that they may cost
 
 
 class InputToStateStage:
     def __init__(self, state: FuzzerState) -> None:
         self._state = state
         self._waiting: list[tuple[int, int]] = []
-        self._patches = ffi.new("struct ff_patch[]", _MOST_PATCHES)
-        state.executor.c.plain_operands = not is_on(Technique.ENCODINGS)
-        state.evaluator.on_seed.append(self._enqueue)
+        state.evaluator.on_entry.append(self._enqueue)
 
-    def _enqueue(self, seed: CorpusEntry, _: Bytes, new_edges: int) -> None:
-        heapq.heappush(self._waiting, (-new_edges.bit_length(), -seed.number))
+    def _enqueue(self, entry: CorpusEntry, _: Bytes, new_edges: int) -> None:
+        heapq.heappush(self._waiting, (-new_edges.bit_length(), -entry.number))
 
     def ready(self) -> bool:
         return bool(self._waiting or self._state.frontier.untried)
 
     def run(self) -> float:
         if self._state.frontier.untried:
-            seed = self._state.frontier.untried.pop()
+            entry = self._state.frontier.untried.pop()
         else:
-            seed = self._state.corpus.seeds[-heapq.heappop(self._waiting)[1]]
-        return 0 if seed.input_to_state_done else self.replace(seed)
+            entry = self._state.corpus.entries[-heapq.heappop(self._waiting)[1]]
+        return 0 if entry.input_to_state_done else self.fuzz(entry)
 
     def _padded(self, data: bytes) -> bytes:
-        """With random bytes at its end, unless the target minds.
+        """`data` with random bytes appended, unless that loses much of its coverage.
 
-        Trimming leaves nothing after the last byte that mattered, so the next field's operand is not in the
-        input to be replaced.
+        Trimming leaves nothing after the last byte that mattered. Without padding, the next field that the
+        target would compare is not in the input, and so cannot be replaced.
         """
-        state, executor = self._state, self._state.executor
-        if len(data) + _PADDING > state.settings.max_input or not is_on(Technique.PADDING):
+        executor = self._state.executor
+        if len(data) + _PADDING > executor.max_input or not is_on(Technique.PADDING):
             return data
-        if executor.run(data) != lib.FF_COMPLETED:
+        if executor.run(data) is not RunStatus.COMPLETED:
             return data
-        hit, padded = executor.features() >> 3, data + state.random.randbytes(_PADDING)
-        if executor.run(padded) != lib.FF_COMPLETED:
+        hit, padded = executor.hit_counts().keys, data + self._state.random.randbytes(_PADDING)
+        if executor.run(padded) is not RunStatus.COMPLETED:
             return data
-        lost = np.setdiff1d(hit, executor.features() >> 3, assume_unique=True)
+        lost = np.setdiff1d(hit, executor.hit_counts().keys, assume_unique=True)
         return padded if len(lost) <= _PADDING_LOSS * len(hit) else data
 
-    def replace(self, seed: CorpusEntry) -> float:
-        state, c = self._state, self._state.executor.c
-        seed.input_to_state_done = True
+    def fuzz(self, entry: CorpusEntry) -> float:
+        state, executor = self._state, self._state.executor
+        entry.input_to_state_done = True
         if is_on(Technique.CHECKSUMS):
-            state.checksums.learn(seed.data)
-        state.checksums.force(True)
-        wins = trim(state, seed)
-        data, runs = self._padded(seed.data), state.begin_round(seed, _ROUNDS)
-        tints, room = min(max(runs // 8, 16), _MOST_TINTS), min(max(runs, 256), _MOST_PATCHES)
-        count = lib.ff_input_to_state_patches(c, data, len(data), tints, self._patches, room)
+            state.checksums.learn(entry.data)
+        state.checksums.bypass(True)
+        wins = trim(state, entry)
+        data, runs = self._padded(entry.data), state.begin_round(entry, _ROUNDS)
+        colorization_runs = min(max(runs // 8, _LEAST_COLORIZATION_RUNS), _MOST_COLORIZATION_RUNS)
+        count = executor.comparisons.plan_patches(
+            data, colorization_runs, max(runs, _LEAST_PATCHES), is_on(Technique.ENCODINGS)
+        )
         done = 0
+        # The executor comes back early when it has a crash or many finds to hand over.
         while True:
-            wins += state.evaluate("operands", seed).wins
-            state.checksums.force(True)
-            state.begin_round(seed, _ROUNDS)
-            if done == count or lib.ff_must_stop(c):
+            wins += state.evaluate("operands", entry).wins
+            state.checksums.bypass(True)
+            state.begin_round(entry, _ROUNDS)
+            if done == count or executor.must_stop:
                 return wins
-            done += lib.ff_run_patches(c, data, len(data), self._patches + done, count - done)
-            if lib.ff_must_stop(c):
+            done = executor.comparisons.run_patches(data, done, count)
+            if executor.must_stop:
                 count = done

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 
 import pydantic
 
+from fuzzer.base.errors import UsageError
+from fuzzer.base.files import decode_text
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.grammar.strategies import strategy_runner
 from fuzzer.grammar.strategies.strategy_runner import FILE, KINDS, MAX_INPUT_BYTES
@@ -55,12 +57,12 @@ class _Answer(pydantic.BaseModel):
 
 def _parse(source: bytes) -> tuple[str, ast.Module]:
     try:
-        text = source.decode("utf-8-sig")
+        text = decode_text(source, FILE)
         with warnings.catch_warnings(action="ignore"):
             return text, ast.parse(text, FILE)
     except SyntaxError as error:
         raise Refused(Check.SYNTAX, f"line {error.lineno}: {error.msg}") from None
-    except (ValueError, RecursionError, MemoryError) as error:
+    except (UsageError, ValueError, RecursionError, MemoryError) as error:
         raise Refused(Check.SYNTAX, str(error) or "it is nested too deeply") from None
 
 

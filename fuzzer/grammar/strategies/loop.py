@@ -2,12 +2,14 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import decode_text
 from fuzzer.base.sandbox import Sandbox
+from fuzzer.base.text import Notify
 from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Outcome, Task, Verdict
@@ -33,16 +35,15 @@ class Plan:
     grammar: Grammar
     build: Build
     title: str  # what the model is told that the target is
-    iterations: int = 5
-    inputs: int = 500
-    attempts: int = 3
-    seed: int = 0
-    sandbox: Sandbox = field(default_factory=Sandbox)
-    # Each name's advice to the model; None is our own.
-    prompt_sets: Mapping[str, str | None] = field(default_factory=lambda: {DEFAULT_PROMPT_SET: None})
-    examples: int = 0
-    self_tune: bool = False
-    strategy_cache: Path | None = None
+    iterations: int
+    inputs: int
+    attempts: int
+    seed: int
+    sandbox: Sandbox
+    prompt_sets: Mapping[str, str | None]  # each name's advice to the model; None is our own
+    examples: int
+    self_tune: bool
+    strategy_cache: Path | None
     runner: Runner = run_inputs
 
 
@@ -58,9 +59,7 @@ class _Contender:
 class Loop:
     """`bridges` has one member for each model of an ensemble, or one named ""."""
 
-    def __init__(
-        self, plan: Plan, store: Store, bridges: Mapping[str, Bridge], notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, plan: Plan, store: Store, bridges: Mapping[str, Bridge], notify: Notify) -> None:
         self._plan, self._store, self._bridges, self._notify = plan, store, bridges, notify
         self.history = store.history()
 
@@ -169,7 +168,7 @@ class Loop:
             return []
         origin = "a recording" if result.recorded else entry.model or "the agent"
         origin += f", prompt set {entry.prompt_set}" if len(plan.prompt_sets) > 1 else ""
-        contender = self._screen(origin, result.candidate[FILE].decode("utf-8-sig"), drawn[-1], count)
+        contender = self._screen(origin, decode_text(result.candidate[FILE], FILE), drawn[-1], count)
         entry.score = contender.score
         return [contender]
 

@@ -1,15 +1,19 @@
 """The shipped parsers: each one's grammar, and its sanitizer build, made once."""
 
-import fcntl
-import hashlib
+import dataclasses
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Sequence
 from pathlib import Path
 
-from fuzzer.base.errors import RunError
-from fuzzer.base.resources import cache_dir, shipped
-from fuzzer.compiler.toolchain import ToolchainError, find_clang
+from fuzzer.base.cache import build_once, fingerprint
+from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.resources import shipped
+from fuzzer.base.text import Notify
+from fuzzer.compiler.toolchain import find_clang
+from fuzzer.grammar.load import load
+from fuzzer.grammar.rules import Grammar
+from fuzzer.target.command import Target
 
 DEFAULT_RECIPE = "mxml"
 GRAMMARS = {
@@ -30,38 +34,37 @@ def recipe_sources(name: str) -> list[bytes]:
     return [path.read_bytes() for folder in folders for path in sorted(folder.iterdir()) if path.is_file()]
 
 
-def build_recipe(name: str, notify: Callable[[str], None]) -> Path:
+def build_recipe(name: str, notify: Notify) -> Path:
     """The program that gives a verdict on the file that it is given."""
-    try:
-        clang = find_clang()
-    except ToolchainError as error:
-        raise RunError(str(error)) from None
-    targets, folder = Path(shipped("targets")), Path(cache_dir(), "parsers", name)
-    wanted = hashlib.sha256(repr((clang, _FLAGS, recipe_sources(name))).encode()).hexdigest()
-    program, stamp = folder / "program", folder / "stamp"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if stamp.exists() and stamp.read_text() == wanted and program.exists():
-            return program
-        stamp.unlink(missing_ok=True)
+    clang, targets = find_clang(), Path(shipped("targets"))
+
+    def build(folder: Path) -> None:
         notify(f"building {name} with sanitizers, once, in {folder}")
-        settings = {
-            "CC": clang,
-            "CFLAGS": " ".join(_FLAGS),
-            "LDFLAGS": "",
-            "LIB_FUZZING_ENGINE": "-fsanitize=fuzzer",
-        }
-        _run(["bash", targets / "build", name, folder], folder.parent, settings)
+        flags = {"CFLAGS": " ".join(_FLAGS), "LDFLAGS": "", "LIB_FUZZING_ENGINE": "-fsanitize=fuzzer"}
+        _run(["bash", targets / "build", name, folder], folder.parent, flags | {"CC": clang})
         if name in _LIBRARIES:
-            own: list[str | Path] = [
-                targets / "verdict" / f"{name}.c",
-                targets / "common" / "main.c",
-                "-DVERDICT_PROGRAM",
-            ]
-            _run([clang, *_FLAGS, *own, *_LIBRARIES[name], "-lm", "-o", program], folder / "src", {})
-        stamp.write_text(wanted)
-    return program
+            own = (targets / "verdict" / f"{name}.c", targets / "common" / "main.c", "-DVERDICT_PROGRAM")
+            _run([clang, *_FLAGS, *own, *_LIBRARIES[name], "-lm", "-o", "../program"], folder / "src", {})
+
+    return build_once(f"parsers/{name}-{fingerprint(clang, _FLAGS, recipe_sources(name))}", build) / "program"
+
+
+def choose_parser(
+    target: Target, recipe: str | None, grammar_files: Sequence[Path], start: str | None, notify: Notify
+) -> tuple[str, Target, Grammar]:
+    """The title, command and grammar of the user's own parser, or else of a shipped one, which is built."""
+    name = recipe or DEFAULT_RECIPE
+    if name not in GRAMMARS:
+        raise UsageError(f"--target {name}: choose from {', '.join(GRAMMARS)}, or put a command after --")
+    if not target.argv:
+        grammar = load(grammar_files or [Path(GRAMMARS[name])], start=start)
+        return name, dataclasses.replace(target, argv=(str(build_recipe(name, notify)), "@@")), grammar
+    if recipe:
+        raise UsageError("--target names a shipped parser, and a command follows too; drop one of them")
+    target.check()
+    if not grammar_files:
+        raise UsageError(f"{target.argv[0]}: its format is not known; add --grammar FILE")
+    return os.path.basename(target.argv[0]), target, load(grammar_files, start=start)
 
 
 def _run(command: list[str | Path], folder: Path, settings: dict[str, str]) -> None:

@@ -1,10 +1,8 @@
 """The loop's output folder. An iteration appears whole or not at all, and nothing is ever deleted."""
 
-import fcntl
 import hashlib
 import itertools
 import json
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +11,8 @@ from typing import Literal, Self
 import pydantic
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import claim_folder, read_text, write_atomic
+from fuzzer.base.records import read_record
 from fuzzer.bridge import prompts
 from fuzzer.grammar.strategies.checks import Drawn
 from fuzzer.grammar.strategies.strategy_runner import FILE
@@ -55,34 +54,24 @@ class Store:
         self.out, self._iterations = out, out / "iterations"
         if out.exists() and not out.is_dir():
             raise UsageError(f"{out}: not a folder; choose another -o")
-        self._iterations.mkdir(parents=True, exist_ok=True)
-        self._lock = os.open(self._iterations, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise UsageError(f"{out}: another loop is running here; stop it, or choose another -o") from None
+        refusal = f"{out}: another loop is running here; stop it, or choose another -o"
+        self._lock = claim_folder(self._iterations, refusal)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._lock)
+        self._lock.close()
 
     def folder(self, number: int) -> Path:
         return self._iterations / f"{number:03}"
 
     def history(self) -> list[Iteration]:
-        found = []
+        found: list[Iteration] = []
         for folder in itertools.takewhile(Path.is_dir, map(self.folder, itertools.count(1))):
-            try:
-                found.append(Iteration.model_validate_json((folder / "summary.json").read_bytes()))
-            except pydantic.ValidationError:
-                raise UsageError(
-                    f"{folder / 'summary.json'}: damaged, or from a later release; "
-                    f"upgrade, or run it again with --from {len(found) + 1}"
-                ) from None
-            found[-1].strategy = (folder / FILE).read_text(encoding="utf-8-sig", errors="replace")
+            remedy = f"run it again with --from {len(found) + 1}"
+            found.append(read_record(folder / "summary.json", Iteration, remedy))
+            found[-1].strategy = read_text(folder / FILE, errors="replace")
         return found
 
     def rewind(self, number: int) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from fuzzer.base.errors import UsageError
+from fuzzer.hardening import state
+from fuzzer.hardening.loop import Settings
 from fuzzer.hardening.pipeline import audit, checkers, invariants, mapping, probes
 from fuzzer.hardening.pipeline.records import Job, Variant
 
@@ -15,7 +17,7 @@ STAGES: dict[str, Callable[[Job], None]] = {
 }
 
 
-def plan(job: Job, stages: Sequence[str]) -> list[str]:
+def _plan(job: Job, stages: Sequence[str]) -> list[str]:
     """The stages to run, checked for their inputs before any model is paid."""
     chosen = [name for name in STAGES if name in stages]
     if not chosen:
@@ -38,3 +40,14 @@ def plan(job: Job, stages: Sequence[str]) -> list[str]:
         if not path.exists():
             raise UsageError(f"{path}: no such file or folder")
     return chosen
+
+
+def run(job: Job, wanted: Sequence[str]) -> tuple[list[str], tuple[Settings, state.State] | None]:
+    """Returns the stages that ran and, if the audit was among them, its settings and results."""
+    stages = _plan(job, wanted)
+    for stage in stages:
+        STAGES[stage](job)
+    if "audit" not in stages:
+        return stages, None
+    settings = audit.settings_for(job)
+    return stages, (settings, state.load(settings.out / state.STATE_FILE, state.State))

@@ -53,7 +53,7 @@ def run(job: Job) -> None:
     for site in (site for sites in mapped.sites.values() for site in sites):
         wanted.setdefault(Path(site.path).resolve(), set()).add(site.function)
     # A killed run may have left its probes behind.
-    originals = {path: _PROBE.sub("", retrieval.read_text(path)) for path in wanted}
+    originals = {path: _PROBE.sub("", retrieval.read_code(path)) for path in wanted}
     patched = {path: with_probes(path, originals[path], names) for path, names in wanted.items()}
     patch = "".join(
         line

@@ -1,7 +1,6 @@
 """The pipeline's settings, and the files that its stages hand on."""
 
 import enum
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -9,6 +8,7 @@ from typing import ClassVar, TypeVar
 import pydantic
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.text import Notify
 from fuzzer.hardening import state
 from fuzzer.hardening.agents import Agents, Rejected
 from fuzzer.hardening.loop import Settings
@@ -29,7 +29,7 @@ class Job:
     mechanisms: tuple[str, ...]
     variant: Variant
     agents: Agents | None
-    notify: Callable[[str], None]
+    notify: Notify
     docs: Path | None = None
     sources: tuple[Path, ...] = ()
     build_command: str | None = None

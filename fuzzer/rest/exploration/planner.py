@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from fuzzer.base.text import Notify
 from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Outcome, Result, Task
@@ -63,7 +64,7 @@ class ModelPlanner:
         spec: Spec,
         session: Session,
         masker: Masker,
-        notify: Callable[[str], None],
+        notify: Notify,
         *,
         write_payloads: bool,
         guide: bool,

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
 from fuzzer.rest.spec import names, trees
-from fuzzer.rest.spec.documents import read_text
 
 # None of these harms a server that interprets it: they show a flaw and do no more.
 AWKWARD: dict[str, dict[str, Any]] = {

@@ -3,21 +3,22 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import read_text
+from fuzzer.base.records import check_record, write_record
 from fuzzer.bridge import prompts
 from fuzzer.bridge.task import Candidate, Task, Verdict
 from fuzzer.rest.http.wire import Values
 from fuzzer.rest.spec import trees
-from fuzzer.rest.spec.documents import parse, read_text
+from fuzzer.rest.spec.documents import parse
 from fuzzer.rest.spec.operations import LOCATIONS, Operation, Spec
 from fuzzer.rest.spec.schemas import outline
 
 Payloads = dict[str, list[Values]]  # By operation key.
-FORMAT = 1
 ANSWER = "answer.json"
 _MOST_PER_OPERATION = 20
 
@@ -106,19 +107,18 @@ def payload_task(
     return Task("rest-payloads", key, f"Payloads for {len(operations)} operations", prompt, (ANSWER,))
 
 
+@dataclass(frozen=True)
+class _File:
+    payloads: dict[str, Any]
+
+
 def save(path: Path, payloads: Payloads, written_by: str) -> None:
-    content = {"format": FORMAT, "origin": "model-written", "written_by": written_by, "payloads": payloads}
-    write_atomic(path, json.dumps(content, indent=1) + "\n")
+    write_record(path, {"origin": "model-written", "written_by": written_by, "payloads": payloads}, indent=1)
 
 
 def load(path: Path) -> Payloads:
-    content = parse(read_text(path), str(path))
-    if not isinstance(content, dict) or not isinstance(content.get("payloads"), dict):
-        raise UsageError(f"{path}: no `payloads` object; make the file with `fuzzer rest payloads`")
-    if content.get("format", FORMAT) != FORMAT:
-        raise UsageError(f"{path}: its format is not one that this version reads; upgrade frontier-fuzzer")
-    payloads: Payloads = content["payloads"]
-    return payloads
+    stored = parse(read_text(path), str(path))  # a user may have rewritten it as YAML
+    return check_record(stored, _File, path, "make the file with `fuzzer rest payloads`").payloads
 
 
 def load_for(path: Path, spec: Spec) -> dict[Operation, list[Values]]:

@@ -1,11 +1,11 @@
 """`fuzzer rest payloads`: having a model write payloads ahead of a campaign."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.text import Notify
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.bridge.task import Outcome
@@ -29,7 +29,7 @@ def pregenerate(
     iterative: bool,
     batch_size: int,
     count: int,
-    notify: Callable[[str], None],
+    notify: Notify,
 ) -> Written:
     """Batch mode asks about many operations at once. Iterative mode asks for one payload at a time, showing
     the earlier ones, which suits a small model. The file is saved after each answer; a rerun fills its gaps.

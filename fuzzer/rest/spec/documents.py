@@ -10,6 +10,7 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 import yaml
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.files import decode_text, read_text
 from fuzzer.rest.spec import trees
 
 
@@ -35,22 +36,6 @@ for _tag, _pattern in {
     "merge": "<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^({_pattern})$"), None)
-
-
-def decode(data: bytes, name: str) -> str:
-    """Text as editors save it: UTF-8 or UTF-16, with or without a byte order mark."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{name}:{line}: not UTF-8; save the file as UTF-8") from None
-
-
-def read_text(path: Path) -> str:
-    try:
-        return decode(path.read_bytes(), str(path))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}; check the path") from None
 
 
 def parse(text: str, name: str) -> Any:
@@ -124,7 +109,7 @@ class Documents:
     def _read(self, source: str) -> Any:
         if is_url(source):
             name = public_name(source)
-            return parse(decode(self._fetch(source), name), name)
+            return parse(decode_text(self._fetch(source), name), name)
         return parse(read_text(Path(source)), source)
 
 

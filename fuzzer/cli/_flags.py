@@ -1,0 +1,49 @@
+"""Declaring flags, and parsing the numbers that they take."""
+
+import argparse
+import decimal
+import math
+from collections.abc import Callable
+from typing import Any
+
+
+def flag_adder(parser: "argparse._ActionsContainer") -> Callable[..., None]:
+    """Returns `add(spec, help, type, **options)`, which takes a flag as the usage line shows it.
+
+    `--json` is a switch, `-o,--output DIR` takes a value, `-I DIR...` may be repeated, and `out OUT` is
+    positional. The help is completed with the default, so that each default is written once.
+    """
+
+    def add(spec: str, help: str, type: Callable[[str], Any] = str, **options: Any) -> None:
+        names, _, value = spec.partition(" ")
+        if options.get("default") not in (None, "", [], math.inf):
+            help += " (default: %(default)s)"
+        if value.endswith("..."):
+            help, options = f"{help}; repeatable", {"action": "append", "default": [], **options}
+        metavar = None if "choices" in options else value.removesuffix("...")
+        kind: dict[str, Any] = {"metavar": metavar, "type": type} if value else {"action": "store_true"}
+        parser.add_argument(*names.split(","), help=help, **kind | options)
+
+    return add
+
+
+def _parser(description: str, accepts: Callable[[decimal.Decimal], bool], kind: type) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if math.isfinite(value := decimal.Decimal(text)) and accepts(value):
+                return kind(value)
+        except (ArithmeticError, ValueError):
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {description}")
+
+    return parse
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
+    bounds = f"of {least} or more" if most is None else f"from {least} to {most}"
+    return _parser(f"a whole number {bounds}", lambda n: least <= n <= (most or 2**63) and n == int(n), int)
+
+
+amount: Callable[[str], float] = _parser("a number of 0 or more", lambda n: n >= 0, float)
+rate: Callable[[str], float] = _parser("a number above 0", lambda n: float(n) > 0, float)
+seconds: Callable[[str], float] = _parser("a number of seconds over 0", lambda n: float(n) > 0, float)

@@ -1,0 +1,27 @@
+"""How agents, clusters, grammars and views plug into a campaign."""
+
+from typing import TYPE_CHECKING
+
+from fuzzer.engine.messages import FrontierSnapshot
+
+if TYPE_CHECKING:
+    from fuzzer.engine.campaign.supervisor import Campaign
+
+
+class Extension:
+    """Override the hooks that you need. They run on the campaign's thread, in the order of the extensions."""
+
+    def start(self, campaign: "Campaign") -> None:
+        """The output folder is open, and no worker has started. This is the only hook that may block.
+
+        It may call `campaign.use_seeds`, add to `campaign.extra_stages`, or replace `campaign.start_workers`.
+        """
+
+    def on_frontier(self, campaign: "Campaign", snapshot: FrontierSnapshot) -> None:
+        """The main worker has reported the frontier, as it does every few seconds."""
+
+    def poll(self, campaign: "Campaign") -> None:
+        """Called four times a second, and once after the workers have ended."""
+
+    def close(self) -> None:
+        """Called last, in reverse order, if `start` returned."""
