@@ -1,6 +1,7 @@
 """One task on its way through a back end: attempts, spending and the log. Every back end works through it."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -34,28 +35,19 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[: limit * 2 // 3]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 3) :]}"
 
 
+@dataclasses.dataclass
 class Conversation:
-    def __init__(
-        self,
-        task: Task,
-        try_candidate: Callable[[Candidate], Verdict],
-        on_state: Callable[[str], None] | None,
-        log: Log | None,
-        budget: Budget,
-        closed: threading.Event,
-        secrets: Sequence[str],
-    ) -> None:
-        self.task = task
-        self.budget = budget
-        self.closed = closed
-        self.attempts = 0
-        self.spent = Spent()
-        self.last: Verdict | None = None
-        self._try_candidate = try_candidate
-        self._on_state = on_state
-        self._state = ""
-        self._log = log
-        self._secrets = secrets
+    budget: Budget
+    closed: threading.Event
+    _secrets: Sequence[str] = dataclasses.field(repr=False)
+    task: Task
+    _try_candidate: Callable[[Candidate], Verdict]
+    _on_state: Callable[[str], None] | None = None
+    _log: Log | None = None
+    attempts: int = 0
+    spent: Spent = dataclasses.field(default_factory=Spent)
+    last: Verdict | None = None
+    _state: str = ""
 
     def hide(self, text: str) -> str:
         return hide(text, self._secrets)

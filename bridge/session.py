@@ -1,5 +1,6 @@
 """The bridge itself: hand it a task and a function that tries a candidate."""
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -38,6 +39,7 @@ class Bridge:
         self._activity = threading.Condition()
         self._solving: list[int] = []
         self.parallel = self._chain[0][0].parallel
+        self._conversation = functools.partial(Conversation, self._budget, self._closed, self._secrets)
 
     def __enter__(self) -> "Bridge":
         return self
@@ -63,7 +65,7 @@ class Bridge:
         warnings, down = [], []
         for backend, breaker in self._chain:
             try:
-                backend.check(self._conversation(_CHECK, lambda _: Verdict(False, ""), None, None))
+                backend.check(self._conversation(_CHECK, lambda _: Verdict(False, "")))
             except OverBudget as error:
                 warnings.append(f"agent {backend.name} will not be asked: {error}")
             except Finished:
@@ -156,12 +158,3 @@ class Bridge:
 
     def _explain(self, backend: backends.Backend, error: BackendError) -> str:
         return shorten(log.hide(f"agent {backend.name}: {error}", self._secrets), _MAX_ERROR)
-
-    def _conversation(
-        self,
-        task: Task,
-        try_candidate: Callable[[Candidate], Verdict],
-        on_state: Callable[[str], None] | None,
-        record: log.Log | None,
-    ) -> Conversation:
-        return Conversation(task, try_candidate, on_state, record, self._budget, self._closed, self._secrets)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
+from dataclasses import dataclass
 
 from fuzzer.bridge.budget import Grant
 from fuzzer.bridge.conversation import Conversation, Finished
@@ -21,26 +22,16 @@ _TIMEOUTS_IN_A_CALL = 6
 _LEAST_LIMIT_TOKENS = 2000
 
 
+@dataclass
 class Caller:
-    def __init__(
-        self,
-        model: Model,
-        conversation: Conversation,
-        settings: AgentSettings,
-        price: Price | None,
-        tools: Sequence[Tool],
-        max_tokens: int,
-        retries: int,
-        retried: frozenset[BackendFailure] = TRANSIENT,
-    ) -> None:
-        self._model = model
-        self._conversation = conversation
-        self._settings = settings
-        self._price = price
-        self._tools = tools
-        self._max_tokens = max_tokens
-        self._retries = retries
-        self._retried = retried
+    _model: Model
+    _conversation: Conversation
+    _settings: AgentSettings
+    _price: Price | None
+    _tools: Sequence[Tool]
+    _max_tokens: int
+    _retries: int
+    _retried: frozenset[BackendFailure] = TRANSIENT
 
     def call(self, system: str, history: list[Json]) -> Reply:
         failures = silences = 0

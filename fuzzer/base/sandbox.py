@@ -30,7 +30,6 @@ OUTPUT_BYTES = 1 << 20
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _SYSTEM_SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d")
-_NETWORK_SETTINGS = ("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs")
 # Containers keep the user's project and its settings here.
 _HIDDEN = ("/usr/src", "/usr/local/src", "/usr/local/etc")
 _WATCH_S = 0.05
@@ -94,7 +93,6 @@ class Sandbox:
         write: Iterable[StrPath] = (),
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
-        network: bool = False,
         memory_mb: int | None = MEMORY_MB,
         file_mb: int = FILE_MB,
         processes: int = PROCESSES,
@@ -137,9 +135,8 @@ class Sandbox:
         bwrap = _bubblewrap(shutil.which("bwrap"))
         if bwrap.counts_own_processes:
             limits.append(_limit("nproc", processes))
-        options = [*bwrap.command, *_mounts(readable, writable, network, file_mb if bwrap.sizes else None)]
-        if not network:
-            options.append("--unshare-net")
+        options = [*bwrap.command, *_mounts(readable, writable, file_mb if bwrap.sizes else None)]
+        options.append("--unshare-net")
         for name, value in variables.items():
             options += ["--setenv", name, value]
         return [*clean, *options, "--chdir", folder, "--", _helper("prlimit"), *limits, "--", *words]
@@ -151,7 +148,6 @@ class Sandbox:
         write: Iterable[StrPath] = (),
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
-        network: bool = False,
         memory_mb: int | None = MEMORY_MB,
         file_mb: int = FILE_MB,
         processes: int = PROCESSES,
@@ -166,7 +162,7 @@ class Sandbox:
         qemu need nothing special. Each output stream keeps its first `max_output_bytes`.
         """
         # The kernel's cap sits above the watched one, so that the cause can usually be named.
-        command = self.command(argv, read, write, cwd, env, network, None, file_mb, 2 * processes)
+        command = self.command(argv, read, write, cwd, env, None, file_mb, 2 * processes)
         with tempfile.TemporaryFile() as source:
             source.write(stdin)
             source.seek(0)
@@ -226,7 +222,7 @@ def _bubblewrap(program: str | None) -> _Bubblewrap:
     usage = subprocess.run([program, "--help"], capture_output=True, text=True, env={}).stdout
     common = [program, "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--unshare-pid"]
     common += ["--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"]
-    trial = ["--unshare-net", *_mounts([], [], False, None), "--", _helper("prlimit"), "--version"]
+    trial = ["--unshare-net", *_mounts([], [], None), "--", _helper("prlimit"), "--version"]
     # Before Linux 5.14, RLIMIT_NPROC counted the user's processes outside the namespace too.
     recent = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]
     for users in (["--unshare-user", "--disable-userns"], ["--unshare-user"], []):
@@ -266,15 +262,14 @@ def _limit(name: str, value: int) -> str:
     return f"--{name}={value if hard == resource.RLIM_INFINITY else min(value, hard)}"
 
 
-def _mounts(read: list[Path], write: list[Path], network: bool, scratch_mb: int | None) -> list[str]:
+def _mounts(read: list[Path], write: list[Path], scratch_mb: int | None) -> list[str]:
     options: list[str] = []
     for name in _SYSTEM:
         if os.path.islink(name):
             options += ["--symlink", os.readlink(name), name]
         elif os.path.isdir(name):
             options += ["--ro-bind", name, name]
-    settings = _SYSTEM_SETTINGS + (_NETWORK_SETTINGS if network else ())
-    for name in settings:
+    for name in _SYSTEM_SETTINGS:
         options += ["--ro-bind-try", name, name]
     asked = dict.fromkeys(read, "--ro-bind") | dict.fromkeys(write, "--bind")
     hidden = [name for name in _HIDDEN if os.path.realpath(name) == name and os.path.isdir(name)]
@@ -285,7 +280,7 @@ def _mounts(read: list[Path], write: list[Path], network: bool, scratch_mb: int 
     for name in ("/tmp", "/dev/shm"):
         options += [*(["--size", str(scratch_mb << 20)] if scratch_mb else []), "--tmpfs", name]
 
-    mounted: dict[Path, str | None] = {Path(name): "--ro-bind" for name in _SYSTEM + settings}
+    mounted: dict[Path, str | None] = {Path(name): "--ro-bind" for name in _SYSTEM + _SYSTEM_SETTINGS}
     mounted |= {Path(name): None for name in hidden}
     for path in sorted(asked):  # Parents first, so that the narrower rule wins.
         inherited = next((mounted[p] for p in (path, *path.parents) if p in mounted), None)

@@ -26,25 +26,11 @@ def add_agent_arguments(parser: argparse.ArgumentParser) -> None:
         choices=AGENTS,
     )
     add("--agent-model MODEL", "the model to ask (default: $FUZZER_AGENT_MODEL)")
-    add(
-        "--max-usd X",
-        "cap on dollars for this output folder, resumes included",
-        amount,
-        default=AgentSettings.max_usd,
-    )
+    add("--max-usd X", "cap on dollars for OUT, resumes included", amount, default=AgentSettings.max_usd)
     add("--max-tokens N", "cap on tokens", whole_number(0), default=AgentSettings.max_tokens)
     add("--max-calls N", "cap on model calls", whole_number(0), default=AgentSettings.max_calls)
-    add(
-        "--agent-price IN,OUT",
-        "dollars for a million input and output tokens, for a model whose price is not built in",
-        _price,
-    )
-    add(
-        "--agent-timeout SECONDS",
-        "give up on a model that is silent this long",
-        seconds,
-        default=AgentSettings.timeout_s,
-    )
+    add("--agent-price IN,OUT", "dollars for a million tokens, if the model's price is not built in", _price)
+    add("--agent-timeout SECONDS", "the longest silence of a model", seconds, default=AgentSettings.timeout_s)
     add("--agent-fallback NAME[:MODEL]...", "an agent to use when the ones before it are unavailable")
     add("--recordings DIR", "the conversation logs that --agent replay answers from", Path)
     add("--no-sandbox", "run agents and model-written code unconfined, with all your rights")

@@ -3,46 +3,37 @@
 import argparse
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.extras import require
-from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._flags import existing_path, flag_adder, whole_number
 
 if TYPE_CHECKING:
     from fuzzer.cluster.shards import Shards
 
 MOST_WORKERS = 1024
+worker_count = whole_number(1, MOST_WORKERS)
 
 
 def add_cluster_arguments(parser: argparse.ArgumentParser, *, has_target: bool, has_workers: bool) -> None:
     add = flag_adder(parser.add_argument_group("cluster"))
     add("--ray ADDRESS", "run on a Ray cluster: HOST:PORT, auto, or local to start one")
     if not has_workers:
-        add("-j N", "cores to use (default: all)", whole_number(1, MOST_WORKERS), dest="workers")
+        add("-j N", "cores to use (default: all)", worker_count, dest="workers")
     if has_target:
-        add(
-            "--ship PATH...",
-            "another file or folder that the target needs on the nodes",
-            Path,
-            dest="shipped",
-        )
+        add("--ship PATH...", "another file or folder that the target needs on the nodes", existing_path)
 
 
 @contextlib.contextmanager
 def workers_from(args: argparse.Namespace) -> Iterator[int]:
     """The number of workers. With --ray, the cluster is connected meanwhile."""
-    shipped = getattr(args, "shipped", ())
     if args.ray is None:
-        if shipped:
+        if getattr(args, "ship", None):
             raise UsageError("--ship: it sends files to a cluster's nodes; add --ray ADDRESS")
         yield args.workers or 1
         return
     require("cluster", "ray", "--ray")
-    for path in shipped:
-        if not path.is_file() and not path.is_dir():
-            raise UsageError(f"--ship {path}: no such file or folder")
     from fuzzer.cluster.connection import connected
     from fuzzer.engine.campaign.preflight import refuse_shared_input_file
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
-from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._flags import existing_folder, flag_adder
 from fuzzer.cli._output import print_json, print_lines
 
 if TYPE_CHECKING:
@@ -29,34 +29,22 @@ def check_writable(path: Path | None) -> None:
 
 
 def add_inputs_argument(parser: argparse.ArgumentParser) -> None:
-    flag_adder(parser)(
-        "-i DIR|FILE...",
-        "a file, a folder of them, or a campaign's output folder",
-        Path,
-        dest="inputs",
-        required=True,
-    )
+    add = flag_adder(parser)
+    add("-i DIR|FILE...", "inputs, or a campaign's output folder", Path, dest="inputs", required=True)
 
 
 def add_triage_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser)
     add("out OUT", "a campaign's output folder", Path)
-    add(
-        "-w BINARY...",
-        "another build, as with a sanitizer, to replay the crashes and the queue on",
-        dest="builds",
-    )
+    add("-w BINARY...", "another build, as with a sanitizer, to replay crashes and queue on", dest="builds")
     add("--quick", "do not minimise, or check the queue for leaks")
-    add("--source DIR...", "where the source is now (default: as the campaign had it)", Path, dest="sources")
+    add("--source DIR...", "where the source is now, if it has moved", existing_folder, dest="sources")
 
 
 def sources_from(args: argparse.Namespace) -> "Sources":
     from fuzzer.output.layout import read_setup
     from fuzzer.target.sources import Sources
 
-    for folder in args.sources:
-        if not folder.is_dir():
-            raise UsageError(f"{folder}: no such folder")
     return Sources(args.sources or [Path(folder) for folder in read_setup(args.out).sources])
 
 

@@ -1,10 +1,16 @@
-"""Declaring flags, and parsing the numbers that they take."""
+"""Declaring flags, parsing their values, and turning them into settings."""
 
 import argparse
+import dataclasses
 import decimal
 import math
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fuzzer.base.sandbox import Sandbox
+
+_Settings = TypeVar("_Settings")
 
 
 def flag_adder(parser: "argparse._ActionsContainer") -> Callable[..., None]:
@@ -25,6 +31,38 @@ def flag_adder(parser: "argparse._ActionsContainer") -> Callable[..., None]:
         parser.add_argument(*names.split(","), help=help, **kind | options)
 
     return add
+
+
+def add_subcommand(
+    choices: "argparse._SubParsersAction[Any]", name: str, summary: str | None
+) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = choices.add_parser(
+        name, help=summary, description=summary, allow_abbrev=False
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def from_flags(kind: type[_Settings], args: argparse.Namespace, **others: Any) -> _Settings:
+    """Fills the dataclass `kind` from `others` and the flags of the same names. None leaves the default."""
+    values = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(kind)} | others  # type: ignore[arg-type]
+    return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items() if v is not None})
+
+
+def sandbox_from(args: argparse.Namespace) -> Sandbox:
+    return Sandbox(not args.no_sandbox)
+
+
+def existing_folder(text: str) -> Path:
+    if not (path := Path(text)).is_dir():
+        raise argparse.ArgumentTypeError(f"{text}: {'not a' if path.exists() else 'no such'} folder")
+    return path
+
+
+def existing_path(text: str) -> Path:
+    if not (path := Path(text)).exists():
+        raise argparse.ArgumentTypeError(f"{text}: no such file or folder")
+    return path
 
 
 def _parser(description: str, accepts: Callable[[decimal.Decimal], bool], kind: type) -> Callable[[str], Any]:

@@ -2,13 +2,12 @@
 
 import argparse
 import secrets
-import sys
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.text import printable
+from fuzzer.base.extras import require
 from fuzzer.cli._flags import flag_adder, whole_number
-from fuzzer.cli._output import print_json, print_lines
+from fuzzer.cli._output import notify, print_json, print_lines
 
 _PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _UNCOVERED_SHOWN = 10
@@ -42,7 +41,6 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.base.extras import require
     from fuzzer.grammar.batch import Recipe, draw, save
     from fuzzer.grammar.load import load
 
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
         plot(shapes, batch.samples, args.plot)
     for line in batch.uncovered[:_UNCOVERED_SHOWN]:
-        print(printable(f"not covered: {line}; raise -n, --max-depth or --max-length"), file=sys.stderr)
+        notify(f"not covered: {line}; raise -n, --max-depth or --max-length")
 
     fits = {
         shape.name: {

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.extras import require
 from fuzzer.cli._agent import add_agent_arguments, required_agent
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
-from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._flags import flag_adder, from_flags, sandbox_from, whole_number
 from fuzzer.cli._output import notify_lines, print_json, print_lines
 from fuzzer.cli._target import add_target_arguments, target_from
 
@@ -22,14 +23,8 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser)
     add("-o OUT", "the same folder again resumes", Path, dest="out", required=True)
-    add(
-        "--target NAME",
-        (
-            "a shipped parser, in place of a command: mxml (default), libxml2, expat, tinyxml2, cjson, "
-            "http, dns, smtp"
-        ),
-        dest="recipe",
-    )
+    parsers = "mxml (default), libxml2, expat, tinyxml2, cjson, http, dns, smtp"
+    add("--target NAME", f"a shipped parser, in place of a command: {parsers}", dest="recipe")
     add("--grammar FILE...", "the format (default: the parser's)", Path)
     add("--start RULE", "the grammar's start rule")
     add("--iterations N", "in all", whole_number(1, 999), default=5)
@@ -61,7 +56,6 @@ def _prompt_sets(given: list[str]) -> dict[str, str | None]:
 
 
 def _plan(args: argparse.Namespace) -> "Plan":
-    from fuzzer.base.sandbox import Sandbox
     from fuzzer.findings.build import Build
     from fuzzer.grammar.strategies.loop import Plan
     from fuzzer.grammar.strategies.recipes import choose_parser
@@ -69,23 +63,13 @@ def _plan(args: argparse.Namespace) -> "Plan":
     for folder in (args.strategy_cache, args.result_cache):
         if folder and folder.exists() and not folder.is_dir():
             raise UsageError(f"{folder}: not a folder; choose another for the cache")
-    prompt_sets = _prompt_sets(args.prompt_set)
+    sets = _prompt_sets(args.prompt_set)
     title, target, grammar = choose_parser(
         target_from(args), args.recipe, args.grammar, args.start, notify_lines
     )
-    return Plan(
-        grammar,
-        Build(target, args.timeout[0]),
-        title,
-        iterations=args.iterations,
-        inputs=args.inputs,
-        attempts=args.attempts,
-        seed=args.seed,
-        sandbox=Sandbox(not args.no_sandbox),
-        prompt_sets=prompt_sets,
-        examples=args.examples,
-        self_tune=args.self_tune,
-        strategy_cache=args.strategy_cache,
+    build, sandbox = Build(target, args.timeout[0]), sandbox_from(args)
+    return from_flags(
+        Plan, args, grammar=grammar, build=build, title=title, sandbox=sandbox, prompt_sets=sets
     )
 
 
@@ -98,14 +82,13 @@ def _with_runner(plan: "Plan", args: argparse.Namespace) -> Iterator["Plan"]:
         if shards:
             from fuzzer.cluster.shards import sharded
 
-            runner = sharded(runner, shards, args.shipped)
+            runner = sharded(runner, shards, args.ship)
         yield dataclasses.replace(
             plan, runner=ResultCache(args.result_cache, runner) if args.result_cache else runner
         )
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.base.extras import require
     from fuzzer.bridge.session import Bridge
     from fuzzer.grammar.strategies.loop import Loop
     from fuzzer.grammar.strategies.store import Store

@@ -1,6 +1,7 @@
 """The flags of `fuzzer rest`, in one table that also gives each its environment variable."""
 
 import argparse
+import io
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import read_text
 from fuzzer.cli._flags import flag_adder, rate, seconds, whole_number
 from fuzzer.rest.settings import Explorer, Settings, Strategy
 
@@ -46,67 +48,47 @@ def _one_of(choices: type[Explorer] | type[Strategy]) -> Callable[[str], object]
 
 @dataclass(frozen=True)
 class Flag:
-    name: str
-    metavar: str
-    parse: Callable[[str], Any]
+    spec: str  # as for `flag_adder`
     help: str
-    repeatable: bool = False
+    parse: Callable[[str], Any] = str
 
     @property
     def dest(self) -> str:
-        return self.name.replace("-", "_")
+        return self.spec.split()[0].removeprefix("--").replace("-", "_")
+
+    @property
+    def repeatable(self) -> bool:
+        return self.spec.endswith("...")
 
 
 SCOPE = (
-    Flag("spec", "FILE|URL", str, "the OpenAPI 3 or Swagger 2 description, YAML or JSON"),
-    Flag(
-        "target", "URL", str, "the only server that gets requests; with no path, the description's is added"
-    ),
-    Flag("auth-header", "NAME:VALUE", _header, "sent with each request, and masked in what is written", True),
-    Flag("include", "REGEX", str, "only operations whose 'METHOD /path', id or tag:NAME matches", True),
-    Flag("exclude", "REGEX", str, "never send operations that match", True),
-    Flag("read-only", "", _switch, "send only GET, HEAD and OPTIONS"),
-    Flag(
-        "allow-remote-refs", "", _switch, "follow $ref to URLs, and to files outside the description's folder"
-    ),
-    Flag("allow-account-changes", "", _switch, "also send requests that could lock our own account out"),
+    Flag("--spec FILE|URL", "the OpenAPI 3 or Swagger 2 description, YAML or JSON"),
+    Flag("--target URL", "the only server that gets requests; with no path, the description's is added"),
+    Flag("--auth-header NAME:VALUE...", "sent with each request, and masked in what is written", _header),
+    Flag("--include REGEX...", "only operations whose 'METHOD /path', id or tag:NAME matches"),
+    Flag("--exclude REGEX...", "never send operations that match"),
+    Flag("--read-only", "send only GET, HEAD and OPTIONS", _switch),
+    Flag("--allow-remote-refs", "follow $ref to URLs, and out of the description's folder", _switch),
+    Flag("--allow-account-changes", "also send requests that could lock our own account out", _switch),
 )
+_BUDGET_HELP = f"also as 10m or 2h (default: {DEFAULT_TIME_BUDGET_S:g}, unless --max-requests is given)"
 RUN = (
     *SCOPE,
-    Flag("log-dir", "DIR", Path, f"each campaign gets a new folder here (default: {Settings.log_dir})"),
-    Flag("config-label", "TEXT", str, "the campaign's name in comparisons (default: STRATEGY+EXPLORER)"),
-    Flag("explorer", "NAME", _one_of(Explorer), f"{', '.join(Explorer)} (default: {Settings.explorer})"),
-    Flag("strategy", "NAME", _one_of(Strategy), f"{', '.join(Strategy)} (default: {Settings.strategy})"),
-    Flag(
-        "dictionaries-dir", "DIR", Path, "your own values: NAME.txt or NAME.json for a field, format or type"
-    ),
-    Flag("llm-payloads", "FILE", Path, "payloads from `fuzzer rest payloads`; implies llm_pregenerated"),
-    Flag(
-        "time-budget",
-        "SECONDS",
-        _seconds,
-        f"also as 10m or 2h (default: {DEFAULT_TIME_BUDGET_S:g}, unless --max-requests is given)",
-    ),
-    Flag(
-        "minimise-time", "SECONDS", _seconds, "past the time budget, for findings that are not yet minimised"
-    ),
-    Flag("max-requests", "N", _count, "stop after this many requests, replays included"),
-    Flag(
-        "max-sequence-length",
-        "N",
-        _count,
-        f"requests in a chain (default: {Settings.max_sequence_length})",
-    ),
-    Flag("rate-limit", "N", rate, "at most this many requests a second"),
-    Flag("timeout", "SECONDS", _seconds, f"for one request (default: {Settings.timeout_s:g})"),
-    Flag(
-        "max-reply-bytes",
-        "N",
-        _count,
-        f"read no more of a reply (default: {Settings.max_reply_bytes})",
-    ),
-    Flag("seed", "N", whole_number(0), "for the random choices (default: a random one, kept in the log)"),
-    Flag("fail-on-finding", "", _switch, "exit with 1 if anything is found"),
+    Flag("--log-dir DIR", f"each campaign gets a new folder here (default: {Settings.log_dir})", Path),
+    Flag("--config-label TEXT", "the campaign's name in comparisons (default: STRATEGY+EXPLORER)"),
+    Flag("--explorer NAME", f"{', '.join(Explorer)} (default: {Settings.explorer})", _one_of(Explorer)),
+    Flag("--strategy NAME", f"{', '.join(Strategy)} (default: {Settings.strategy})", _one_of(Strategy)),
+    Flag("--dictionaries-dir DIR", "your values: NAME.txt or NAME.json for a field, format or type", Path),
+    Flag("--llm-payloads FILE", "payloads from `fuzzer rest payloads`; implies llm_pregenerated", Path),
+    Flag("--time-budget SECONDS", _BUDGET_HELP, _seconds),
+    Flag("--minimise-time SECONDS", "past the time budget, for findings not yet minimised", _seconds),
+    Flag("--max-requests N", "stop after this many requests, replays included", _count),
+    Flag("--max-sequence-length N", f"requests in a chain (default: {Settings.max_sequence_length})", _count),
+    Flag("--rate-limit N", "at most this many requests a second", rate),
+    Flag("--timeout SECONDS", f"for one request (default: {Settings.timeout_s:g})", _seconds),
+    Flag("--max-reply-bytes N", f"read no more of a reply (default: {Settings.max_reply_bytes})", _count),
+    Flag("--seed N", "for the random choices (default: a random one, kept in the log)", whole_number(0)),
+    Flag("--fail-on-finding", "exit with 1 if anything is found", _switch),
 )
 
 
@@ -114,12 +96,8 @@ def add_flags(parser: argparse.ArgumentParser, flags: tuple[Flag, ...]) -> None:
     add = flag_adder(parser)
     for flag in flags:
         # With no default, `apply_defaults` can tell which flags were given.
-        add(f"--{flag.name} {flag.metavar}" + "..." * flag.repeatable, flag.help, flag.parse, default=None)
-    add(
-        "--env-file FILE",
-        f"defaults such as {_PREFIX}TIME_BUDGET=60; flags and the environment override it",
-        Path,
-    )
+        add(flag.spec, flag.help, flag.parse, default=None)
+    add("--env-file FILE", f"defaults such as {_PREFIX}SEED=1; flags and the environment override it", Path)
 
 
 def apply_defaults(args: argparse.Namespace, flags: tuple[Flag, ...]) -> None:
@@ -150,11 +128,7 @@ def apply_defaults(args: argparse.Namespace, flags: tuple[Flag, ...]) -> None:
 
 
 def _read_env_file(path: Path) -> dict[str, str]:
-    import io
-
     from dotenv.parser import parse_stream
-
-    from fuzzer.base.files import read_text
 
     variables = {}
     for entry in parse_stream(io.StringIO(read_text(path), newline=None)):

@@ -21,6 +21,11 @@ _BLOCKS = " ▁▂▃▄▅▆▇█"
 _PLOT_ROWS, _LISTED = 6, 6
 _FIXED_ROWS = _PLOT_ROWS + 10  # the frame, the figures, the agent's headline and the cursor's line
 _REDRAW_S = 0.5
+_OTHERS = (
+    ("hangs", FindingKind.HANG),
+    ("ooms", FindingKind.OUT_OF_MEMORY),
+    ("unconfirmed", FindingKind.UNCONFIRMED),
+)
 
 
 def _bugs(campaign: Campaign) -> str:
@@ -104,45 +109,18 @@ class LiveView(Extension):
         for _ in range(2):
             grid.add_column(style="dim", no_wrap=True)
             grid.add_column(ratio=1, no_wrap=True)
-        found = stats.last_seen[None]
-        bugs = Text(
-            f"{_bugs(campaign)} in {counted(stats.saved(FindingKind.CRASH), 'crash', 'crashes')}"
-            if stats.saved(FindingKind.CRASH)
-            else "none",
-            "bold red" if stats.saved(FindingKind.CRASH) else "",
-        )
-        others = (
-            ("hangs", FindingKind.HANG),
-            ("ooms", FindingKind.OUT_OF_MEMORY),
-            ("unconfirmed", FindingKind.UNCONFIRMED),
-        )
-        grid.add_row(
-            "time",
-            duration(stats.seconds) + ("" if best.started else ", running seeds"),
-            "edges",
-            f"{best.edges:,} of {best.total_edges:,}",
-        )
-        grid.add_row(
-            "speed",
-            f"{stats.speed(3):,.0f}/s",
-            "frontier",
-            counted(best.frontier, "branch", "branches"),
-        )
-        grid.add_row(
-            "runs", f"{stats.executions:,}", "corpus", counted(len(campaign.output.queue.paths), "input")
-        )
-        grid.add_row(
-            "last find",
-            f"{duration(time.time() - found)} ago" if found else "none yet",
-            "stability",
-            f"{best.stability:.1%}",
-        )
-        grid.add_row(
-            "bugs",
-            bugs,
-            "other",
-            ", ".join(f"{name} {stats.saved(f)}" for name, f in others if stats.saved(f)) or "none",
-        )
+        found, crashes = stats.last_seen[None], stats.saved(FindingKind.CRASH)
+        bugs = Text(f"{_bugs(campaign)} in {counted(crashes, 'crash', 'crashes')}", "bold red")
+        others = ", ".join(f"{name} {stats.saved(kind)}" for name, kind in _OTHERS if stats.saved(kind))
+        elapsed = duration(stats.seconds) + ("" if best.started else ", running seeds")
+        last_find = f"{duration(time.time() - found)} ago" if found else "none yet"
+        corpus = counted(len(campaign.output.queue.paths), "input")
+        frontier = counted(best.frontier, "branch", "branches")
+        grid.add_row("time", elapsed, "edges", f"{best.edges:,} of {best.total_edges:,}")
+        grid.add_row("speed", f"{stats.speed(3):,.0f}/s", "frontier", frontier)
+        grid.add_row("runs", f"{stats.executions:,}", "corpus", corpus)
+        grid.add_row("last find", last_find, "stability", f"{best.stability:.1%}")
+        grid.add_row("bugs", bugs if crashes else "none", "other", others or "none")
         lines = [Text(line, "green") for line in plot(stats.curve, self._console.width - 4)]
         listed = min(max((self._console.height - _FIXED_ROWS) // 2, 1), _LISTED)
         lines += [

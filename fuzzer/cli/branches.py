@@ -33,16 +33,8 @@ def run(args: argparse.Namespace) -> int:
     for b in shown:
         wanted = " ".join(part for part in (_clip(b.left or ""), b.wanted, _clip(b.right or "")) if part)
         distance = "" if b.distance is None else f"{b.distance:.6g}"
-        rows.append(
-            (
-                b.id,
-                f"{os.path.basename(b.file)}:{b.line}",
-                str(b.behind),
-                "hard" if b.hard else "",
-                distance,
-                wanted,
-            )
-        )
+        where = f"{os.path.basename(b.file)}:{b.line}"
+        rows.append((b.id, where, str(b.behind), "hard" if b.hard else "", distance, wanted))
     print("\n".join(table_lines(rows)))
     print(f"{len(shown)} of {len(blockers)} untaken sides, by the uncovered instructions behind them.")
     return 0

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import RunError
 from fuzzer.cli._agent import add_agent_arguments, required_agent
-from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._flags import existing_folder, flag_adder, sandbox_from, whole_number
 from fuzzer.cli._output import notify_lines, print_json, print_lines
 from fuzzer.engine.settings import Settings
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser)
     add("-i IN", "the seeds; never changed", Path, dest="corpus", required=True)
-    add("--source DIR...", "the target's source, for the agent to read", Path, required=True)
+    add("--source DIR...", "the target's source, for the agent to read", existing_folder, required=True)
     add("-o OUT", "where the answer and its log go", Path, dest="out", default="out")
     add("--seed-enrich-dir DIR", "the enriched corpus (default: IN.enriched)", Path)
     add("-G BYTES", "largest seed", whole_number(1), dest="max_size", default=Settings.max_input)
@@ -30,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer.agents.seeds.enrich import enrich
-    from fuzzer.base.sandbox import Sandbox
     from fuzzer.bridge.session import Bridge
 
     settings = required_agent(args, "enrich")
@@ -39,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
             args.corpus,
             args.source,
             bridge,
-            Sandbox(not args.no_sandbox),
+            sandbox_from(args),
             args.out,
             args.seed_enrich_dir,
             args.max_size,
@@ -48,8 +47,7 @@ def run(args: argparse.Namespace) -> int:
             notify=notify_lines,
         )
     if args.json:
-        fields = dataclasses.asdict(result) | {"edges_added": result.edges_added}
-        print_json(fields)
+        print_json(dataclasses.asdict(result) | {"edges_added": result.edges_added})
     if result.failure:
         raise RunError(f"no seeds were added: {result.failure}\nthe conversation is in {result.log}")
     if not args.json:

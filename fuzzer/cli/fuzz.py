@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.cli._cluster import MOST_WORKERS, add_cluster_arguments, workers_from
-from fuzzer.cli._flags import flag_adder, seconds, whole_number
+from fuzzer.cli._cluster import add_cluster_arguments, worker_count, workers_from
+from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, seconds, whole_number
 from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, target_from
 from fuzzer.corpus.files import MAX_INPUT_BYTES
@@ -36,20 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser.add_argument_group("campaign"))
     add("-i SEEDS|-", "a folder of inputs to start from; - resumes", dest="inputs", required=True)
     add("-o OUT", "the output folder", Path, dest="out", required=True)
-    add(
-        "-j N",
-        "workers (default: 1; with --ray, one for each core)",
-        whole_number(1, MOST_WORKERS),
-        dest="workers",
-    )
+    add("-j N", "workers (default: 1; with --ray, one for each core)", worker_count, dest="workers")
     add("-s SEED", "with -E and one worker, the run repeats exactly", whole_number(0), dest="random_seed")
-    add(
-        "-G BYTES",
-        "the longest input",
-        whole_number(1, MAX_INPUT_BYTES),
-        dest="max_input",
-        default=Settings.max_input,
-    )
+    size = whole_number(1, MAX_INPUT_BYTES)
+    add("-G BYTES", "the longest input", size, dest="max_input", default=Settings.max_input)
     add("-x DICT[@LEVEL]...", "a dictionary file or folder", dest="dictionaries")
     add("-w BINARY...", "a sanitizer build that checks every find", dest="sanitizer_builds")
     add("--full PATH", "a build made with FUZZER_INST_MODE=full")
@@ -69,22 +59,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     role = flag_adder(peers.add_mutually_exclusive_group())
     role("-M NAME", "be the main instance, OUT/NAME", _instance_name, dest="main_name")
     role("-S NAME", "be another instance, OUT/NAME", _instance_name, dest="name", default=Settings.name)
-    flag_adder(peers)("-F DIR...", "also take inputs from this folder", Path, dest="foreign")
+    flag_adder(peers)("-F DIR...", "also take inputs from this folder", existing_folder, dest="foreign")
 
     add = flag_adder(parser.add_argument_group("mutators and seeds"))
     add("--mutator FILE...", "a .c, .rs or .so mutator, or pack:NAME", dest="mutators")
-    add(
-        "--grammar FILE...",
-        "also mutate by this grammar (.g4, .py, .json, or a shipped name)",
-        Path,
-        dest="grammars",
-    )
-    add(
-        "--source DIR...",
-        "the source that an agent may read (default: where it was built)",
-        Path,
-        dest="sources",
-    )
+    add("--grammar FILE...", "also mutate by this grammar (.g4, .py, .json, or a shipped name)", Path)
+    add("--source DIR...", "what an agent may read (default: the build's)", existing_folder, dest="sources")
     add("--seed-enrich", "have the agent write seeds and a dictionary first")
     add("--seed-enrich-dir DIR", "where those go (default: SEEDS.enriched)", Path)
     add_cluster_arguments(parser, has_target=True, has_workers=True)
@@ -97,29 +77,17 @@ def _settings(args: argparse.Namespace) -> Settings:
         raise UsageError(
             "--cpu-id: with --ray, each worker finds a free core of its node; leave one of them out"
         )
-    return Settings(
+    return from_flags(
+        Settings,
+        args,
         target=target_from(args),
-        out=args.out,
         inputs=None if args.inputs == "-" else Path(args.inputs),
         name=args.main_name or args.name,
         is_main=bool(args.main_name),
-        foreign=tuple(args.foreign),
         other_builds={variant: path for variant in ("full", "trace") if (path := getattr(args, variant))},
-        sanitizer_builds=tuple(args.sanitizer_builds),
-        seconds=args.seconds,
-        executions=args.executions,
-        idle_seconds=args.stop_when_idle,
-        until_crash=args.stop_on_crash or os.environ.get("AFL_BENCH_UNTIL_CRASH") == "1",
-        random_seed=args.random_seed,
-        workers=args.workers or 1,
-        cpu=args.cpu_id,
+        stop_on_crash=args.stop_on_crash or os.environ.get("AFL_BENCH_UNTIL_CRASH") == "1",
         timeout_ms=args.timeout[0],
         measure_timeout=args.timeout[1],
-        max_input=args.max_input,
-        always_fork=args.always_fork,
-        dictionaries=tuple(args.dictionaries),
-        mutators=tuple(args.mutators),
-        sources=tuple(args.sources),
         sandbox=not args.no_sandbox,
     )
 
@@ -133,10 +101,10 @@ def _extensions(args: argparse.Namespace) -> "tuple[MutatorAgent | None, list[Ex
         raise UsageError("--seed-enrich: it needs a folder of seeds, not -i -")
     agent = None
     extensions: list[Extension] = []
-    if args.grammars:
-        from fuzzer.grammar.extension import GrammarMutation
+    if args.grammar:
+        from fuzzer.grammar.stage import GrammarMutation
 
-        extensions.append(GrammarMutation(args.grammars))
+        extensions.append(GrammarMutation(args.grammar))
     if chosen:
         from fuzzer.agents.mutator.loop import MutatorAgent
         from fuzzer.agents.seeds.extension import SeedEnrichment
@@ -159,7 +127,7 @@ def run(args: argparse.Namespace) -> int:
         if args.ray is not None:
             from fuzzer.cluster.pool import Cluster
 
-            extensions.append(Cluster(args.shipped))
+            extensions.append(Cluster(args.ship))
         view = open_view(agent, live=not settings.target.show_output)
         campaign = Campaign(
             dataclasses.replace(settings, workers=workers), view.notify, [*extensions, view, StopOnSignals()]

@@ -3,14 +3,14 @@
 import argparse
 
 from fuzzer.cli import _grammar_generate, _grammar_loop
+from fuzzer.cli._flags import add_subcommand
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="generate|loop")
     for name, module in (("generate", _grammar_generate), ("loop", _grammar_loop)):
-        action = actions.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+        action = add_subcommand(actions, name, module.__doc__)
         module.add_arguments(action)
-        action.add_argument("--json", action="store_true", help="print the result as JSON")
         action.set_defaults(run=module.run)
 
 

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import json
 import shlex
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -15,7 +14,16 @@ from fuzzer.base.extras import require
 from fuzzer.base.text import printable
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
-from fuzzer.cli._flags import flag_adder, seconds, whole_number
+from fuzzer.cli._flags import (
+    add_subcommand,
+    existing_folder,
+    existing_path,
+    flag_adder,
+    from_flags,
+    sandbox_from,
+    seconds,
+    whole_number,
+)
 from fuzzer.cli._hardening import add_toolchain_arguments
 from fuzzer.cli._output import notify_lines, print_json
 
@@ -29,10 +37,10 @@ def _add_loop_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser)
     add("-o OUT", "the output folder; an old one is resumed", Path, dest="out", required=True)
     add("-V SECONDS", "sweep until this much time has passed", seconds, dest="limit_s")
-    add("-E N", "sweep until N more programs are tested", whole_number(1), dest="programs")
+    add("-E N", "sweep until N more programs are tested", whole_number(1), dest="max_programs")
     add("-s SEED", "seed of the built-in generator", whole_number(-(2**63)), dest="seed")
     add("--budget N", "programs for each invariant in a sweep", whole_number(1), default=4)
-    add("--reduce-seconds S", "time to reduce one defect", seconds, default=60)
+    add("--reduce-seconds S", "time to reduce one defect", seconds, dest="reduce_s", default=60)
     add_agent_arguments(parser)
 
 
@@ -40,11 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="{run,check,list,pipeline}")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub = add_subcommand(commands, name, summary)
         flag_adder(sub)(
             "--mechanism NAME...", "canary, ibt, fortify, cfi, shadow-stack, or one invariant (default: all)"
         )
-        sub.add_argument("--json", action="store_true", help="print the result as JSON")
         if name != "list":
             add_toolchain_arguments(sub)
             sub.add_argument("--fail-on-finding", action="store_true", help="exit 1 if there is a defect")
@@ -57,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check = command("check", "Check one C file on every toolchain.")
     check.add_argument("file", type=Path, metavar="FILE.c")
     check.add_argument("--flags", default="", help="more compiler flags, written as --flags='-O1 -fPIC'")
-    flag_adder(check)("-I DIR...", "a folder of headers", Path, dest="includes")
+    flag_adder(check)("-I DIR...", "a folder of headers", existing_folder, dest="includes")
     check.add_argument("--no-sandbox", action="store_true", help="compile and run unconfined")
 
     command("list", "List the invariants.")
@@ -66,14 +73,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(pipeline)
     stages = ("invariants", "checkers", "map", "probes", "audit")
     add("--stage STAGE...", "run only this stage", choices=stages)
-    add(
-        "--variant VARIANT",
-        "what the agents are given",
-        default="full",
-        choices=("full", "no-retrieval", "no-oracle", "bare"),
-    )
-    add("--docs DIR", "documents to draw invariants from", Path)
-    add("--source PATH...", "the compiler's source", Path)
+    variants = ("full", "no-retrieval", "no-oracle", "bare")
+    add("--variant VARIANT", "what the agents are given", default="full", choices=variants)
+    add("--docs DIR", "documents to draw invariants from", existing_path)
+    add("--source PATH...", "the compiler's source", existing_path)
     add("--build COMMAND", "a shell command that rebuilds the compiler from --source")
     _add_loop_arguments(pipeline)
 
@@ -103,7 +106,6 @@ def _exit_code(args: argparse.Namespace, matrix: Mapping[str, Mapping[str, str]]
 
 
 def _check(args: argparse.Namespace) -> int:
-    from fuzzer.base.sandbox import Sandbox
     from fuzzer.hardening import catalogue, check, report, toolchains
     from fuzzer.hardening.verdicts import Outcome
 
@@ -113,10 +115,7 @@ def _check(args: argparse.Namespace) -> int:
         raise UsageError(f"--flags: {problem}; quote them as in a shell") from None
     source, invariants = check.read_source(args.file), catalogue.select(args.mechanism)
     chains = toolchains.select(args.cc, args.toolchains)
-    for folder in args.includes:
-        if not folder.is_dir():
-            raise UsageError(f"{folder}: not a folder; -I takes a folder of headers")
-    sandbox = Sandbox(not args.no_sandbox)
+    sandbox = sandbox_from(args)
     sandbox.check()
     folders = check.header_folders(args.file, source, args.includes)
     verdicts = check.check(source, chains, invariants, flags, sandbox, folders)
@@ -139,20 +138,15 @@ def _check(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace) -> "Settings":
-    from fuzzer.base.sandbox import Sandbox
     from fuzzer.hardening import catalogue, toolchains
     from fuzzer.hardening.loop import Settings
 
-    settings = Settings(
-        out=args.out,
+    settings = from_flags(
+        Settings,
+        args,
         toolchains=toolchains.select(args.cc, args.toolchains),
         invariants={invariant.id: invariant.statement for invariant in catalogue.select(args.mechanism)},
-        sandbox=Sandbox(not args.no_sandbox),
-        seed=args.seed,
-        budget=args.budget,
-        limit_s=args.limit_s,
-        max_programs=args.programs,
-        reduce_s=args.reduce_seconds,
+        sandbox=sandbox_from(args),
     )
     settings.sandbox.check()
     return settings
@@ -222,7 +216,7 @@ def _pipeline(args: argparse.Namespace) -> int:
     if audited:
         return _summarise(args, *audited)
     if args.json:
-        print(json.dumps({"stages": stages}))
+        print_json({"stages": stages})
     return 0
 
 

@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from fuzzer.cli._agent import add_agent_arguments, required_agent
-from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, sandbox_from, whole_number
 from fuzzer.cli._output import notify_lines, print_json, print_lines
 
 
@@ -20,14 +20,10 @@ def _words(text: str) -> list[str]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser)
-    add("--source DIR...", "the library's headers and source, for the agent to read", Path, required=True)
+    add("--source DIR...", "the library's headers and source", existing_folder, dest="sources", required=True)
     add("-o OUT", "where the harness and its seeds go", Path, dest="out", required=True)
-    add(
-        "--library FILE.a...",
-        "the library, built with fuzzer-cc (default: compile the files in --source)",
-        Path,
-    )
-    add("-I DIR...", "more headers", Path, dest="includes")
+    add("--library FILE.a...", "built with fuzzer-cc (default: compile --source)", Path, dest="archives")
+    add("-I DIR...", "more headers", existing_folder, dest="includes")
     add("--flags FLAGS", "for the compiler, as in --flags='-DX -lz'", _words, default=[])
     add("--focus TEXT", "the function or feature to exercise", default="")
     add("-i IN", "valid inputs that the harness must survive", Path, dest="seeds")
@@ -38,20 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer.agents.harness.writer import Request, write_harness
-    from fuzzer.base.sandbox import Sandbox
     from fuzzer.bridge.session import Bridge
 
     settings = required_agent(args, "harness")
-    request = Request(
-        args.source, args.out, args.includes, args.library, args.flags, args.focus, args.seeds, args.attempts
-    )
+    request = from_flags(Request, args)
     with Bridge(settings, args.out) as bridge:
-        written = write_harness(
-            request,
-            bridge,
-            Sandbox(not args.no_sandbox),
-            notify_lines,
-        )
+        written = write_harness(request, bridge, sandbox_from(args), notify_lines)
         spent = bridge.spent
     if args.json:
         print_json(dataclasses.asdict(written) | {"usd": spent.usd})

@@ -5,7 +5,7 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._flags import flag_adder, sandbox_from
 from fuzzer.cli._output import notify, print_json, print_lines
 
 
@@ -19,15 +19,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.base.sandbox import Sandbox
     from fuzzer.mutators.pack import build_pack
 
     pack = build_pack(
-        args.campaign,
-        args.output,
-        Sandbox(not args.no_sandbox),
-        args.name,
-        lambda reason: notify(f"skipped {reason}"),
+        args.campaign, args.output, sandbox_from(args), args.name, lambda why: notify(f"skipped {why}")
     )
     if args.json:
         print_json(dataclasses.asdict(pack))

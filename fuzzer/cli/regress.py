@@ -4,8 +4,8 @@ import argparse
 
 from fuzzer.base.errors import UsageError
 from fuzzer.cli import _findings
-from fuzzer.cli._cluster import MOST_WORKERS
-from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._cluster import worker_count
+from fuzzer.cli._flags import flag_adder
 from fuzzer.cli._output import notify
 from fuzzer.cli._target import add_target_arguments, target_from
 
@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "fuzzer regress -i DIR|FILE [options] -- TARGET [ARG | @@]..."
     _findings.add_inputs_argument(parser)
     add = flag_adder(parser)
-    add("-j N", "at once", whole_number(1, MOST_WORKERS), dest="workers", default=1)
+    add("-j N", "at once", worker_count, dest="workers", default=1)
     add("--leaks", "a leak is a finding too; needs a build with ASan")
     _findings.add_format_arguments(parser)
     add_target_arguments(parser)

@@ -15,7 +15,7 @@ from fuzzer.base.files import write_atomic
 from fuzzer.base.text import printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.cli._flags import flag_adder, whole_number
+from fuzzer.cli._flags import add_subcommand, flag_adder, from_flags, whole_number
 from fuzzer.cli._output import notify, print_lines
 from fuzzer.rest.settings import Scope, Settings, Strategy
 
@@ -29,30 +29,23 @@ _FINDINGS_SHOWN = 20
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="run|payloads|analyze")
 
-    def action(name: str, summary: str) -> argparse.ArgumentParser:
-        added = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.add_argument("--json", action="store_true", help="print the result as JSON")
-        return added
-
-    campaign = action("run", "Fuzz a server of your own. It creates, changes and deletes data.")
+    campaign = add_subcommand(
+        actions, "run", "Fuzz a server of your own. It creates, changes and deletes data."
+    )
     flags.add_flags(campaign, flags.RUN)
     add_agent_arguments(campaign)
 
-    payloads = action("payloads", "Have a model write request values for --llm-payloads.")
+    payloads = add_subcommand(actions, "payloads", "Have a model write request values for --llm-payloads.")
     flags.add_flags(payloads, flags.SCOPE)
     add = flag_adder(payloads)
     add("-o,--output FILE", "if it exists, its gaps are filled", Path, required=True)
-    add(
-        "--mode MODE",
-        "many operations in each request, or one payload at a time for a small model",
-        choices=("batch", "iterative"),
-        default="batch",
-    )
+    modes = "batch: many operations in each request; iterative: one payload at a time, for a small model"
+    add("--mode MODE", modes, choices=("batch", "iterative"), default="batch")
     add("--batch-size N", "operations", whole_number(1), default=20)
     add("--count N", "for each operation", whole_number(1), default=3)
     add_agent_arguments(payloads)
 
-    add = flag_adder(action("analyze", "Compare campaigns."))
+    add = flag_adder(add_subcommand(actions, "analyze", "Compare campaigns."))
     add("--logs-dir DIR", "the campaigns", Path, default=Settings.log_dir)
     add("-o,--output FILE...", "write FILE.md or FILE.html", Path)
 
@@ -67,40 +60,23 @@ def _scope(args: argparse.Namespace, *required: str) -> Scope:
     for name in required:
         if not getattr(args, name):
             raise UsageError(f"--{name} is missing; give it, or set FUZZER_REST_{name.upper()}")
-    return Scope(
-        args.spec,
-        args.target,
-        tuple(args.auth_header or ()),
-        tuple(args.include or ()),
-        tuple(args.exclude or ()),
-        bool(args.read_only),
-        bool(args.allow_remote_refs),
-        bool(args.allow_account_changes),
-    )
+    return from_flags(Scope, args, auth_headers=args.auth_header)
 
 
 def _run(args: argparse.Namespace) -> int:
     from fuzzer.rest.campaign import run_campaign
 
     flags.apply_defaults(args, flags.RUN)
-    chosen = {
-        "log_dir": args.log_dir,
-        "config_label": args.config_label,
-        "explorer": args.explorer,
-        "strategy": args.strategy or (args.llm_payloads and Strategy.LLM_PREGENERATED),
-        "dictionaries_dir": args.dictionaries_dir,
-        "llm_payloads": args.llm_payloads,
-        "max_requests": args.max_requests,
-        "time_budget_s": args.time_budget or (None if args.max_requests else flags.DEFAULT_TIME_BUDGET_S),
-        "minimise_time_s": args.minimise_time,
-        "max_sequence_length": args.max_sequence_length,
-        "rate_per_s": args.rate_limit,
-        "timeout_s": args.timeout,
-        "max_reply_bytes": args.max_reply_bytes,
-    }
-    seed = secrets.randbits(32) if args.seed is None else args.seed
-    settings = Settings(
-        _scope(args, "spec", "target"), seed, **{k: v for k, v in chosen.items() if v is not None}
+    settings = from_flags(
+        Settings,
+        args,
+        scope=_scope(args, "spec", "target"),
+        seed=secrets.randbits(32) if args.seed is None else args.seed,
+        strategy=args.strategy or (args.llm_payloads and Strategy.LLM_PREGENERATED),
+        time_budget_s=args.time_budget or (None if args.max_requests else flags.DEFAULT_TIME_BUDGET_S),
+        minimise_time_s=args.minimise_time,
+        rate_per_s=args.rate_limit,
+        timeout_s=args.timeout,
     )
     if args.agent and not settings.uses_model:
         raise UsageError("--agent: nothing here would ask it; add --explorer llm_guided or --strategy llm")
@@ -162,11 +138,8 @@ def _payloads(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(dataclasses.asdict(written)))
         return 0
-    print(
-        printable(
-            f"{args.output}: {written.payloads} payloads for {written.operations} operations; {written.spent}"
-        )
-    )
+    counts = f"{written.payloads} payloads for {written.operations} operations"
+    print_lines(f"{args.output}: {counts}; {written.spent}")
     if written.missing:
         print(f"{len(written.missing)} operations have none; run the command again to ask for those")
     return 0

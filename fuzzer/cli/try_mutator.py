@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from fuzzer.cli._flags import flag_adder
+from fuzzer.cli._flags import flag_adder, sandbox_from
 from fuzzer.cli._output import print_json, print_lines
 
 
@@ -20,9 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer.agents.mutator.submit import try_mutator
-    from fuzzer.base.sandbox import Sandbox
 
-    result = try_mutator(args.file, args.out, args.branch, Sandbox(not args.no_sandbox), args.keep)
+    result = try_mutator(args.file, args.out, args.branch, sandbox_from(args), args.keep)
     if args.json:
         print_json(dataclasses.asdict(result))
     else:

@@ -19,12 +19,12 @@ class Settings:
 
     seconds: float | None = None
     executions: int | None = None
-    idle_seconds: float | None = None
-    until_crash: bool = False
+    stop_when_idle: float | None = None
+    stop_on_crash: bool = False
 
     random_seed: int | None = None
     workers: int = 1
-    cpu: int | None = None
+    cpu_id: int | None = None
     timeout_ms: int = DEFAULT_TIMEOUT_MS
     measure_timeout: bool = True  # then `timeout_ms` is the ceiling, and what a hang must outlast
     max_input: int = 1 << 20

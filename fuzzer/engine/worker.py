@@ -174,11 +174,9 @@ class Worker:
 
     def _send_frontier(self) -> None:
         if self._config.is_main:
-            start, frontier, modules = (
-                time.monotonic(),
-                self._state.frontier,
-                tuple(self._executor.graph.paths),
-            )
+            start = time.monotonic()
+            frontier = self._state.frontier
+            modules = tuple(self._executor.graph.paths)
             self._channel.send(
                 messages.FrontierSnapshot(frontier.blockers(), frontier.covered.tobytes(), modules)
             )

@@ -1,11 +1,15 @@
 """`--grammar`: tree mutation and splicing as one more stage of a coverage-guided campaign."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
+from fuzzer.engine.campaign.extension import Extension
+from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.engine.stages import CorpusStage
 from fuzzer.engine.state import FuzzerState
+from fuzzer.grammar.load import load
 from fuzzer.grammar.mutation import Tree, TreeMutator
 from fuzzer.grammar.rules import Grammar
 from fuzzer.mutators.batch import pack
@@ -27,3 +31,11 @@ class GrammarStage(CorpusStage):
         self.state.begin_round(entry, 2)
         self.state.executor.run_packed(pack(dict.fromkeys(mutants)))
         return self.state.evaluate("grammar", entry).wins
+
+
+class GrammarMutation(Extension):
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._grammar = load(paths)
+
+    def start(self, campaign: Campaign) -> None:
+        campaign.extra_stages.append(functools.partial(GrammarStage, self._grammar))

@@ -41,8 +41,8 @@ class Settings:
     invariants: Mapping[str, str]  # Each one's statement, in the order of the sweep.
     sandbox: Sandbox
     reduce_s: float
-    seed: int | None
     budget: int  # Programs for each invariant in one sweep.
+    seed: int | None = None
     limit_s: float | None = None
     max_programs: int | None = None
     executor: Executor | None = None  # Judges cells elsewhere, `slots` at a time.

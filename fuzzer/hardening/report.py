@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fuzzer.base.files import write_atomic
 from fuzzer.base.html import render_page
-from fuzzer.base.text import printable
+from fuzzer.base.text import printable, table_lines
 from fuzzer.hardening.state import State, Tally
 
 REPORT_FILE = "report.html"
@@ -29,11 +29,8 @@ def table(matrix: Mapping[str, Mapping[str, str]]) -> str:
     heads = [name if len(name) <= 24 else f"[{number}]" for number, name in enumerate(names, 1)]
     rows = [["invariant", *heads]]
     rows += [[name, *(_SHORT.get(label, label) for label in row.values())] for name, row in matrix.items()]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join(
-        lines + [f"{head} {name}" for head, name in zip(heads, names, strict=True) if head != name]
-    )
+    legend = [f"{head} {name}" for head, name in zip(heads, names, strict=True) if head != name]
+    return "\n".join(table_lines(rows) + legend)
 
 
 def errors(state: State) -> list[str]:

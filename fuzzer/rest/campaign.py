@@ -24,7 +24,7 @@ from fuzzer.rest.exploration.sender import Sender, TargetLost
 from fuzzer.rest.exploration.session import Session
 from fuzzer.rest.generation import payloads
 from fuzzer.rest.generation.dictionary import Dictionary
-from fuzzer.rest.http.client import Budget, BudgetSpent, Client, parse_target
+from fuzzer.rest.http.client import Budget, BudgetSpent, Client
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.results.findings import Findings
 from fuzzer.rest.results.log import FORMAT, Log, Record
@@ -100,15 +100,7 @@ class _Campaign:
         self._settings, self._spec, self._folder, self._bridge = settings, spec, folder, bridge
         self._notify: Notify = lambda text: notify(masker.text(text))
         self._budget = Budget(settings.max_requests or float("inf"), settings.time_budget_s or float("inf"))
-        self._client = Client(
-            parse_target(scope.target or ""),
-            spec.base_path,
-            scope.auth_headers,
-            self._budget,
-            timeout_s=settings.timeout_s,
-            max_reply_bytes=settings.max_reply_bytes,
-            rate_per_s=settings.rate_per_s,
-        )
+        self._client = Client(settings, spec.base_path, self._budget)
         self._log = Log(folder, masker)
         auth_names = [name for name, _ in scope.auth_headers]
         self._findings = Findings(
@@ -118,16 +110,7 @@ class _Campaign:
         self._replayer = Replayer(lambda step: sender.send(step, replaying=True), rng)
         self.session = Session(graph, settings, dictionary, sender, self._findings, masker, rng)
         self.session.between_moves = self._between_moves
-        self._planner = bridge and ModelPlanner(
-            bridge,
-            spec,
-            self.session,
-            masker,
-            self._notify,
-            write_payloads=settings.strategy is Strategy.LLM,
-            guide=settings.explorer is Explorer.LLM_GUIDED,
-            longest=settings.max_sequence_length,
-        )
+        self._planner = bridge and ModelPlanner(bridge, spec, self.session, masker, self._notify)
         self._minimised, self._minimising_share = 0, 0.0
         self._next_progress_s = _PROGRESS_S
 

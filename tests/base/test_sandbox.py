@@ -51,12 +51,12 @@ def test_the_environment_is_nowhere_inside(monkeypatch):
     assert b"made-up" not in shell("env", enabled=False).stdout
 
 
-@pytest.mark.parametrize("network", [False, True])
-def test_network(network):
+@either
+def test_only_an_unconfined_program_reaches_the_network(enabled):
     with socket.create_server(("127.0.0.1", 0)) as server:
         script = f"import socket; socket.create_connection({server.getsockname()})"
-        result = Sandbox().run([sys.executable, "-c", script], network=network, timeout_s=60)
-    assert result.ok if network else "ConnectionRefusedError" in result.output
+        result = Sandbox(enabled).run([sys.executable, "-c", script], timeout_s=60)
+    assert "ConnectionRefusedError" in result.output if enabled else result.ok
 
 
 def test_our_interpreter_brings_its_packages_but_not_the_checkout():

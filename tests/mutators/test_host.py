@@ -203,7 +203,7 @@ def test_racing_builders_leave_one_host(tmp_path, monkeypatch):
 
 
 def test_the_host_compiles_without_warnings():
-    argv = ["gcc", *FLAGS, "-Wall", "-Wextra", "-Werror", *SOURCES.glob("*.c"), "-o", "/dev/null"]
+    argv = ["gcc", *FLAGS, "-Wall", "-Wextra", "-Werror", *SOURCES, "-o", "/dev/null"]
     assert subprocess.run(argv, capture_output=True, text=True).stderr == ""
 
 
@@ -221,7 +221,8 @@ def test_the_built_in_mutation_is_clean_under_sanitizers(tmp_path):
             if (size < 1 || size > capacity) return 1;
           }
         }""")
-    flags = [*FLAGS, f"-I{SOURCES}", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run(["gcc", *flags, "drive.c", SOURCES / "havoc.c"], cwd=tmp_path, check=True)
+    flags = [*FLAGS, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    sources = [path for path in SOURCES if path.name in ("fuzzer_mutate.c", "havoc.c")]
+    subprocess.run(["gcc", *flags, "drive.c", *sources], cwd=tmp_path, check=True)
     result = Sandbox().run([tmp_path / "a.out"], timeout_s=60)
     assert result.ok, result.output

@@ -34,8 +34,8 @@ class Request:
     archives: Sequence[Path]  # with none, the sources are compiled
     flags: Sequence[str]
     focus: str
-    seeds: Path | None
     attempts: int
+    seeds: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,6 @@ class Written:
 
 
 def _check(request: Request) -> None:
-    for flag, folders in (("--source", request.sources), ("-I", request.includes)):
-        for folder in folders:
-            if not folder.is_dir():
-                raise UsageError(f"{flag} {folder}: no such folder")
     for archive in request.archives:
         if not archive.is_file() or archive.suffix not in (".a", ".o"):
             raise UsageError(

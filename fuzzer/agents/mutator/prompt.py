@@ -103,12 +103,10 @@ def build_task(
     earlier: Request | None,
     proven: Sequence[Stored],
 ) -> Task:
-    executor, graph, resolved, blocker = (
-        analyzer.executor,
-        analyzer.executor.graph,
-        samples.resolved,
-        samples.resolved.blocker,
-    )
+    executor = analyzer.executor
+    graph = analyzer.executor.graph
+    resolved = samples.resolved
+    blocker = samples.resolved.blocker
     same_numbers = snapshot.modules[: len(graph.paths)] == tuple(graph.paths)
     covered = np.frombuffer(snapshot.covered if same_numbers else b"", np.uint8)[: len(graph.edges)]
     never_run = _lines_never_run(graph, grown(covered, len(graph.edges), 1), blocker.file)

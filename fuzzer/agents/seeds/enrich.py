@@ -188,11 +188,6 @@ def _beside(corpus: Path) -> Path:
 def _check_request(corpus: Path, sources: Sequence[Path], out_dir: Path, destination: Path) -> None:
     if not sources:
         raise UsageError("seed enrichment needs the target's source; add --source DIR")
-    for source in sources:
-        if not source.is_dir():
-            raise UsageError(
-                f"--source {source}: " + ("not a folder" if source.exists() else "no such folder")
-            )
     for path, flag in ((destination, "--seed-enrich-dir"), (out_dir, "-o")):
         if path.resolve().is_relative_to(corpus.resolve()):
             raise UsageError(f"{path}: lies in the corpus, which is never changed; choose another {flag}")

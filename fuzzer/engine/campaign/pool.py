@@ -38,7 +38,7 @@ class LocalPool:
     def __init__(self, configs: Sequence[WorkerConfig]) -> None:
         self.error: Exception | None = None
         self._claims = contextlib.ExitStack()
-        cores = claim_cores(len(configs), configs[0].settings.cpu, self._claims)
+        cores = claim_cores(len(configs), configs[0].settings.cpu_id, self._claims)
         self._notices = [Notice("too few cores are free, so not every worker is pinned")] * (None in cores)
         jobs = (functools.partial(work, config) for config in configs)
         self._workers = [WorkerProcess(job, core) for job, core in zip(jobs, cores, strict=True)]

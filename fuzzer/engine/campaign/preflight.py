@@ -88,10 +88,7 @@ def started(settings: Settings) -> "contextlib.closing[ForkServer]":
 
 def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
     """Start the target once, and say how it will be run."""
-    check_cores(settings.workers, settings.cpu)
-    for folder in (*settings.foreign, *settings.sources):
-        if not folder.is_dir():
-            raise UsageError(f"{folder}: no such folder")
+    check_cores(settings.workers, settings.cpu_id)
     target = settings.target
     target.check()
     for program in (*settings.other_builds.values(), *settings.sanitizer_builds):

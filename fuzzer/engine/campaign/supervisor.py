@@ -163,8 +163,8 @@ class Campaign:
             self.stop("the time is up")
         if not self.stats.best_worker.started:
             self._found_at = now
-        elif settings.idle_seconds is not None and now - self._found_at > settings.idle_seconds:
-            self.stop(f"nothing was found for {settings.idle_seconds:g} s")
+        elif settings.stop_when_idle is not None and now - self._found_at > settings.stop_when_idle:
+            self.stop(f"nothing was found for {settings.stop_when_idle:g} s")
 
     def _poll(self) -> None:
         self.stats.bugs = len(self.triage.bugs)
@@ -218,14 +218,12 @@ class Campaign:
             self.triage.add(path)
             self._shown_by[path] = finding.build
             self._pool.send(messages.KnownCrash(finding.data), but=worker)
-            if self.settings.until_crash:
+            if self.settings.stop_on_crash:
                 self.stop("a crash was found")
 
     def _describe(self, path: Path) -> SavedFinding:
-        target, history = (
-            self.setup.target.alone(self.setup.harness, self._shown_by.get(path)),
-            history_folder(path),
-        )
+        target = self.setup.target.alone(self.setup.harness, self._shown_by.get(path))
+        history = history_folder(path)
         replays_all = self.setup.harness and history.is_dir() and not (target.input_file or target.extension)
         command = f"{target.reproduce(str(history))}/*" if replays_all else target.reproduce(str(path))
         return SavedFinding(path, command, path in self.triage.grouped)

@@ -43,12 +43,10 @@ class FrontierBranch:
 
 class Frontier:
     def __init__(self, executor: Executor, clock: Clock, seen: Seen) -> None:
-        self._comparisons, self._graph, self._clock, self._seen = (
-            executor.comparisons,
-            executor.graph,
-            clock,
-            seen,
-        )
+        self._comparisons = executor.comparisons
+        self._graph = executor.graph
+        self._clock = clock
+        self._seen = seen
         self.edge_count = 0
         self.branches: list[FrontierBranch] = []  # by number, including those that have left the frontier
         self.open: dict[int, FrontierBranch] = {}  # by the graph's number for the branch
@@ -189,11 +187,9 @@ class Frontier:
             side_id = graph.side_id(side)
             if side_id in found:
                 continue
-            place, closest, stalled_s = (
-                graph.branch_place(record.branch),
-                record.closest,
-                now - record.improved_at,
-            )
+            place = graph.branch_place(record.branch)
+            closest = record.closest
+            stalled_s = now - record.improved_at
             wanted = graph.side_label(side)
             tried = record.entry.input_to_state_done or record.site == NONE
             found[side_id] = Blocker(

@@ -43,7 +43,7 @@ class Plan:
     prompt_sets: Mapping[str, str | None]  # each name's advice to the model; None is our own
     examples: int
     self_tune: bool
-    strategy_cache: Path | None
+    strategy_cache: Path | None = None
     runner: Runner = run_inputs
 
 

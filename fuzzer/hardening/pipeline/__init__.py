@@ -36,9 +36,6 @@ def _plan(job: Job, stages: Sequence[str]) -> list[str]:
             raise UsageError(f"the stage {name} needs {flag}")
         if job.agents is None and name != "probes" and (name != "audit" or job.variant is Variant.BARE):
             raise UsageError(f"the stage {name} needs a model; add --agent NAME")
-    for path in filter(None, (job.docs, *job.sources)):
-        if not path.exists():
-            raise UsageError(f"{path}: no such file or folder")
     return chosen
 
 

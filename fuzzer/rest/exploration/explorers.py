@@ -100,11 +100,9 @@ class Thompson:
         self._session = session
         self._clock = clock
         rng = numpy.random.default_rng(session.rng.getrandbits(64))
-        self._aims, self._operations, self._families = (
-            _Arms(rng, 0.995),
-            _Arms(rng, 0.9999),
-            _Arms(rng, 0.9999),
-        )
+        self._aims = _Arms(rng, 0.995)
+        self._operations = _Arms(rng, 0.9999)
+        self._families = _Arms(rng, 0.9999)
         self._faults = _FaultSupply(session)
         self._tried: collections.Counter[str] = collections.Counter()  # By family, in the opening.
         self._choices: dict[str, list[Operation]] = {}

@@ -20,6 +20,7 @@ from fuzzer.rest.generation.payloads import BadAnswer
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.http.steps import Step, unique_name
 from fuzzer.rest.http.wire import Values
+from fuzzer.rest.settings import Explorer, Strategy
 from fuzzer.rest.spec.operations import Operation, Spec
 
 Plan = list[tuple[Operation, Values]]
@@ -58,24 +59,15 @@ class _Question:
 
 
 class ModelPlanner:
-    def __init__(
-        self,
-        bridge: Bridge,
-        spec: Spec,
-        session: Session,
-        masker: Masker,
-        notify: Notify,
-        *,
-        write_payloads: bool,
-        guide: bool,
-        longest: int,
-    ) -> None:
+    def __init__(self, bridge: Bridge, spec: Spec, session: Session, masker: Masker, notify: Notify) -> None:
+        settings = session.settings
+        write_payloads, guide = settings.strategy is Strategy.LLM, settings.explorer is Explorer.LLM_GUIDED
         self._bridge = bridge
         self._spec = spec
         self._session = session
         self._masker = masker
         self._notify = notify
-        self._longest = longest
+        self._longest = settings.max_sequence_length
         self._workers = ThreadPoolExecutor(2)
         self._questions = [
             *([_Question(self._payload_task, self._take_payloads)] if write_payloads else ()),

@@ -64,7 +64,7 @@ class Session:
         self.moves = 0
         self.novelty = 0  # Rises with each new status of an operation, and each new finding.
         self.between_moves: Callable[[], None] = lambda: None
-        self._settings = settings
+        self.settings = settings
         self._dictionary = dictionary
         self._sender = sender
         self._findings = findings
@@ -129,10 +129,7 @@ class Session:
             draft.resource = self._readdressed(step, resource)
         # Steps of a model's plan may set a scene that no value shows.
         step.after += [earlier for earlier in move.related if earlier.reply.ok and not earlier.operation.safe]
-        if (
-            self._endangers_account(step, moved)
-            or len(sequence_of(step)) > self._settings.max_sequence_length
-        ):
+        if self._endangers_account(step, moved) or len(sequence_of(step)) > self.settings.max_sequence_length:
             return None
         self._sender.send(step)
         self._judge(draft)
@@ -156,15 +153,13 @@ class Session:
     def _guarded(self, operation: Operation) -> Kind | None:
         return (
             None
-            if self._settings.scope.allow_account_changes
+            if self.settings.scope.allow_account_changes
             else accounts.guarded_kind(self.graph, operation)
         )
 
     def _endangers_account(self, step: Step, moved: bool) -> bool:
         operation = step.operation
-        if self._settings.scope.allow_account_changes or not accounts.concerns_accounts(
-            self.graph, operation
-        ):
+        if self.settings.scope.allow_account_changes or not accounts.concerns_accounts(self.graph, operation):
             return False
         if self._guarded(operation):
             own = [step.values["path"][name] for name in self.graph.levels[operation][-1].parameters]
@@ -226,7 +221,7 @@ class Session:
         self._asked_for[kind] += 1
         asked = self._asked_for[kind]
         # Only at powers of two, so that a kind that can't be had costs little.
-        if asked & (asked - 1) or depth >= min(_DEEPEST_PROVISION, self._settings.max_sequence_length - 1):
+        if asked & (asked - 1) or depth >= min(_DEEPEST_PROVISION, self.settings.max_sequence_length - 1):
             return None
         producers = kind.creators + ([] if create or kind is wish.ours_only else kind.listers)
         if not producers:
@@ -314,7 +309,7 @@ class Session:
     def _read(self, reader: Operation, resource: Resource, after: Step | None = None) -> Step | None:
         draft = self._generator.draft(reader, resource, Style.MINIMAL)
         draft.step.after += [after] if after else []
-        if len(sequence_of(draft.step)) > self._settings.max_sequence_length:
+        if len(sequence_of(draft.step)) > self.settings.max_sequence_length:
             return None
         self._sender.send(draft.step)
         self._judge(draft)

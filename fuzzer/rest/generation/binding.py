@@ -26,12 +26,12 @@ class Wish:
     ours_only: Kind | None = None  # A resource of this kind must be one that we made.
 
 
+@dataclass
 class Binder:
-    def __init__(self, pool: Pool, scalars: Scalars, identity: Identity, rng: random.Random) -> None:
-        self._pool = pool
-        self._scalars = scalars
-        self._identity = identity
-        self._rng = rng
+    _pool: Pool
+    _scalars: Scalars
+    _identity: Identity
+    _rng: random.Random
 
     def available(self, kind: Kind) -> bool:
         """Whether anything is known that might be a resource of this kind."""

@@ -15,6 +15,7 @@ import httpx
 from fuzzer import __version__
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.rest.http.wire import Request
+from fuzzer.rest.settings import Settings
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.documents import public_name
 from fuzzer.rest.spec.operations import is_json
@@ -171,23 +172,13 @@ def is_throttled(reply: Reply) -> bool:
 
 
 class Client:
-    def __init__(
-        self,
-        target: httpx.URL,
-        base_path: str,
-        auth_headers: Sequence[tuple[str, str]],
-        budget: Budget,
-        *,
-        timeout_s: float,
-        max_reply_bytes: int,
-        rate_per_s: float | None,
-    ) -> None:
-        self._target = target
+    def __init__(self, settings: Settings, base_path: str, budget: Budget) -> None:
+        self._target = target = parse_target(settings.scope.target or "")
         self._prefix = target.raw_path.decode().rstrip("/") or quote(base_path, safe="/%:@")
-        self._auth = {name.lower(): value for name, value in auth_headers}
-        self._timeout_s = timeout_s
-        self._max_reply_bytes = max_reply_bytes
-        self._interval_s = 1 / rate_per_s if rate_per_s else 0.0
+        self._auth = {name.lower(): value for name, value in settings.scope.auth_headers}
+        self._timeout_s = settings.timeout_s
+        self._max_reply_bytes = settings.max_reply_bytes
+        self._interval_s = 1 / settings.rate_per_s if settings.rate_per_s else 0.0
         self._not_before = 0.0
         self._transport = _transport()
         self.budget = budget
