@@ -56,7 +56,7 @@ class Bridge:
         """False only when replay has no recording, and nothing stands behind it."""
         return any(backend.has_answer(kind, key) for backend, _ in self._chain)
 
-    def check(self, notify: Notify = _print_warning) -> None:
+    def check(self, warn: Notify = _print_warning) -> None:
         """Raise UsageError or RunError unless the agent works. A paid back end makes one tiny call.
 
         `warn` is told of a price that is not known, a cap already reached, and a back end that is down
@@ -89,7 +89,7 @@ class Bridge:
         if len(down) == len(self._chain):
             raise RunError("\n".join(down))
         for warning in warnings:
-            notify(warning)
+            warn(warning)
 
     def solve(
         self,

@@ -5,6 +5,7 @@ uses `preexec_fn`: either can deadlock while another thread holds a lock.
 """
 
 import contextlib
+import functools
 import os
 import selectors
 import signal
@@ -13,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 T = TypeVar("T")
-_SPAWNER = ThreadPoolExecutor(1, "spawner")
+# One for each process id: a program that embeds us may fork, and the thread does not survive that.
+_spawner = functools.cache(lambda pid: ThreadPoolExecutor(1, "spawner"))
 
 
 class Child(Protocol):
@@ -37,7 +39,7 @@ def spawn_long_lived(start: Callable[[], T]) -> T:
         os.sched_setaffinity(0, cores)
         return start()
 
-    return _SPAWNER.submit(on_spawner).result()
+    return _spawner(os.getpid()).submit(on_spawner).result()
 
 
 def has_exited(child: Child) -> bool:

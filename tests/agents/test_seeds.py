@@ -138,7 +138,7 @@ def test_added_edges_are_counted_and_seeds_that_add_none_go_back(enrich):
         (["--seed-enrich-dir", "src/target.c/x"], "not a folder"),
         (["--source", "missing"], "missing: no such folder"),
         (["-i", "missing"], "missing"),
-        (["-G", "0"], "-G 0"),
+        (["-G", "0"], "-G: '0' is not"),
         (["--", "./missing"], "missing"),
     ],
 )

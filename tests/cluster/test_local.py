@@ -53,16 +53,16 @@ def test_a_local_cluster_is_private_asks_once_and_restarts_its_workers(tmp_path)
         )
         assert not named(driver, "dashboard.py")
         [raylet] = named(driver, "raylet/raylet ")
-        assert not any(KEY in str(one.environ()) for one in (raylet, *named(raylet, "cluster.process")))
+        assert not any(KEY in str(one.environ()) for one in (raylet, *named(raylet, "worker_process")))
 
         actors = named(driver, "ray::WorkerActor")
         assert len(actors) == 2
         for actor in actors:
             actor.kill()
         executions = int(read_stats(instance)["execs_done"])
-        old = named(driver, "cluster.process")
+        old = named(driver, "worker_process")
         wait_for(
-            lambda: len(named(driver, "cluster.process") - old) == 2,
+            lambda: len(named(driver, "worker_process") - old) == 2,
             "restarts",
         )
         wait_for(lambda: int(read_stats(instance)["execs_done"]) > executions + 200_000, "more executions")

@@ -87,7 +87,7 @@ def test_finds_and_mutators_cross_nodes_and_nothing_is_lost_when_one_dies(networ
         ),
         "the frontier",
     )
-    answer = ROOT / "tests/loop/answers/sealed.c"
+    answer = ROOT / "tests/agents/answers/sealed.c"
     assert fuzzer(tmp_path, "try-mutator", answer, "out", "--keep", "--branch", sealed[0].id).returncode == 0
     wait(lambda: runs_the_mutator(a) and runs_the_mutator(b), "the mutator to reach both nodes")
     wait(lambda: list(instance.glob("crashes/id*")), "the crash behind the seal")
@@ -106,7 +106,7 @@ def test_finds_and_mutators_cross_nodes_and_nothing_is_lost_when_one_dies(networ
     driver.inner.send_signal(signal.SIGKILL)
     driver.communicate()
     wait_for(
-        lambda: not any("cluster.process" in c for c in (*b.commands(), *again.commands())),
+        lambda: not any("worker_process" in c for c in (*b.commands(), *again.commands())),
         "the workers to end",
     )
     resumed = network.head.result("-i", "-", *flags, "-E", 100_000, "--", "./target")

@@ -30,8 +30,8 @@ def test_variants_built_apart_work_together():
         sh(f"""mkdir {mode}; cd {mode}; cp {PROGRAMS}/constructs*.c .
             FUZZER_INST_MODE={mode} fuzzer-cc -O2 -fsanitize=fuzzer $PWD/*.c""")
         assert ".ff_" not in sh(f"nm {mode}/a.out")
-    with open_executor(Target(("fast/a.out",)), {"full": "full/a.out", "trace": "trace/a.out"}) as executor:
-        executor.set_timeout(30_000)
+    others = {"full": "full/a.out", "trace": "trace/a.out"}
+    with open_executor(Target(("fast/a.out",)), 30_000, others) as executor:
         assert_variants_agree(executor, b"a" * 16)
     with pytest.raises(UsageError, match="has no full variant"), fuzzing("fast/a.out"):
         pass
@@ -163,6 +163,6 @@ def test_an_edit_rebuilds_only_what_depends_on_it(edited, stale, monkeypatch):
         file.write("\n")
     asked = []
     monkeypatch.setattr(toolchain, "shipped", os.path.abspath)
-    monkeypatch.setattr("fuzzer.compiler.support.build_once", lambda *arguments: asked.append(arguments[2]))
+    monkeypatch.setattr("fuzzer.base.cache.build_once", lambda name, _: asked.append(name))
     toolchain.pass_file(clang), toolchain.runtime_dir(clang)
-    assert [Path(folder).name.split("-")[0] for folder in asked] == stale
+    assert [name.split("-")[0] for name in asked] == stale
