@@ -1,6 +1,7 @@
 """This checkout against another, with -s and -E: whether the queues are the same, and the ratio of speeds.
 
-Each checkout fuzzes a harness that its own fuzzer-cc built. They take turns on one core.
+Each checkout fuzzes a harness that its own fuzzer-cc built. The two run at the same moment, a core each, and
+swap cores for every seed: on a shared host, one run of 10 s can take 30% longer than the next.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks._command import positive, run_and_exit
@@ -26,10 +28,12 @@ def _build(checkout: Path, target: str, folder: Path) -> Path:
     return folder / "harness"
 
 
-def _fuzz(checkout: Path, harness: Path, target: str, executions: int, seed: int) -> tuple[float, Queue]:
+def _fuzz(
+    checkout: Path, harness: Path, target: str, executions: int, seed: int, core: int
+) -> tuple[float, Queue]:
     """Seconds from launch to exit, and the queue with no times in its names."""
     with tempfile.TemporaryDirectory() as out:
-        flags = ["-i", ROOT / "seeds" / target, "-o", out, "-s", seed, "-E", executions, "--cpu-id", 0]
+        flags = ["-i", ROOT / "seeds" / target, "-o", out, "-s", seed, "-E", executions, "--cpu-id", core]
         began = time.monotonic()
         command = [checkout / ".venv/bin/fuzzer", *map(str, flags), "--", harness]
         subprocess.run(command, capture_output=True, check=True)
@@ -57,11 +61,12 @@ def main() -> None:
         }
         pairs = []
         for seed in range(1, args.trials + 1):
-            order = sorted(checkouts, reverse=bool(seed % 2))
-            runs = {
-                name: _fuzz(checkouts[name], built[name], target, int(executions), seed) for name in order
-            }
-            pairs.append((runs["ours"], runs["other"]))
+            with ThreadPoolExecutor(2) as pool:
+                runs = [
+                    pool.submit(_fuzz, root, built[name], target, int(executions), seed, (seed + n) % 2)
+                    for n, (name, root) in enumerate(checkouts.items())
+                ]
+            pairs.append((runs[0].result(), runs[1].result()))
         ratios = [other[0] / ours[0] for ours, other in pairs]
         cells = (
             target,
