@@ -17,7 +17,8 @@ import psutil
 from benchmarks._command import positive, run_and_exit
 from fuzzer.base.errors import RunError
 from fuzzer.base.records import read_record
-from fuzzer.output.afl_stats import FINDING_FOLDERS, is_running
+from fuzzer.output.afl_stats import is_running
+from fuzzer.output.layout import FindingKind
 from fuzzer.output.layout import saved_inputs
 
 _MARK = "FUZZER_KILLS_MARK"
@@ -38,7 +39,7 @@ def survivors(variable: str, value: str, patience_s: float = 5) -> list[str]:
 
 
 def saved(instance: Path) -> dict[Path, bytes]:
-    folders = ("queue", *FINDING_FOLDERS)
+    folders = ("queue", *(kind.value for kind in FindingKind))
     return {path: path.read_bytes() for name in folders for path in saved_inputs(instance / name)}
 
 
@@ -48,7 +49,7 @@ def check_folder(instance: Path, earlier: dict[Path, bytes]) -> dict[Path, bytes
     for path, data in earlier.items():
         if now.get(path) != data:
             raise RunError(f"{path}: {'changed' if path in now else 'lost'}")
-    for name in ("queue", *FINDING_FOLDERS):
+    for name in ("queue", *(kind.value for kind in FindingKind)):
         numbers = [int(path.name[3:9]) for path in saved_inputs(instance / name)]
         if numbers != list(range(len(numbers))):
             raise RunError(f"{instance / name}: the ids are not contiguous")

@@ -24,7 +24,7 @@
 #define FF_END_RUNNER_SIGNAL SIGUSR1
 
 /* cffi: begin */
-#define FF_PROTOCOL 1
+#define FF_PROTOCOL 2
 #define FF_MAX_EDGES 8388608
 #define FF_MAX_SITES 4194304
 #define FF_MAX_MODULES 256
@@ -33,6 +33,8 @@
 #define FF_MAX_RECORDS 65536
 #define FF_MAX_BYTE_RECORDS 8192
 #define FF_OPERAND_BYTES 64
+#define FF_MAX_FRAMES 64
+#define FF_LEAK_CLASSES 64
 
 enum ff_style {
   FF_STYLE_HARNESS = 1,  /* our main calls LLVMFuzzerTestOneInput */
@@ -49,6 +51,25 @@ enum ff_refusal { FF_REFUSED_SANITIZER = -1, FF_REFUSED_MEMORY = -2, FF_REFUSED_
 
 /* Why a runner handed a batch back. */
 enum ff_stop { FF_STOP_END, FF_STOP_INSPECT, FF_STOP_HALTED };
+
+/* Which inputs of a batch are handed back: those with something new, each with its maps untouched, or none.
+ */
+enum ff_inspect { FF_INSPECT_NEW, FF_INSPECT_ALL, FF_INSPECT_NONE };
+
+struct ff_frame {
+  uint32_t module; /* an index into the table of modules; FF_MAX_MODULES for code that is not instrumented */
+  uint32_t offset;
+};
+
+/* A crash, or a harness's exit, as the failing process saw it. */
+struct ff_fault {
+  char kind[40];   /* AddressSanitizer's name for it, or ours; empty if nothing was recorded */
+  uint8_t signal;  /* 0 for an exit */
+  uint8_t handled; /* the program's own handler was called, and has not returned */
+  uint8_t writes;
+  uint8_t depth;
+  struct ff_frame frames[FF_MAX_FRAMES]; /* innermost first */
+};
 
 /* An executable or shared library, and its share of each map. The table outlives the target's processes. */
 struct ff_module {
@@ -87,7 +108,7 @@ struct ff_control {
   uint32_t spawns;   /* futex: the server forks a runner whenever this differs from `deaths` */
   uint32_t requests; /* futex: the runner starts a batch whenever this differs from `served` */
   uint32_t count, variant;
-  uint32_t inspect;        /* hand every input back with its maps untouched */
+  uint32_t inspect;        /* an ff_inspect */
   uint32_t halt;           /* hand the batch back at the next input */
   uint32_t bounds_version; /* changes whenever the fuzzer has written a distance bound */
   uint32_t mutate_seed;    /* not 0: pass each input through the harness's own mutator first */
@@ -95,6 +116,9 @@ struct ff_control {
   struct ff_slot slots[FF_MAX_BATCH];
   char input_folder[256]; /* not empty: a folder in memory that the server removes if the fuzzer is killed */
   uint32_t snapshot_mode; /* a plain program may use snapshot mode */
+  uint32_t count_allocations;
+  /* By `unfreed`: how many more inputs that leave that many blocks allocated are to be handed back. */
+  uint8_t wanted_leaks[FF_LEAK_CLASSES];
 
   _Alignas(4096) uint8_t runner_seen[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
   uint8_t arena[2 * FF_MAX_INPUT];
@@ -113,8 +137,10 @@ struct ff_feedback {
   int32_t status, forwarded_status; /* as from waitpid: the runner's, and that of a program it forked */
   int32_t runner_pid, program_pid;
   int32_t delivery_errno; /* the input file could not be written */
-  uint32_t crash_place;   /* the faulting address within its page, which randomisation leaves alone */
   uint8_t closer, rejected, out_of_memory;
+  uint8_t unfreed;     /* the last input's allocations less its frees, held below FF_LEAK_CLASSES */
+  uint8_t ran_program; /* an input has started another program */
+  struct ff_fault fault;
   uint32_t record_count, byte_record_count, mutated_size;
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];

@@ -1,4 +1,4 @@
-/* Filling batches, running them, and turning what comes back into events. */
+/* Filling batches and running them. */
 #include "executor.h"
 
 #include <stdio.h>
@@ -7,40 +7,6 @@
 
 /* A batch of about this size stays in the second-level cache between being written and being run. */
 enum { BATCH_BYTES = 192 << 10, MAX_EVENTS = 256 };
-
-void *ff_allocate(void *old, size_t size) {
-  void *memory = realloc(old, size ? size : 1);
-  if (!memory) abort();
-  return memory;
-}
-
-struct ff_event *ff_queue_event(struct ff_executor *executor, enum ff_event_kind kind, const uint8_t *data,
-                                uint32_t size) {
-  if (executor->event_count == executor->event_capacity) {
-    executor->event_capacity = executor->event_capacity * 2 + 16;
-    executor->events = ff_allocate(executor->events, executor->event_capacity * sizeof *executor->events);
-  }
-  struct ff_event *event = &executor->events[executor->event_count++];
-  *event = (struct ff_event){.kind = kind, .data = memcpy(ff_allocate(NULL, size), data, size), .size = size};
-  return event;
-}
-
-void ff_add_key(struct ff_event *event, uint32_t value) {
-  uint32_t count = event->key_count++;
-  if (!(count & (count - 1))) event->keys = ff_allocate(event->keys, (count * 2 + 1) * sizeof *event->keys);
-  event->keys[count] = value;
-}
-
-void ff_clear_events(struct ff_executor *executor) {
-  for (uint32_t index = 0; index < executor->event_count; index++) {
-    free(executor->events[index].data);
-    free(executor->events[index].history);
-    free(executor->events[index].keys);
-  }
-  free(executor->events);
-  executor->events = NULL;
-  executor->event_count = executor->event_capacity = executor->urgent = 0;
-}
 
 void ff_executor_close(struct ff_executor *executor) {
   ff_clear_events(executor);
@@ -77,96 +43,6 @@ bool ff_must_stop(const struct ff_executor *executor) {
          (executor->deadline_ns && ff_now_ns() > executor->deadline_ns);
 }
 
-static struct ff_bytes input_at(const struct ff_executor *executor, uint32_t slot) {
-  const struct ff_shared *shared = executor->targets[FF_FAST]->shared;
-  if (shared->control.mutate_seed)
-    return (struct ff_bytes){shared->feedback.mutated,
-                             ff_min(shared->feedback.mutated_size, executor->max_input)};
-  return (struct ff_bytes){shared->control.arena + shared->control.slots[slot].offset,
-                           shared->control.slots[slot].size};
-}
-
-static void note_coverage(struct ff_executor *executor, struct ff_bytes input) {
-  struct ff_target *fast = executor->targets[FF_FAST];
-  struct ff_event *event = NULL;
-  FF_EACH_HIT(index, fast->counters, fast->counter_count) {
-    uint8_t bucket = ff_bucket(fast->counters[index]);
-    if (!(bucket & ~fast->runner_seen[index])) continue;
-    fast->runner_seen[index] |= bucket;
-    if (!event) event = ff_queue_event(executor, FF_EVENT_COVERAGE, input.data, input.size);
-    ff_add_key(event, index << 3 | __builtin_ctz(bucket));
-  }
-}
-
-/* Queues the distance bounds that an input lowered, if it is one to `keep`. Bounds that a failing input
- * lowered are raised again. Those of a rejected input stay low, or similar inputs would keep waking us. */
-static void note_lowered_bounds(struct ff_executor *executor, struct ff_bytes input, bool keep) {
-  struct ff_feedback *feedback = &executor->targets[FF_FAST]->shared->feedback;
-  if (!feedback->closer || executor->targets[FF_FAST]->shm_corrupted) return;
-  feedback->closer = 0;
-  struct ff_event *event = NULL;
-  for (uint32_t site = 0; site < executor->site_count; site++) {
-    uint64_t least = executor->least_distances[site];
-    if (!least || feedback->distance_bounds[site] >= least ||
-        !(executor->sites[site].flags & FF_SITE_BOUNDED))
-      continue;
-    if (keep) {
-      executor->least_distances[site] = least = feedback->distance_bounds[site];
-      if (!event) event = ff_queue_event(executor, FF_EVENT_CLOSER, input.data, input.size);
-      ff_add_key(event, site);
-    } else if (executor->targets[FF_FAST]->runner_alive) {
-      executor->least_distances[site] = least = feedback->distance_bounds[site];
-    }
-    ff_set_distance_bound(executor, site, least);
-  }
-}
-
-static void add_history(const struct ff_executor *executor, struct ff_event *event, uint32_t slots) {
-  if (executor->targets[FF_FAST]->shared->control.mutate_seed) return;
-  event->history = ff_allocate(NULL, executor->batch_bytes + 4 * slots);
-  for (uint32_t slot = 0; slot < slots; slot++) {
-    struct ff_bytes earlier = input_at(executor, slot);
-    ff_put(event->history + event->history_size, 4, false, earlier.size);
-    memcpy(event->history + event->history_size + 4, earlier.data, earlier.size);
-    event->history_size += 4 + earlier.size;
-  }
-}
-
-/* A fault is queued if it has an edge, or a signal and place, that no fault of its kind had. Corrupted shared
- * memory shows neither, so of those faults the first, second, fourth and so on are queued. */
-static void note_fault(struct ff_executor *executor, enum ff_event_kind kind, struct ff_bytes input) {
-  struct ff_target *fast = executor->targets[FF_FAST];
-  uint8_t *seen = executor->faults[kind];
-  struct ff_event found = {0};
-  uint32_t where = fast->shm_corrupted ? (uint32_t)__builtin_clzll(++executor->corruptions)
-                                       : (fast->status & 0x7f) << 12 | fast->crash_place;
-  uint32_t place = kind == FF_EVENT_CRASH ? ff_mix(where) % FF_FAULT_PLACES : 0;
-  uint32_t counter_count = fast->shm_corrupted ? 0 : fast->counter_count;
-  if (!seen[place]) ff_add_key(&found, place);
-  FF_EACH_HIT(index, fast->counters, counter_count) {
-    if (!seen[FF_FAULT_PLACES + index]) ff_add_key(&found, FF_FAULT_PLACES + index);
-  }
-  if (!found.key_count) return;
-  for (uint32_t index = 0; index < found.key_count; index++) seen[found.keys[index]] = 1;
-  struct ff_event *event = ff_queue_event(executor, kind, input.data, input.size);
-  event->keys = found.keys, event->key_count = found.key_count, event->status = fast->status;
-  if (kind == FF_EVENT_CRASH) add_history(executor, event, fast->cursor);
-  executor->urgent = true;
-}
-
-/* Queues the events of the fast variant's input at the cursor. */
-static void queue_events(struct ff_executor *executor, enum ff_outcome outcome) {
-  struct ff_target *fast = executor->targets[FF_FAST];
-  if (outcome == FF_FINISHED) return;
-  bool good = outcome == FF_COMPLETED && !fast->rejected;
-  struct ff_bytes input = input_at(executor, ff_min(fast->cursor, FF_MAX_BATCH - 1));
-  if (good) note_coverage(executor, input);
-  if (outcome == FF_CRASHED) note_fault(executor, FF_EVENT_CRASH, input);
-  if (outcome == FF_HUNG) note_fault(executor, FF_EVENT_HANG, input);
-  if (outcome == FF_OUT_OF_MEMORY) note_fault(executor, FF_EVENT_OUT_OF_MEMORY, input);
-  note_lowered_bounds(executor, input, good);
-}
-
 /* In whole blocks, as they are tested: a stray byte after the last counter would look like new coverage for
  * ever. */
 static void clear_counters(struct ff_target *target) {
@@ -184,14 +60,19 @@ enum ff_outcome ff_probe(struct ff_executor *executor, const uint8_t *data, uint
   do {
     if (variant == FF_FAST) clear_counters(target);
     if (variant == FF_FULL) memset(target->edges, 0, target->edge_count);
-    outcome = ff_target_run(target, 0, 1, variant, true, 0);
+    outcome = ff_target_run(target, 0, 1, variant, FF_INSPECT_ALL, 0);
   } while (outcome == FF_HALTED && !(target->interrupt && *target->interrupt));
   executor->executions++;
+  executor->exits += outcome == FF_COMPLETED && target->exited;
   /* After corruption a target runs nothing more, so its fast variant could not repeat the crash. */
-  if (variant == FF_FAST || (target->shm_corrupted && target == executor->targets[FF_FAST]))
-    queue_events(executor, outcome);
-  else /* Functions that could not be cloned measure distances in every variant. */
-    note_lowered_bounds(executor, (struct ff_bytes){data, size}, outcome == FF_COMPLETED);
+  if (variant == FF_FAST || (target->shm_corrupted && target == executor->targets[FF_FAST])) {
+    ff_queue_events(executor, outcome);
+    return outcome;
+  }
+  /* Functions that could not be cloned measure distances in every variant. */
+  ff_note_lowered_bounds(executor, (struct ff_bytes){data, size}, outcome == FF_COMPLETED);
+  /* Only the fast variant's failures are findings, since it is the code that a fresh process runs. */
+  if (outcome == FF_CRASHED || outcome == FF_OUT_OF_MEMORY) ff_probe(executor, data, size, FF_FAST);
   return outcome;
 }
 
@@ -207,10 +88,12 @@ static uint32_t run_batch(struct ff_executor *executor, uint32_t first) {
     uint64_t allowed = executor->execution_limit - executor->executions;
     uint32_t count = allowed < executor->batch_count - next ? next + allowed : executor->batch_count;
     clear_counters(fast);
-    enum ff_outcome outcome = ff_target_run(fast, next, count, FF_FAST, false, executor->deadline_ns);
-    queue_events(executor, outcome);
+    enum ff_outcome outcome =
+        ff_target_run(fast, next, count, FF_FAST, FF_INSPECT_NEW, executor->deadline_ns);
+    ff_queue_events(executor, outcome);
     uint32_t reached = fast->cursor + (outcome >= FF_COMPLETED);
     executor->executions += reached - next;
+    executor->exits += outcome == FF_COMPLETED && fast->exited;
     next = reached;
   }
   executor->batch_count = executor->batch_bytes = 0;
@@ -279,21 +162,50 @@ void ff_run_custom(struct ff_executor *executor, const uint8_t *seed, uint32_t s
   control->mutate_seed = 0;
 }
 
+/* Fills the batch from `at` on, and notes where each input starts. Returns where it stopped. */
+static size_t fill_batch(struct ff_executor *executor, const uint8_t *packed, size_t size, size_t at,
+                         size_t *starts) {
+  while (at < size && batch_has_room(executor)) {
+    uint64_t length = size - at < 4 ? UINT64_MAX : ff_get(packed + at, 4, false);
+    if (length == UINT64_MAX || length > size - at - 4) return starts[executor->batch_count] = size;
+    starts[executor->batch_count] = at;
+    memcpy(next_input(executor), packed + at + 4, ff_min(length, executor->max_input));
+    commit_input(executor, ff_min(length, executor->max_input));
+    at += 4 + length;
+  }
+  return starts[executor->batch_count] = at;
+}
+
+enum ff_outcome ff_run_sequence(struct ff_executor *executor, const uint8_t *packed, size_t size,
+                                uint32_t *finished) {
+  struct ff_target *fast = executor->targets[FF_FAST];
+  enum ff_outcome outcome = FF_FINISHED;
+  uint32_t batch_limit = executor->batch_limit;
+  executor->batch_limit = FF_MAX_BATCH;
+  ff_target_end_runner(fast);
+  *finished = 0;
+  for (size_t starts[FF_MAX_BATCH + 1], at = 0; at < size && outcome == FF_FINISHED;) {
+    at = fill_batch(executor, packed, size, at, starts);
+    if (!executor->batch_count) break;
+    enum ff_inspect inspect =
+        !*finished && executor->batch_count == 1 && at == size ? FF_INSPECT_ALL : FF_INSPECT_NONE;
+    clear_counters(fast);
+    do /* a runner is replaced once if snapshot mode is refused */
+      outcome = ff_target_run(fast, 0, executor->batch_count, FF_FAST, inspect, 0);
+    while (outcome == FF_HALTED && !*finished && !fast->cursor && !(fast->interrupt && *fast->interrupt));
+    *finished += fast->cursor;
+    executor->batch_count = executor->batch_bytes = 0;
+  }
+  executor->batch_limit = batch_limit;
+  ff_target_end_runner(fast);
+  ff_note_lowered_bounds(executor, (struct ff_bytes){0}, false);
+  return outcome == FF_FINISHED ? FF_COMPLETED : outcome;
+}
+
 size_t ff_run_packed(struct ff_executor *executor, const uint8_t *packed, size_t size) {
   size_t starts[FF_MAX_BATCH + 1], at = 0;
   while (at < size && !must_return(executor)) {
-    while (at < size && batch_has_room(executor)) {
-      uint64_t length = size - at < 4 ? UINT64_MAX : ff_get(packed + at, 4, false);
-      if (length == UINT64_MAX || length > size - at - 4) {
-        at = size;
-        break;
-      }
-      starts[executor->batch_count] = at;
-      memcpy(next_input(executor), packed + at + 4, ff_min(length, executor->max_input));
-      commit_input(executor, ff_min(length, executor->max_input));
-      at += 4 + length;
-    }
-    starts[executor->batch_count] = at;
+    fill_batch(executor, packed, size, at, starts);
     at = starts[run_batch(executor, 0)];
   }
   return at;

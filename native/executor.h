@@ -12,22 +12,26 @@
 #include "target.h"
 
 /* cffi: begin */
-#define FF_FAULT_PLACES 65536
+#define FF_KNOWN_FAULTS 65536
 
 enum ff_event_kind {
   FF_EVENT_CRASH,
   FF_EVENT_HANG,
   FF_EVENT_OUT_OF_MEMORY,
+  FF_EVENT_EXIT,
+  FF_EVENT_UNFREED,
   FF_EVENT_COVERAGE,
   FF_EVENT_CLOSER
 };
 
 struct ff_event {
   enum ff_event_kind kind;
-  int status;
-  uint8_t *data, *history; /* history: for a crash, the batch's earlier inputs, packed */
-  uint32_t size, history_size;
-  uint32_t *keys; /* what was new: packed hit counts, entries of a fault map, or cmp sites */
+  int status; /* of a failure, as from waitpid; for FF_EVENT_UNFREED, whether it has new coverage */
+  uint8_t *data, *history; /* history: for a failure, the latest of its runner's earlier inputs, packed */
+  uint32_t size, history_size, earlier_inputs;
+  struct ff_fault fault;
+  uint64_t hash;  /* of the fault */
+  uint32_t *keys; /* what was new: packed hit counts, a failure's counters, or cmp sites */
   uint32_t key_count;
 };
 
@@ -52,11 +56,12 @@ struct ff_executor {
   const struct ff_site *sites;
   const uint64_t *case_values;
   const uint8_t *case_open;
-  uint64_t *least_distances; /* for each site, the least distance so far; 0 if it is not watched */
-  uint8_t *faults[3];        /* by event kind: FF_FAULT_PLACES entries, then one for each counter */
+  uint64_t *least_distances;   /* for each site, the least distance so far; 0 if it is not watched */
+  uint8_t *failed_counters[4]; /* by event kind: the counters that such failures have hit */
+  uint64_t known_faults[FF_KNOWN_FAULTS]; /* a cache of the hashes of faults that were queued */
 
   uint64_t executions, execution_limit, deadline_ns;
-  uint64_t corruptions;
+  uint64_t corruptions, exits;
   uint32_t batch_limit, batch_count, batch_bytes;
 
   struct ff_event *events;
@@ -82,6 +87,9 @@ enum ff_outcome ff_probe(struct ff_executor *executor, const uint8_t *data, uint
                          enum ff_variant variant);
 void ff_run_havoc(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t count);
 void ff_run_custom(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t count);
+/* Runs packed inputs in a new runner, until one fails or exits. It queues no events. */
+enum ff_outcome ff_run_sequence(struct ff_executor *executor, const uint8_t *packed, size_t size,
+                                uint32_t *finished);
 /* These two return how far they got, in bytes and in patches, so that the caller can go on from there. */
 size_t ff_run_packed(struct ff_executor *executor, const uint8_t *packed, size_t size);
 uint32_t ff_run_patches(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
@@ -122,6 +130,9 @@ uint32_t ff_repair(struct ff_executor *executor, uint8_t *data, uint32_t size, c
 
 #define FF_UNREACHED UINT64_MAX
 
+/* events.c. The first queues the events of the fast variant's input at the cursor. */
+void ff_queue_events(struct ff_executor *executor, enum ff_outcome outcome);
+void ff_note_lowered_bounds(struct ff_executor *executor, struct ff_bytes input, bool keep);
 struct ff_event *ff_queue_event(struct ff_executor *executor, enum ff_event_kind kind, const uint8_t *data,
                                 uint32_t size);
 void ff_add_key(struct ff_event *event, uint32_t value);

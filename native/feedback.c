@@ -3,6 +3,7 @@
 #include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "target.h"
 
@@ -54,8 +55,22 @@ bool ff_read_feedback(struct ff_target *target) {
       feedback->edge_count != target->edge_count || feedback->site_count != target->site_count)
     return false;
   target->style = feedback->style;
+  target->ran_program |= feedback->ran_program;
   target->delivery_errno = feedback->delivery_errno;
   return true;
+}
+
+void ff_read_fault(struct ff_target *target, enum ff_outcome outcome) {
+  const struct ff_fault *fault = &target->shared->feedback.fault;
+  if (!fault->kind[0] || outcome < FF_COMPLETED || outcome == FF_HUNG || outcome == FF_LOST) return;
+  /* Otherwise it is left from a fault that the program recovered from, or from a process that it forked. */
+  bool fatal = outcome == FF_COMPLETED ? target->exited && !fault->signal
+                                       : WIFSIGNALED(target->status) && fault->signal;
+  if (!fatal && !fault->handled) return;
+  target->exited = outcome == FF_COMPLETED;
+  target->fault = *fault;
+  target->fault.kind[sizeof fault->kind - 1] = 0;
+  target->fault.depth = ff_min(fault->depth, FF_MAX_FRAMES);
 }
 
 bool ff_read_hello(struct ff_target *target) {

@@ -25,7 +25,7 @@ struct ff_target {
   int descriptor;
   int process,
       server; /* the process that Python started, and the server: the same unless a script is between */
-  uint32_t timeout_ms, limit_mb;
+  uint32_t timeout_ms, start_limit_ms, limit_mb;
   const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
   bool runner_alive, lost;
   bool shm_corrupted;     /* lost because it overwrote the shared memory; a crash with a status of 0 */
@@ -34,13 +34,20 @@ struct ff_target {
   uint64_t memory_checked_ns, wear_checked_ns;
 
   /* Of the last run. */
-  uint32_t cursor, crash_place;
+  uint32_t cursor;
   int status, delivery_errno;
   uint64_t run_ns;
   bool rejected; /* the harness returned -1 */
+  bool exited;   /* it completed, but by an exit in a harness or by a fault that the program hid */
+  uint8_t unfreed;
+  struct ff_fault fault; /* empty unless it belongs to this ending */
+
+  /* If `log` is set: every input that this runner has finished, packed. A runner ends at half the room. */
+  uint8_t *log;
+  size_t log_size, log_room;
 
   /* Copied from the shared memory, and checked. The table grows when it loads a library. */
-  uint32_t protocol, style, threads, overflow;
+  uint32_t protocol, style, threads, overflow, ran_program;
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
 
@@ -64,17 +71,21 @@ void ff_target_reset(struct ff_target *target, bool fork_early);
 bool ff_target_await_server(struct ff_target *target, uint32_t limit_ms);
 /* The next input starts from the fork point. */
 void ff_target_end_runner(struct ff_target *target);
+/* Has a harness count allocations, and hand back that many inputs for each number of blocks left over. */
+void ff_want_leaks(struct ff_target *target, uint8_t inputs);
 uint64_t ff_now_ns(void);
 /* cffi: end */
 
 /* Runs slots `first` to `count` - 1. A deadline of 0 is none. */
 enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t count,
-                              enum ff_variant variant, bool inspect, uint64_t deadline_ns);
+                              enum ff_variant variant, enum ff_inspect inspect, uint64_t deadline_ns);
 
 /* feedback.c. The readers copy the header into `target`, and return false if it is corrupted. */
 bool ff_read_hello(struct ff_target *target);
 bool ff_read_feedback(struct ff_target *target);
-/* The part of that check which also holds while an input runs. */
+/* Copies the target's record of a fault, if it explains this outcome. */
+void ff_read_fault(struct ff_target *target, enum ff_outcome outcome);
+/* The part of the readers' check which also holds while an input runs. */
 bool ff_feedback_is_intact(const struct ff_target *target);
 /* The first needs the runner to be gone, and the second the server too. */
 void ff_restore_modules(struct ff_target *target);

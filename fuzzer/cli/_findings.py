@@ -13,6 +13,7 @@ from fuzzer.cli._output import print_json, print_lines
 
 if TYPE_CHECKING:
     from fuzzer.findings.triage import Triage
+    from fuzzer.output.layout import FailOn
     from fuzzer.target.sources import Sources
 
 
@@ -33,6 +34,22 @@ def add_inputs_argument(parser: argparse.ArgumentParser) -> None:
     add("-i DIR|FILE...", "inputs, or a campaign's output folder", Path, dest="inputs", required=True)
 
 
+def add_failing_arguments(parser: "argparse._ActionsContainer", findings: bool = True) -> None:
+    add = flag_adder(parser)
+    if findings:
+        add("--fail-on-finding", "exit 1 if there is a crash, hang or out-of-memory")
+        add("--fail-on-leak", "exit 1 if there is a leak")
+    add("--fail-on-exit", "exit 1 if a harness exited, or the target's own handler hid a fault")
+
+
+def fail_on(args: argparse.Namespace, leaks_count: bool = False) -> "FailOn":
+    """With `leaks_count`, a leak is a finding too."""
+    from fuzzer.output.layout import FailOn
+
+    leaks = args.fail_on_leak or (args.fail_on_finding and leaks_count)
+    return FailOn(args.fail_on_finding, leaks, args.fail_on_exit)
+
+
 def add_triage_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(parser)
     add("out OUT", "a campaign's output folder", Path)
@@ -42,10 +59,12 @@ def add_triage_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def sources_from(args: argparse.Namespace) -> "Sources":
-    from fuzzer.output.layout import read_setup
+    from fuzzer.findings.triage import setups
     from fuzzer.target.sources import Sources
 
-    return Sources(args.sources or [Path(folder) for folder in read_setup(args.out).sources])
+    return Sources(
+        args.sources or [Path(one) for setup in setups(args.out).values() for one in setup.sources]
+    )
 
 
 def add_format_arguments(parser: argparse.ArgumentParser) -> None:

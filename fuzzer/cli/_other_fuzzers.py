@@ -60,7 +60,7 @@ _LIBFUZZER_FLAGS = {
         ),
         _AUTOMATIC,
     ),
-    "detect_leaks": "`fuzzer triage` looks for leaks in a pass of its own",
+    "detect_leaks": "a harness with ASan is checked for leaks; --fail-on-leak makes them fail the run",
     "close_fd_mask": "leave it out: the target's output is dropped unless --show-output is given",
     "only_ascii": "have the harness return -1 for other inputs",
     "reload": "-F DIR takes in new files from a folder",
@@ -116,6 +116,6 @@ def ignored_settings(target_arguments: Sequence[str], harness: bool) -> Iterator
     for name, advice in _AFL_VARIABLES.items():
         if os.environ.get(name):
             yield f"{name} is ignored; {advice}"
-    for word in target_arguments if harness else ():
+    for word in itertools.takewhile("-ignore_remaining_args=1".__ne__, target_arguments if harness else ()):
         if hint := _libfuzzer_advice(word):
             yield f"{word} after the target is ignored; {hint}"

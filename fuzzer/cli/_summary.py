@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING
 from fuzzer.base.text import counted, duration
 from fuzzer.cli._output import print_json, print_lines
 from fuzzer.cli._view import agent_lines
-from fuzzer.engine.campaign.result import Result
+from fuzzer.engine.campaign.live_triage import Bug
+from fuzzer.engine.campaign.result import Result, SavedFinding
+from fuzzer.engine.messages import Checks
+from fuzzer.findings.replayer import State
 from fuzzer.output.layout import FindingKind
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ _HEADINGS = {
     FindingKind.HANG: "hangs",
     FindingKind.OUT_OF_MEMORY: "inputs that run out of memory",
     FindingKind.UNCONFIRMED: "crashes that a fresh process did not repeat",
+    FindingKind.LEAK: "leaks not grouped into bugs",
+    FindingKind.EXIT: "exits not grouped",
 }
 
 
@@ -38,22 +43,57 @@ def _as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
             kind.value: [{"file": one.file, "reproduce": one.reproduce} for one in saved]
             for kind, saved in result.findings.items()
         },
+        "exit_places": list(map(dataclasses.asdict, result.exits)),
+        "fixed": list(map(dataclasses.asdict, result.fixed)),
+        "checked": result.checks and dataclasses.asdict(result.checks),
+        "warnings": result.warnings,
         "mutators": {name: dataclasses.asdict(tally) for name, tally in result.mutators.items()},
         "requests": list(map(dataclasses.asdict, agent.requests.all() if agent else ())),
     }
 
 
+def _checked(checks: Checks) -> str:
+    sanitizers = ", ".join(checks.sanitizers) or "no sanitizer, so most memory errors pass unseen"
+    on_finds = f"; finds also with {', '.join(checks.sanitizers_on_finds)}" * bool(checks.sanitizers_on_finds)
+    leaks = "leaks checked" if checks.leaks else "leaks not checked"
+    return f"Ran in {checks.mode} mode with {sanitizers}{on_finds}; {leaks}."
+
+
+def _bug_lines(bugs: list[Bug]) -> list[str]:
+    lines = []
+    for bug in bugs:
+        remarks = f" at {bug.place}" * bool(bug.place) + ", which came back after a fix" * bug.came_back
+        remarks += f", after {counted(bug.earlier_inputs, 'earlier input')}" * bool(bug.earlier_inputs)
+        lines += [f"  {bug.title}{remarks}", f"    {bug.reproduce}"]
+    return lines
+
+
+def _listing(heading: str, saved: list[SavedFinding]) -> list[str]:
+    lines = [f"{heading}: {len(saved)}; to reproduce:"]
+    for one in saved[:_LISTED]:
+        lines += [f"  {one.reproduce}", *[f"    cannot be checked: {one.why}"] * bool(one.why)]
+    return lines + [f"  and likewise for the rest of {saved[0].file.parent}"] * (len(saved) > _LISTED)
+
+
 def _finding_lines(result: Result) -> list[str]:
-    grouped = counted(sum(bug.crashes for bug in result.bugs), "crash", "crashes")
-    lines = [f"{counted(len(result.bugs), 'bug')} in {grouped}:"] if result.bugs else []
-    for bug in result.bugs:
-        lines += [f"  {bug.title}" + (f" at {bug.place}" if bug.place else ""), f"    {bug.reproduce}"]
+    grouped = counted(sum(bug.crashes for bug in result.bugs), "input")
+    lines = (
+        [f"{counted(len(result.bugs), 'bug')} in {grouped}:", *_bug_lines(result.bugs)] if result.bugs else []
+    )
     for kind, saved in result.findings.items():
-        if rest := [one for one in saved if not one.grouped]:
-            lines.append(f"{_HEADINGS[kind]}: {len(rest)}; to reproduce:")
-            lines += [f"  {one.reproduce}" for one in rest[:_LISTED]]
-            lines += [f"  and likewise for the rest of {rest[0].file.parent}"] * (len(rest) > _LISTED)
-    return lines or ["No crashes or hangs."]
+        if rest := [one for one in saved if not one.grouped and one.state is not State.FIXED]:
+            lines += _listing(_HEADINGS[kind], rest)
+    if result.exits:
+        heading = f"The target exited, or hid a fault, at {counted(len(result.exits), 'place')}"
+        lines += [f"{heading} (--fail-on-exit makes that fail a run):", *_bug_lines(result.exits[:_LISTED])]
+        lines += ["  and more, which `fuzzer triage` lists"] * (len(result.exits) > _LISTED)
+    if not lines:
+        lines = [
+            "No crashes or hangs, but see the warning below." if result.warnings else "No crashes or hangs."
+        ]
+    if result.fixed:
+        lines += ["Fixed, since the target was rebuilt:", *(f"  {fixed}" for fixed in result.fixed)]
+    return lines
 
 
 def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", as_json: bool = False) -> None:
@@ -62,7 +102,7 @@ def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", as_js
     coverage, folder = result.coverage, shlex.quote(str(out))
     next_step = (
         f"`fuzzer triage {folder}` gives each bug's stack and severity"
-        if result.findings[FindingKind.CRASH]
+        if result.bugs or result.exits or result.findings[FindingKind.CRASH]
         else f"`fuzzer branches {folder}` shows what blocks progress"
     )
     print_lines(
@@ -71,6 +111,8 @@ def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", as_js
         f"{coverage.edges:,} of {coverage.total_edges:,} edges; "
         f"{counted(result.corpus_size, 'input')}; stability {coverage.stability:.1%}",
         *agent_lines(agent, result.mutators),
+        *([_checked(result.checks)] if result.checks else []),
         *_finding_lines(result),
+        *(f"Warning: {text}." for text in result.warnings),
         f"Next: {next_step}; -i - resumes.",
     )

@@ -6,11 +6,13 @@ import re
 
 from fuzzer.base.errors import UsageError
 from fuzzer.cli._flags import flag_adder, whole_number
-from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target
+from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target, users_sanitizer_options
+
+_MILLISECONDS = whole_number(1, 3_600_000)
 
 
 def _timeout(text: str) -> tuple[int, bool]:
-    return whole_number(1, 3_600_000)(text.removesuffix("+")), text.endswith("+")
+    return _MILLISECONDS(text.removesuffix("+")), text.endswith("+")
 
 
 def _memory(text: str) -> int:
@@ -38,6 +40,12 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
         dest="limit_mb",
         default=Target.limit_mb,
     )
+    add(
+        "--start-timeout MS",
+        "time to reach the first input "
+        f"(default: $AFL_FORKSRV_INIT_TMOUT, or the longer of {Target.start_timeout_ms} and -t)",
+        _MILLISECONDS,
+    )
     add("-f FILE", "the fixed file that the target reads", dest="input_file")
     add("-e EXT", "the extension of the file that @@ stands for", dest="extension", default="")
     add("--preload LIBS", "LD_PRELOAD for the target alone (default: $AFL_PRELOAD)")
@@ -64,6 +72,13 @@ def _check_library(library: str) -> None:
         raise UsageError(f"{library}: cannot preload it: {error.strerror}") from None
 
 
+def _start_timeout_from_environment() -> int | None:
+    try:
+        return _MILLISECONDS(text) if (text := os.environ.get("AFL_FORKSRV_INIT_TMOUT")) else None
+    except argparse.ArgumentTypeError as error:
+        raise UsageError(f"AFL_FORKSRV_INIT_TMOUT: {error}") from None
+
+
 def target_from(args: argparse.Namespace) -> Target:
     if "/" in args.extension:
         raise UsageError(f"-e {args.extension}: an extension cannot hold a slash")
@@ -71,4 +86,15 @@ def target_from(args: argparse.Namespace) -> Target:
     for library in re.split("[: ]", preload or ""):
         _check_library(library)
     argv = args.command[1:] if args.command[:1] == ["--"] else args.command
-    return Target(tuple(argv), args.limit_mb, args.input_file, args.extension, preload, args.show_output)
+    return Target(
+        tuple(argv),
+        args.limit_mb,
+        args.input_file,
+        args.extension,
+        preload,
+        args.show_output,
+        start_timeout_ms=args.start_timeout
+        or _start_timeout_from_environment()
+        or max(Target.start_timeout_ms, args.timeout[0]),
+        sanitizer_options=users_sanitizer_options(),
+    )

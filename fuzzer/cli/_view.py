@@ -25,6 +25,7 @@ _OTHERS = (
     ("hangs", FindingKind.HANG),
     ("ooms", FindingKind.OUT_OF_MEMORY),
     ("unconfirmed", FindingKind.UNCONFIRMED),
+    ("exits", FindingKind.EXIT),
 )
 
 
@@ -48,6 +49,7 @@ class PlainView(Extension):
             f"corpus {len(campaign.output.queue.paths):,}, "
             f"bugs {_bugs(campaign)}, crashes {stats.saved(FindingKind.CRASH)}, "
             f"hangs {stats.saved(FindingKind.HANG)}"
+            + "".join(f", {name} {stats.saved(kind)}" for name, kind in _OTHERS[1:] if stats.saved(kind))
         )
 
 
@@ -110,7 +112,8 @@ class LiveView(Extension):
             grid.add_column(style="dim", no_wrap=True)
             grid.add_column(ratio=1, no_wrap=True)
         found, crashes = stats.last_seen[None], stats.saved(FindingKind.CRASH)
-        bugs = Text(f"{_bugs(campaign)} in {counted(crashes, 'crash', 'crashes')}", "bold red")
+        bugs = Text(f"{_bugs(campaign)}, from {counted(crashes, 'crash', 'crashes')}", "bold red")
+        bugs.append(f" and {counted(leaks, 'leak')}" if (leaks := stats.saved(FindingKind.LEAK)) else "")
         others = ", ".join(f"{name} {stats.saved(kind)}" for name, kind in _OTHERS if stats.saved(kind))
         elapsed = duration(stats.seconds) + ("" if best.started else ", running seeds")
         last_find = f"{duration(time.time() - found)} ago" if found else "none yet"
@@ -120,7 +123,7 @@ class LiveView(Extension):
         grid.add_row("speed", f"{stats.speed(3):,.0f}/s", "frontier", frontier)
         grid.add_row("runs", f"{stats.executions:,}", "corpus", corpus)
         grid.add_row("last find", last_find, "stability", f"{best.stability:.1%}")
-        grid.add_row("bugs", bugs if crashes else "none", "other", others or "none")
+        grid.add_row("bugs", bugs if crashes or stats.bugs else "none", "other", others or "none")
         lines = [Text(line, "green") for line in plot(stats.curve, self._console.width - 4)]
         listed = min(max((self._console.height - _FIXED_ROWS) // 2, 1), _LISTED)
         lines += [

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from fuzzer.base.errors import UsageError
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, worker_count, workers_from
+from fuzzer.cli._findings import add_failing_arguments, fail_on
 from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, seconds, whole_number
 from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, target_from
@@ -48,12 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--always-fork", "fork a plain program for each input, in place of snapshot mode")
     add("--json", "print the closing summary as JSON")
 
-    add = flag_adder(parser.add_argument_group("stopping"))
+    add = flag_adder(stopping := parser.add_argument_group("stopping"))
     add("-V SECONDS", "stop after this long", seconds, dest="seconds")
     add("-E N", "stop after about this many executions", whole_number(0), dest="executions")
     add("--stop-on-crash", "stop at the first new crash")
     add("--stop-when-idle SECONDS", "stop after this long with no find", seconds)
-    add("--fail-on-finding", "exit 1 if the folder holds a crash, hang or out-of-memory")
+    add_failing_arguments(stopping)
 
     peers = parser.add_argument_group("other fuzzers")
     role = flag_adder(peers.add_mutually_exclusive_group())
@@ -136,4 +137,4 @@ def run(args: argparse.Namespace) -> int:
             view.notify(line)
         result = campaign.run()
     print_summary(result, settings.out, agent, args.json)
-    return int(result.has_findings and args.fail_on_finding)
+    return int(result.fails(fail_on(args, leaks_count=bool(settings.target.wants_leaks))))

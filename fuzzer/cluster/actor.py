@@ -20,7 +20,7 @@ from fuzzer.cluster.calls import Call, Entry, Job, RemoteWorkerConfig, Reply
 from fuzzer.cluster.deploy import relocated
 from fuzzer.cluster.process import work_on_node
 from fuzzer.engine.campaign.worker_process import WorkerProcess
-from fuzzer.engine.messages import Finding, FromWorker, FrontierSnapshot, Notice, Plugin, Progress
+from fuzzer.engine.messages import FromWorker, FrontierSnapshot, Notice, Plugin, Progress
 from fuzzer.engine.worker import WorkerConfig
 
 
@@ -60,8 +60,8 @@ class _Worker:
     def _at_home(self, report: FromWorker) -> FromWorker:
         at_home, known = self._files.at_home, self._remote.modules
         match report:
-            case Finding():
-                return dataclasses.replace(report, build=at_home(report.build))
+            case Progress():
+                return dataclasses.replace(report, warnings=tuple(map(at_home, report.warnings)))
             case FrontierSnapshot():
                 return dataclasses.replace(
                     report, modules=(*known, *map(at_home, report.modules[len(known) :]))

@@ -105,6 +105,7 @@ class Unpacked:
         fields: dict[str, Any] = dataclasses.asdict(target) | {
             "argv": tuple(map(self.path, target.argv)),
             "preload": target.preload and self.path(target.preload),
+            "sanitizer_options": (),  # they are among the bundle's variables
             "cwd": f"{self.root}{target.cwd}",
             "input_file": target.input_file and os.path.normpath(target.input_file),
         }

@@ -170,6 +170,12 @@ class Command:
         return bool(self._flags & {"-nostdlib", "-nodefaultlibs", "-nolibc"})
 
     @property
+    def _has_unwinder(self) -> bool:
+        """Whether the link has libgcc's unwinder, with which the runtime records a crash's stack."""
+        others = ("-unwindlib=none", "-rtlib=compiler-rt")
+        return not self._lacks_default_libraries and not any(flag.endswith(others) for flag in self._flags)
+
+    @property
     def needs_pass(self) -> bool:
         """Code for another kind of machine, such as a build's BPF programs or firmware, is left plain."""
         processor, _, system = self._target.replace("amd64", "x86_64").partition("-")
@@ -189,6 +195,8 @@ class Command:
         """What goes before the user's arguments, and what after."""
         before = ["-u", "__ff_copy", "-u", "__ff_trace_numbers"]
         libraries = ["-lc"] if self._lacks_default_libraries else []
+        if self._has_unwinder:
+            before += ["-u", "__ff_unwinder"]
         if self._wants_harness and not self._is_shared:
             # As with libFuzzer: first and whole, so that no other `main` is taken in silence, and with the
             # libraries that harnesses count on getting.

@@ -10,7 +10,7 @@ from fuzzer.base.errors import RunError
 from fuzzer.base.resources import shipped
 from fuzzer.compiler.toolchain import has_headers, llvm_root
 
-_HARNESS_ONLY = ("harness_main", "fuzzer_mutate", "havoc")
+_HARNESS_ONLY = ("harness_main", "replay", "fuzzer_mutate", "havoc")
 _C_FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fPIC", "-fvisibility=hidden", "-fno-omit-frame-pointer")
 
 

@@ -12,12 +12,17 @@ from fuzzer.compiler.toolchain import find_clang, pass_file, runtime_dir
 _LONG_COMMAND = 100_000
 
 
+def _in_memory(content: bytes) -> str:
+    """The path of a file that clang, and what it starts, can read."""
+    descriptor = os.memfd_create("fuzzer-cc", 0)
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(content)
+    return f"/proc/self/fd/{descriptor}"
+
+
 def _as_response_file(arguments: list[str]) -> list[str]:
     quoted = ('"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"\n' for word in arguments)
-    descriptor = os.memfd_create("arguments", 0)
-    with open(descriptor, "wb", closefd=False) as file:
-        file.write(os.fsencode("".join(quoted)))
-    return [f"@/proc/self/fd/{descriptor}"]
+    return ["@" + _in_memory(os.fsencode("".join(quoted)))]
 
 
 def _check_settings() -> None:
@@ -31,6 +36,13 @@ def _check_settings() -> None:
             raise RunError(
                 f"{name}={path}: not a readable file; give an absolute path, since builds change folder"
             )
+        if path:
+            from pathlib import Path
+
+            from fuzzer.base.files import read_text
+
+            # The pass reads plain UTF-8, whatever an editor saved.
+            os.environ[name] = _in_memory(read_text(Path(path)).encode())
 
 
 def _run(is_cxx: bool) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.text import Notify
-from fuzzer.output.layout import CONFIRMED, instances, saved_inputs
+from fuzzer.output.layout import FindingKind, instances, saved_findings
 
 MAX_INPUT_BYTES = 64 << 20
 
@@ -91,16 +91,16 @@ def list_seeds(folder: Path, leave_out: Path | None = None) -> Listing:
 
 def _findings_of(path: Path) -> list[Path]:
     try:
-        folders = [instance / kind.value for instance in instances(path) for kind in CONFIRMED]
+        found = instances(path)
     except UsageError:  # not a campaign's output
         return []
-    return [file for folder in folders for file in saved_inputs(folder)]
+    return [file for instance in found for kind in FindingKind for file in saved_findings(instance, kind)]
 
 
 def list_inputs(paths: Sequence[Path], notify: Notify, with_findings: bool = False) -> list[SeedFile]:
     """A command's inputs, shortest first. Having none is an error, because any check would pass on none.
 
-    Of a campaign's output folder: its queues and, `with_findings`, its crashes, hangs and ooms."""
+    Of a campaign's output folder: its queues and, `with_findings`, the inputs that failed."""
     files: dict[str, SeedFile] = {}
     findings = [file for path in paths for file in _findings_of(path)] if with_findings else []
     for path in (*paths, *findings):

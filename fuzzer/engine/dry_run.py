@@ -3,21 +3,39 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.corpus.files import SeedFile
+from fuzzer.engine.feedback.timeouts import SLOW_STAGE, TIMEOUT_FACTOR, Late
 from fuzzer.engine.messages import NewCoverage, Notice, Origin
 from fuzzer.engine.state import FuzzerState
+from fuzzer.target.command import ExitKind
 from fuzzer.target.executor import RunStatus
 
-_TIMEOUT_FACTOR, _LEAST_TIMEOUT_MS = 5, 20
+_LEAST_TIMEOUT_MS = 20
 _FALLBACK_SEED = b"hello"
-_FAILURES = (RunStatus.CRASHED, RunStatus.HUNG, RunStatus.OUT_OF_MEMORY)
+_LOOK_S = 1.0
+_FAILURES = {
+    RunStatus.CRASHED: ExitKind.CRASHED,
+    RunStatus.HUNG: ExitKind.HUNG,
+    RunStatus.OUT_OF_MEMORY: ExitKind.OUT_OF_MEMORY,
+}
+
+
+def _measures_timeout(state: FuzzerState) -> bool:
+    return state.settings.measure_timeout and not state.settings.repeatable
+
+
+def _refuse_server(state: FuzzerState, hanging: bytes) -> None:
+    target = state.settings.target.alone(state.executor.server.is_harness)
+    if advice := target.run_fresh(hanging, _LOOK_S + state.executor.server.start_up_s).socket_advice:
+        raise UsageError(f"{target.argv[0]}: {advice}")
 
 
 def run_seeds(state: FuzzerState, seeds: Iterable[SeedFile]) -> dict[RunStatus, list[str]]:
     """Returns the paths of the seeds that failed, by how they failed."""
-    failed = defaultdict(list)
+    failed, evaluator = defaultdict(list), state.evaluator
     for file in seeds:
         try:
             data = file.read(state.settings.max_input)
@@ -25,10 +43,17 @@ def run_seeds(state: FuzzerState, seeds: Iterable[SeedFile]) -> dict[RunStatus, 
             state.report(Notice(f"skipped {file.path} ({error.strerror})"))
             continue
         origin = Origin(label=f"orig:{os.path.basename(file.path)}")
-        if (status := state.try_input(data, origin)[0]) in _FAILURES:
+        if f",op:{SLOW_STAGE}" in origin.label and _measures_timeout(state):
+            # An earlier run's slow input must not set this run's working limit.
+            evaluator.timeouts.novel.append(Late(data, origin))
+            state.report(NewCoverage(data, origin, 0))
+        elif (status := state.try_input(data, origin)[0]) in _FAILURES:
             failed[status].append(file.path)
+            if status is RunStatus.CRASHED:
+                evaluator.objectives.confirm_input(data, origin)
         else:
             state.report(NewCoverage(data, origin, 0))  # saved even if it adds nothing; a repeat is ignored
+            evaluator.sanitizer_builds.check(data, origin)
     return failed
 
 
@@ -43,7 +68,9 @@ def report_failures(state: FuzzerState, failed: dict[RunStatus, list[str]], tota
     for status, paths in sorted(failed.items()):
         problem, remedy = problems[status]
         if sum(map(len, failed.values())) == total:
-            command = settings.target.reproduce(paths[0], state.executor.server.is_harness)
+            if status is RunStatus.HUNG:
+                _refuse_server(state, Path(paths[0]).read_bytes())
+            command = state.evaluator.objectives.build.reproduce(Path(paths[0]), ending=_FAILURES[status])
             count = "all" if len(paths) == total else f"no seed runs: {len(paths)} of"
             where = settings.inputs or settings.out
             raise UsageError(f"{where}: {count} {total} seeds {problem}; run `{command}` to see why{remedy}")
@@ -53,10 +80,19 @@ def report_failures(state: FuzzerState, failed: dict[RunStatus, list[str]], tota
 def calibrate(state: FuzzerState) -> None:
     """Make sure that there is something to mutate, and fit rounds and the timeout to the seeds."""
     settings = state.settings
-    if not state.corpus.entries:
-        state.try_input(_FALLBACK_SEED, Origin(label="orig:none"))
+    if (
+        not state.corpus.entries
+        and state.try_input(_FALLBACK_SEED, Origin(label="orig:none"))[0] is RunStatus.HUNG
+    ):
+        _refuse_server(state, _FALLBACK_SEED)
+    # Only now is it certain, since an input may have loaded an instrumented library.
+    if not len(state.executor.graph.edges):
+        raise UsageError(
+            f"{settings.target.argv[0]}: has no instrumented code, so nothing would guide the search; "
+            "compile with fuzzer-cc, and check that FUZZER_ALLOWLIST and FUZZER_DENYLIST leave something"
+        )
     state.calibrate()
-    if settings.measure_timeout and not settings.repeatable:
+    if _measures_timeout(state):
         slowest_ms = max((entry.cost_s for entry in state.corpus.entries), default=0) * 1000
-        measured_ms = max(int(slowest_ms * _TIMEOUT_FACTOR), _LEAST_TIMEOUT_MS)
-        state.executor.set_timeout(min(measured_ms, settings.timeout_ms))
+        measured_ms = max(int(slowest_ms * TIMEOUT_FACTOR), _LEAST_TIMEOUT_MS)
+        state.evaluator.timeouts.set_working_limit(measured_ms)

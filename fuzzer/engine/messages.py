@@ -62,8 +62,11 @@ class Finding:
     origin: Origin
     pending: bytes = b""  # the digest of the PendingCrash that this settles
     signal: int = 0
-    history: bytes = b""  # packed: what ran before an unconfirmed crash
-    build: str = ""  # the -w build that showed it
+    sequence: bytes = b""  # packed: if it does not fail alone, the inputs to run in one process
+    earlier_inputs: int = 0  # how many had to run before it, which may be more than `sequence` has
+    build: int | None = None  # the number of the -w build that showed it
+    # It is saved if either of these is new to the campaign, or if it has neither.
+    signature: str = ""
     novelty: NoveltyKey | None = None
 
 
@@ -73,6 +76,16 @@ class PluginTally:
     finds: int = 0
     edges: int = 0
     failure: str = ""
+
+
+@dataclass(frozen=True)
+class Checks:
+    """What every input is checked for."""
+
+    mode: str  # harness, persistent, snapshot or fork
+    sanitizers: tuple[str, ...]
+    leaks: bool
+    sanitizers_on_finds: tuple[str, ...]  # those of the -w builds
 
 
 @dataclass(frozen=True)
@@ -91,6 +104,8 @@ class Progress:
     current: bytes = b""
     timeout_ms: int = 0
     plugins: dict[str, PluginTally] = field(default_factory=dict)
+    checks: Checks | None = None  # None until the target has started
+    warnings: tuple[str, ...] = ()  # why it may be unable to find bugs
 
 
 @dataclass(frozen=True)

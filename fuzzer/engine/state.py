@@ -11,10 +11,15 @@ from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.checksums import Checksums
 from fuzzer.engine.feedback.evaluator import Evaluator, Gain
 from fuzzer.engine.feedback.frontier import Frontier
+from fuzzer.engine.feedback.leaks import Leaks
 from fuzzer.engine.feedback.objectives import Objectives
+from fuzzer.engine.feedback.sanitizer_builds import SanitizerBuilds
+from fuzzer.engine.feedback.sequences import Sequences
+from fuzzer.engine.feedback.timeouts import Timeouts
 from fuzzer.engine.messages import FromWorker, Origin
 from fuzzer.engine.schedulers.corpus import Corpus, CorpusEntry
 from fuzzer.engine.settings import Settings
+from fuzzer.findings.build import Build
 from fuzzer.target.executor import Executor, RunStatus
 from fuzzer.target.features import Seen
 
@@ -28,6 +33,8 @@ _EDGE_PATIENCE = 8  # finds without a new edge only slow that growth, by this fa
 # While edges are still being found, changes in hit counts are ignored: they would flood the corpus with
 # near-duplicates. They count again after this many rounds without a new edge.
 _EDGES_FIRST_ROUNDS = 100
+_LEAST_STALL_S = 1.0
+_FRESH_START_S = 5.0  # for a fresh process, besides twice the start-up of the fork server
 
 
 class FuzzerState:
@@ -45,10 +52,24 @@ class FuzzerState:
         self.clock, seen = Clock(executor, settings.repeatable), Seen()
         self.corpus = Corpus(executor.havoc.splice_inputs)
         self.frontier = Frontier(executor, self.clock, seen)
-        self.checksums = Checksums(executor.comparisons, self.random, self.frontier.unwatch)
-        objectives = Objectives(settings, executor, self.clock, scratch, report)
-        parts = (seen, self.corpus, self.frontier, self.checksums, objectives)
-        self.evaluator = Evaluator(executor, self.clock, *parts, report, settings.workers > 1)
+        self.checksums = Checksums(executor, self.random, self.frontier.unwatch)
+        harness, start_up_s = executor.server.is_harness, _FRESH_START_S + 2 * executor.server.start_up_s
+        build = Build(settings.target.alone(harness), settings.timeout_ms, harness, False, True, start_up_s)
+        sequences = Sequences(executor, self.clock, self.corpus, self.checksums)
+        self.evaluator = Evaluator(
+            executor,
+            self.clock,
+            seen,
+            self.corpus,
+            self.frontier,
+            self.checksums,
+            Objectives(build, executor, self.clock, self.checksums, sequences, scratch, report),
+            Timeouts(executor, seen, self.checksums, settings.timeout_ms, report),
+            Leaks(build, executor, self.clock, scratch, report),
+            SanitizerBuilds(settings, harness, report),
+            report,
+            settings.workers > 1,
+        )
         self.round_s = _ROUND_S  # the unit in which bandits are charged
         self.current: CorpusEntry | None = None
         self._found_at = self._edge_at = 0.0
@@ -62,10 +83,19 @@ class FuzzerState:
         """Run a crash that is saved already, so that crashes like it are not saved again."""
         self.checksums.bypass(False)
         self.evaluator.evaluate(Origin("shared"))
-        if self.executor.run(data) is RunStatus.CRASHED:
-            self.executor.take_events()
-            self.frontier.add_crash(self.executor.edges(data))
-        self.evaluator.evaluate(Origin("shared"))
+        self.executor.restart_runner()
+        with self.executor.timeout(self.settings.timeout_ms):
+            if self.executor.run(data) is RunStatus.CRASHED and (fault := self.executor.last_fault):
+                self.evaluator.objectives.know(fault)
+                self.executor.take_events()
+                self.frontier.add_crash(self.executor.edges(data))
+            self.evaluator.evaluate(Origin("shared"))
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the latter half of the run has found no edge."""
+        now = self.clock.now()
+        return now - self._edge_at > max(now / 2, _LEAST_STALL_S)
 
     def calibrate(self) -> None:
         """Call once the seeds have run. A round is made long enough for some dozens of typical runs."""
@@ -99,4 +129,4 @@ class FuzzerState:
         return gain
 
     def rounds_since(self, start: float) -> float:
-        return max((self.clock.now() - start) / self.round_s, 0.05)
+        return max((self.clock.now() - start - self.clock.aside_s) / self.round_s, 0.05)

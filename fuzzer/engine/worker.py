@@ -1,5 +1,6 @@
 """One worker's loop: run the seeds, then let a bandit share the time among the stages."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.corpus.files import SeedFile
-from fuzzer.engine import dry_run, messages
+from fuzzer.engine import blind_spots, dry_run, messages
 from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.messages import Channel, FromWorker, Notice, Origin, Plugin
 from fuzzer.engine.schedulers.bandit import Bandit
@@ -19,8 +20,10 @@ from fuzzer.engine.stages.havoc import Havoc
 from fuzzer.engine.stages.input_to_state import InputToStateStage
 from fuzzer.engine.stages.mutational import MutationalStage
 from fuzzer.engine.stages.plugins import PluginStage
+from fuzzer.engine.stages.slow import SlowStage
 from fuzzer.engine.state import FuzzerState
 from fuzzer.target.executor import Executor
+from fuzzer.target.forkserver import StoppedError
 from fuzzer.target.snapshot_mode import SnapshotMode
 
 _PROGRESS_S = 0.25
@@ -60,6 +63,7 @@ class Worker:
             self._plugins,
             *(make(state) for make in config.extra_stages),
         ]
+        self._slow = SlowStage(state, havoc, input_to_state)
         self._bandit = Bandit(state.rng, 0.9995, len(self._stages))
         self._snapshot_mode = SnapshotMode(
             executor, not config.settings.always_fork, lambda text: channel.send(Notice(text))
@@ -69,11 +73,13 @@ class Worker:
 
     def run(self) -> None:
         try:
+            self._send_progress()
             self._dry_run()
             for plugin in self._config.plugins:
                 self._plugins.load(plugin)
             self._fuzz()
-            self._send_progress()
+            self._state.evaluator.leaks.finish()
+            self._send_progress(final=True)
             self._send_frontier()
         finally:
             self._plugins.close()
@@ -84,13 +90,17 @@ class Worker:
             if not self._channel.stop[0]:
                 state.learn_crash(path.read_bytes())
         for path in config.pending_crashes if config.is_main else ():
-            state.evaluator.confirm_pending(path.read_bytes())
+            self._confirm_pending(path.read_bytes())
         failed = dry_run.run_seeds(state, self._seeds())
         if not self._channel.stop[0]:
             dry_run.report_failures(state, failed, len(config.seeds))
             dry_run.calibrate(state)
             self._started = True
             self._send_progress()
+
+    def _confirm_pending(self, data: bytes) -> None:
+        """Confirm a crash that another worker, or an earlier run, saved and did not live to confirm."""
+        self._state.evaluator.objectives.confirm_input(data, Origin("resumed"), pending=True)
 
     def _seeds(self) -> Iterator[SeedFile]:
         for file in self._config.seeds:
@@ -105,10 +115,12 @@ class Worker:
             self._executor.limit_executions(limit := -(-settings.executions // settings.workers))
         while not self._channel.stop[0] and self._executor.executions < limit:
             self._exchange_messages()
+            self._slow.tend()
+            state.evaluator.leaks.tend()
             state.checksums.bypass(state.random.random() > _UNBYPASSED_SHARE)
             ready = [arm for arm, stage in enumerate(self._stages) if stage.ready()]
             arm = self._bandit.choose(ready) if is_on(Technique.BANDITS) else state.random.choice(ready)
-            start = state.clock.now()
+            start, state.clock.aside_s = state.clock.now(), 0
             self._bandit.reward(arm, self._stages[arm].run(), state.rounds_since(start))
             if self._snapshot_mode.active and (rounds & (rounds - 1) == 0 or rounds % _RECHECK_ROUNDS == 0):
                 self._check_snapshot_mode()
@@ -136,7 +148,7 @@ class Worker:
                 case messages.KnownCrash(data):
                     self._state.learn_crash(data)
                 case messages.PendingCrash(data):
-                    self._state.evaluator.confirm_pending(data)
+                    self._confirm_pending(data)
                 case Plugin():
                     self._plugins.load(message)
             self._send_progress_if_due()
@@ -150,7 +162,7 @@ class Worker:
             self._send_progress()
         return due
 
-    def _send_progress(self) -> None:
+    def _send_progress(self, final: bool = False) -> None:
         state, executor = self._state, self._executor
         self._progress_at = time.monotonic()
         unvisited = [entry.number for entry in state.corpus.entries if not entry.visits]
@@ -169,6 +181,8 @@ class Worker:
             current=state.current.digest if state.current else b"",
             timeout_ms=executor.timeout_ms,
             plugins=self._plugins.tallies,
+            checks=blind_spots.checks(state, self._snapshot_mode.active),
+            warnings=tuple(blind_spots.warnings(state, final)),
         )
         self._channel.send(progress)
 
@@ -190,9 +204,14 @@ def work(config: WorkerConfig, channel: Channel) -> None:
     def notify(text: str) -> None:
         channel.send(Notice(text))
 
-    with Executor(
-        settings.target, config.scratch, settings.max_input, settings.other_builds, notify
-    ) as executor:
-        executor.stop_on(channel.stop)
+    arguments = (
+        settings.target,
+        config.scratch,
+        settings.max_input,
+        settings.other_builds,
+        notify,
+        channel.stop,
+    )
+    with contextlib.suppress(StoppedError), Executor(*arguments) as executor:
         executor.set_timeout(settings.timeout_ms)
         Worker(config, executor, channel).run()

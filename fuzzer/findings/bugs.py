@@ -1,9 +1,10 @@
 """Replaying one input to learn why it fails, and the key that says when two failures are one bug."""
 
-import ctypes
 import dataclasses
 import enum
+import functools
 import hashlib
+import itertools
 import os
 import re
 import signal
@@ -11,11 +12,19 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fuzzer.findings import sanitizer
-from fuzzer.findings.sanitizer import Frame, Report, Stack
+from fuzzer.findings.frames import count_helpers, is_named_like_helper, own_frames
+from fuzzer.findings.sanitizer import HARNESS_EXIT, Frame, Report, Stack
 from fuzzer.findings.stacks import stack_printer, symbolise
 from fuzzer.target.command import ExitKind, FreshRun, Target
+from fuzzer.target.events import EventKind, Fault
 
 LEAK = "memory-leak"
+_ENDINGS = {
+    EventKind.CRASH: ExitKind.CRASHED,
+    EventKind.HANG: ExitKind.HUNG,
+    EventKind.OUT_OF_MEMORY: ExitKind.OUT_OF_MEMORY,
+    EventKind.EXIT: ExitKind.EXITED,
+}
 _KEY_FRAMES = 3
 _RECURS = 3
 # These override the user's, so that every report comes to us, in one form and with a stack.
@@ -26,20 +35,6 @@ _OPTIONS = (
 )
 # Without frame pointers, the fast unwinder ends an allocation's stack after one frame.
 _LEAK_OPTIONS = "detect_leaks=1:malloc_context_size=30:fast_unwind_on_malloc=0"
-
-_SYSTEM_MODULE = re.compile(
-    r"(?:lib(?:c|m|dl|pthread|gcc_s|stdc\+\+|c\+\+|c\+\+abi|unwind|[almt]san|ubsan)|linux-vdso)\.so"
-    r"|libclang_rt\.|ld-linux|ld-musl"
-)
-_SYSTEM_FILE = re.compile(r"/compiler-rt/|/libsanitizer/|/include/c\+\+/|/include/(?:[\w-]+/)?bits/")
-_RUNTIME_FUNCTION = re.compile(
-    r"_*(?:[almt]san|ubsan|sanitizer|interceptor)(?:_|::)|__ff_|fuzzer::|operator (?:new|delete)"
-    r"|__cxa_|__cxxabiv1::|__clang_call_terminate"
-)
-_ENTRIES = ("LLVMFuzzerTestOneInput", "main")
-# What hands a harness its input, in our runtime and in libFuzzer. It allocates the input too.
-_DRIVER = re.compile(r"(?:run_one|replay_stream|replay_file)$|fuzzer::Fuzzer::ExecuteCallback")
-_LIBC = ctypes.CDLL("libc.so.6")
 
 
 class Severity(enum.Enum):
@@ -55,34 +50,13 @@ _CORRUPTS = re.compile(
 )
 _ONLY_STOPS = re.compile(
     "null|abort|assertion|exception|stack-overflow|arithmetic|divide|trap|illegal|leak|out-of-memory|hang"
-    "|timeout|integer-overflow|shift|misaligned|exited"
+    "|timeout|integer-overflow|shift|misaligned|exit"
 )
-
-
-def _is_runtime(frame: Frame) -> bool:
-    return bool(
-        _SYSTEM_MODULE.match(os.path.basename(frame.module))
-        or _SYSTEM_FILE.search(frame.file)
-        or _RUNTIME_FUNCTION.match(frame.function)
-        # A sanitizer's stand-ins for libc's functions are in the program itself, under libc's names.
-        or (not frame.file and frame.function.isidentifier() and hasattr(_LIBC, frame.function))
-    )
-
-
-def own_frames(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """The frames of the program's own code, from the failure down to its entry."""
-    kept: list[Frame] = []
-    for frame in frames:
-        if frame.function in _ENTRIES:
-            return (*kept, frame)
-        if not frame.file and _DRIVER.match(frame.function):
-            break
-        if not _is_runtime(frame):
-            kept += [frame] if frame.module or frame.file or frame.function else []
-        elif not frame.file and not _SYSTEM_MODULE.match(os.path.basename(frame.module)):
-            # What a sanitizer's stand-in called, and has no source, is the sanitizer's too.
-            kept = [inner for inner in kept if inner.file or inner.module != frame.module]
-    return tuple(kept)
+_DELIBERATE = re.compile("abort|assertion|uncaught|trap|illegal|deadly-signal|target-exited|harness-exit")
+_BAD_ACCESS = re.compile(
+    "^(?:null-dereference|segmentation-fault|bus-error|unknown-crash|wild-|negative-size|container-overflow)"
+    "|-buffer-(?:over|under)flow|use-after-|-param-overlap"
+)
 
 
 def _name(frame: Frame) -> str:
@@ -91,10 +65,10 @@ def _name(frame: Frame) -> str:
 
 @dataclass(frozen=True)
 class Failure:
-    ending: ExitKind
+    ending: ExitKind  # EXITED for a harness's exit, or a fault that the program's own handler hid
     report: Report
 
-    @property
+    @functools.cached_property
     def frames(self) -> tuple[Frame, ...]:
         """The program's own frames. For endless recursion: one for each function in the cycle."""
         frames = own_frames(self.report.frames)
@@ -113,25 +87,58 @@ class Failure:
     def access(self) -> str:
         return "" if self.report.kind == "data-race" else self.report.access
 
+    @functools.cached_property
+    def helpers(self) -> int:
+        """How many of the innermost `frames` are helpers. The line that calls them tells bugs apart."""
+        kind = self.report.kind
+        return 0 if kind == "stack-overflow" else count_helpers(self.frames, bool(_DELIBERATE.match(kind)))
+
+    @property
+    def culprit(self) -> Frame | None:
+        """Where to look first: the innermost frame that is not a logger's or an allocator's by its name."""
+        deliberate, helpers = bool(_DELIBERATE.match(self.report.kind)), self.frames[: self.helpers]
+        named = [n + 1 for n, frame in enumerate(helpers) if is_named_like_helper(frame, deliberate)]
+        return self.frames[max(named, default=0)] if self.frames else None
+
     @property
     def functions(self) -> tuple[str, ...]:
-        return tuple(map(_name, self.frames[:_KEY_FRAMES]))
+        return tuple(map(_name, self.frames[: self.helpers + _KEY_FRAMES]))
+
+    @functools.cached_property
+    def _where(self) -> tuple[str, ...]:
+        """The innermost functions, and the failing line. Past a helper, the line that calls it too."""
+        if not self.frames:
+            return (self.report.message if self.report.kind == "assertion-failure" else "",)
+        lines = () if self.report.kind == "stack-overflow" else self.frames[: self.helpers + 1]
+        return (*self.functions, *(os.path.basename(frame.place) for frame in lines))
 
     @property
     def key(self) -> str:
-        """The kind, the direction of the access, the failing line, and the innermost functions."""
-        report = self.report
-        parts = [report.kind, self.access, *self.functions]
-        if not self.frames:
-            parts.append(report.message if report.kind == "assertion-failure" else "")
-        elif report.kind != "stack-overflow":
-            parts.append(os.path.basename(self.frames[0].place))
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+        """A bug's ID: a hash of the kind, the direction of the access, and where it happened."""
+        return hashlib.sha256(ascii([self.report.kind, self.access, *self._where]).encode()).hexdigest()[:12]
+
+    @property
+    def site(self) -> tuple[str, ...]:
+        """The key less what depends on the address: one wild index may land on a null page, or anywhere."""
+        return ("bad-access" if _BAD_ACCESS.search(self.report.kind) else self.report.kind, *self._where)
+
+    @property
+    def sure_access(self) -> str:
+        """Before a wild write AddressSanitizer reads its shadow memory, and it is that read which faults."""
+        in_shadow = self.report.tool == "AddressSanitizer" and self.report.kind == "segmentation-fault"
+        return "" if in_shadow else self.access
+
+    def is_same_bug(self, other: "Failure") -> bool:
+        return self.site == other.site and len({self.sure_access, other.sure_access} - {""}) < 2
 
     @property
     def title(self) -> str:
         access = f" ({self.access})" if self.access else ""
-        return self.report.kind + access + (f" in {self.functions[0]}" if self.functions else "")
+        return self.report.kind + access + (f" in {_name(self.culprit)}" if self.culprit else "")
+
+    @property
+    def place(self) -> str:
+        return self.culprit.place if self.culprit else ""
 
     @property
     def severity(self) -> Severity:
@@ -145,6 +152,8 @@ class Failure:
 def _unreported(run: FreshRun) -> Report:
     if run.ending is ExitKind.HUNG:
         return Report("", "hang", "still running at the time limit")
+    if run.ending is ExitKind.EXITED:
+        return Report("", HARNESS_EXIT, "the harness exited")
     if run.ending is ExitKind.OUT_OF_MEMORY:
         return Report("", "out-of-memory", "over the memory limit")
     if run.code == -signal.SIGABRT and (told := sanitizer.explain_abort(sanitizer.split_lines(run.stderr))):
@@ -159,25 +168,22 @@ def _named(report: Report, cwd: str) -> Report:
     return dataclasses.replace(report, frames=symbolise(report.frames, cwd), related=related)
 
 
-def run_for_report(target: Target, data: bytes, timeout_s: float, leaks: bool = False) -> FreshRun:
-    # We name frames ourselves, with a cache; but the user's suppressions match on names.
-    suppresses = any(
-        "suppressions=" in text for name, text in target.inherited().items() if "SAN_OPTIONS" in name
-    )
+def run_for_report(
+    target: Target, data: bytes, timeout_s: float, leaks: bool = False, exits: bool = False
+) -> FreshRun:
     preload = ":".join(filter(None, (target.preload or os.environ.get("LD_PRELOAD"), stack_printer())))
-    all_options = f"{_OPTIONS}:symbolize={int(suppresses)}" + (f":{_LEAK_OPTIONS}" if leaks else "")
-    return target.run_fresh(data, timeout_s, all_options, {"LD_PRELOAD": preload})
+    variables = {"LD_PRELOAD": preload, "FUZZER_REPORT_EXITS": str(int(exits))}
+    return target.run_fresh(data, timeout_s, f"{_OPTIONS}:{_LEAK_OPTIONS}" if leaks else _OPTIONS, variables)
 
 
 def _failure(run: FreshRun, cwd: str) -> Failure | None:
-    if run.ending is ExitKind.EXITED and not run.code:
-        return None
     report = sanitizer.read_report(run.stderr) if run.ending is not ExitKind.HUNG else None
+    is_exit = report is not None and (report.caught or report.kind == HARNESS_EXIT)
     if run.ending is ExitKind.EXITED:
         # libFuzzer ends with an exit code. Without a stack, the words are only the program's own.
-        if not report or not any(frame.module for frame in report.frames):
+        if not report or not (is_exit or (run.code and any(frame.module for frame in report.frames))):
             return None
-        return Failure(ExitKind.CRASHED, _named(report, cwd))
+        return Failure(ExitKind.EXITED if is_exit else ExitKind.CRASHED, _named(report, cwd))
     return Failure(run.ending, _named(report, cwd) if report else _unreported(run))
 
 
@@ -189,6 +195,29 @@ def failures_in(run: FreshRun, cwd: str) -> list[Failure]:
     leaks = (report for report in sanitizer.read_reports(run.stderr) if report.kind == LEAK)
     failures = (Failure(ExitKind.CRASHED, _named(report, cwd)) for report in leaks)
     return list({failure.key: failure for failure in failures}.values())
+
+
+def failure_of(fault: Fault) -> Failure:
+    """A failure under the fuzzer. It has the stack, but not all that a sanitizer's report says."""
+    ending = _ENDINGS[EventKind(fault.kind)]
+    if not fault.name:
+        return Failure(ending, _unreported(FreshRun(ending, -os.WTERMSIG(fault.status), b"")))
+    kind = HARNESS_EXIT if fault.name == "exit" else sanitizer.kind_of(fault.name)
+    frames = symbolise((Frame(module=module, offset=offset) for module, offset in fault.frames), "/")
+    return Failure(ending, Report("", kind, fault.name, frames, access="write" * fault.writes))
+
+
+def signature(fault: Fault) -> str:
+    """Equal for two faults only if triage would take them for one bug. It needs no fresh process."""
+    failure = failure_of(fault)
+    parts: tuple[object, ...] = (int(fault.kind), failure.report.kind, failure.access, *failure.functions)
+    if not fault.name:
+        parts += (fault.status if fault.kind in (EventKind.CRASH, EventKind.EXIT) else 0,)
+    elif failure.report.kind != "stack-overflow":
+        # Frames in libraries that are not instrumented have no names here, only offsets.
+        foreign = itertools.takewhile(lambda frame: not frame[0], fault.frames)
+        parts += (*foreign, *(frame.place for frame in failure.frames[: failure.helpers + _KEY_FRAMES]))
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
 
 
 def replay(target: Target, data: bytes, timeout_s: float = 10) -> Failure | None:

@@ -3,16 +3,24 @@
 import dataclasses
 import os
 import shlex
+import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.findings.bugs import Failure, failures_in, run_for_report
+from fuzzer.findings.bugs import LEAK, Failure, failure_of, failures_in, run_for_report
+from fuzzer.findings.sanitizer import HARNESS_EXIT, Report
+from fuzzer.mutators.batch import pack
+from fuzzer.target import binary
+from fuzzer.target.binary import UBSAN
 from fuzzer.target.command import ExitKind, FreshRun, Target
+from fuzzer.target.coverage import open_executor
 
 # A fresh process must also load, initialise, and write a report.
 _START_UP_S = 2.0
 _LEAK_CHECK_S = 10.0
+_SLOW_INPUTS, _USUAL_INPUT_MS = 10, 20  # of many inputs in one process, that many may take the whole limit
 
 
 class LeakCheckError(RunError):
@@ -27,18 +35,20 @@ def short_path(path: Path) -> str:
 
 @dataclass(frozen=True)
 class Build:
-    target: Target
+    target: Target  # as `Target.alone` gives it
     timeout_ms: int
     harness: bool = False  # it replays the files that are named on its command line
     leaks: bool = False  # look for leaks too
+    exits: bool = False  # a harness's exit is a failure, and so is a fault that the program's handler hides
+    start_up_s: float = _START_UP_S  # allowed besides the input's own time
 
     @property
     def can_find_leaks(self) -> bool:
         return self.target.holds(b"__asan_init", b"__lsan_init")
 
     def run(self, data: bytes) -> FreshRun:
-        limit_s = self.timeout_ms / 1000 + _START_UP_S + _LEAK_CHECK_S * self.leaks
-        run = run_for_report(self.target, data, limit_s, self.leaks)
+        limit_s = self.timeout_ms / 1000 + self.start_up_s + _LEAK_CHECK_S * self.leaks
+        run = run_for_report(self.target, data, limit_s, self.leaks, self.exits)
         if self.leaks and b"LeakSanitizer has encountered a fatal error" in run.stderr:
             raise LeakCheckError(
                 f"{self.target.argv[0]}: LeakSanitizer cannot work here; it needs ptrace, so leave any "
@@ -46,38 +56,104 @@ class Build:
             )
         return run
 
+    def failures_of(self, run: FreshRun) -> list[Failure]:
+        failures = failures_in(run, self.target.cwd)
+        # A harness that returns leaves 0. This one called _exit from code that is not instrumented.
+        if not failures and self.exits and self.harness and run.code > 0:
+            return [Failure(ExitKind.EXITED, Report("", HARNESS_EXIT, f"the harness exited with {run.code}"))]
+        return failures
+
     def failures(self, data: bytes) -> list[Failure]:
-        return failures_in(self.run(data), self.target.cwd)
+        return self.failures_of(self.run(data))
 
     def shows(self, key: str, data: bytes) -> Failure | None:
         return next((failure for failure in self.failures(data) if failure.key == key), None)
+
+    def run_files(self, paths: Sequence[Path], count: int) -> FreshRun:
+        """Have a harness replay `count` inputs in one process."""
+        target = self.target.with_inputs([os.path.abspath(path) for path in paths])
+        timeout_ms = self.timeout_ms * min(count, _SLOW_INPUTS) + count * _USUAL_INPUT_MS
+        return dataclasses.replace(self, target=target, timeout_ms=timeout_ms).run(b"")
+
+    def failures_in_order(self, folder: Path) -> list[Failure]:
+        """Run the folder's files in one process, in the order of their names."""
+        files = sorted(folder.iterdir())
+        if self.harness:
+            return self.failures_of(
+                self.run_files([folder] if self.target.replays_folders else files, len(files))
+            )
+        # __AFL_LOOP takes more than one input only from a fuzzer.
+        with open_executor(self.target, self.timeout_ms) as executor:
+            fault, _ = executor.run_sequence(pack(file.read_bytes() for file in files))
+        return [failure_of(fault)] if fault else []
 
     def with_leaks(self) -> "Build":
         if not self.can_find_leaks:
             raise UsageError(f"{self.target.argv[0]}: cannot see leaks; build it with -fsanitize=address")
         return dataclasses.replace(self, leaks=True)
 
+    def _variables(self, failure: Failure | None, ending: ExitKind | None) -> dict[str, str]:
+        """What must be in the environment, for a user who has none of ours, to fail in the same way."""
+        target, variables = self.target, self.target.chosen_options()
+        report = failure.report if failure else Report("", "", "")
+
+        def add(name: str, options: str) -> None:
+            variables[name] = ":".join(filter(None, (variables.get(name), options)))
+
+        ending = failure.ending if failure else ending
+        has_checks = UBSAN in binary.sanitizers([target.program])
+        # By default UBSan carries on, and the run would end well or in another bug.
+        if report.tool == UBSAN or (not failure and has_checks and ending is ExitKind.CRASHED):
+            add("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+        if report.kind == LEAK and target.wants_leaks is False:
+            add("ASAN_OPTIONS", "detect_leaks=1")
+        # Without our limit on one allocation, a huge one returns null under us, where ASan would stop.
+        if report.kind == "null-dereference" and report.tool == "AddressSanitizer" and not target.limit_mb:
+            add("ASAN_OPTIONS", "allocator_may_return_null=1")
+        if ending is ExitKind.OUT_OF_MEMORY:
+            variables["FUZZER_ALLOCATION_LIMIT_MB"] = str(target.limit_mb)
+        if ending is ExitKind.EXITED:
+            variables["FUZZER_REPORT_EXITS"] = "1"
+        return variables
+
     def reproduce(self, path: Path, failure: Failure | None = None, ending: ExitKind | None = None) -> str:
-        """A shell command, for the current folder, that fails in the same way on the file `path`."""
-        target, variables = self.target, []
-        if failure and failure.report.tool == "UndefinedBehaviorSanitizer":
-            variables.append("UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1")
-        if (failure.ending if failure else ending) is ExitKind.OUT_OF_MEMORY:
-            variables.append(f"FUZZER_ALLOCATION_LIMIT_MB={target.limit_mb}")
-        if variables:
+        """A shell command, for the current folder, that fails in the same way on `path`.
+
+        If that is a folder, its files run in one process.
+        """
+        target, here = self.target, self.target.cwd == os.getcwd()
+        name = short_path(path) if here else os.path.abspath(path)
+        if variables := [f"{name}={value}" for name, value in self._variables(failure, ending).items()]:
             target = dataclasses.replace(target, argv=("env", *variables, *target.argv))
-        if target.cwd == os.getcwd():
-            return target.reproduce(short_path(path), self.harness)
-        return f"(cd {shlex.quote(target.cwd)} && {target.reproduce(os.path.abspath(path), self.harness)})"
+        if not path.is_dir():
+            command = target.reproduce(name, self.harness)
+        elif not self.harness:
+            flags = ("-t", str(self.timeout_ms), *(("-f", target.input_file) if target.input_file else ()))
+            start = target.argv[: len(target.argv) - len(self.target.argv)]
+            command = shlex.join(
+                [*start, "fuzzer", "regress", "--in-order", "-i", name, *flags, "--", *self.target.argv]
+            )
+        else:
+            command = dataclasses.replace(target, input_file=None, extension="").reproduce(name)
+            if not self.target.replays_folders:
+                command = command.replace(shlex.quote(name), f"{shlex.quote(name)}/*")
+        return command if here else f"(cd {shlex.quote(target.cwd)} && {command})"
 
 
 def open_build(target: Target, timeout_ms: int, harness: bool = False) -> Build:
-    """Refuses a program that cannot start, since every input would seem to pass."""
+    """Measures the start-up. Refuses a program that cannot start, since every input would seem to pass."""
     target.check()
     # Given no file, a real libFuzzer program would start to fuzz.
-    if not target.takes_path and not target.input_file and target.holds(b"ERROR: libFuzzer: deadly signal"):
-        target = dataclasses.replace(target, argv=(*target.argv, "@@"))
-    run = target.run_fresh(b"", _START_UP_S)
-    if run.code == 127 and (said := run.stderr.decode(errors="replace").strip()):
+    harness = harness or target.replays_folders or target.holds(b"ERROR: libFuzzer: deadly signal")
+    target = target.alone(harness)
+    with tempfile.TemporaryDirectory(prefix="fuzzer-") as empty:
+        probe = target.with_inputs([empty]) if target.replays_folders else target
+        run = probe.run_fresh(b"", target.start_timeout_ms / 1000)
+    said = run.stderr.decode(errors="replace").strip()
+    if run.code == 127 and said:
         raise UsageError(f"{target.argv[0]}: does not start; it said: {said.splitlines()[-1][:500]}")
-    return Build(target, timeout_ms, harness)
+    if run.ending is ExitKind.HUNG and (target.replays_folders or run.listens_on):
+        raise UsageError(f"{target.argv[0]}: {run.socket_advice or target.slow_start_advice}")
+    # Any other program had to be given an empty input, and that may be what it hangs on.
+    start_up_s = _START_UP_S + 2 * run.seconds * (run.ending is not ExitKind.HUNG)
+    return Build(target, timeout_ms, harness, exits=True, start_up_s=start_up_s)

@@ -9,10 +9,12 @@ from urllib.parse import quote
 
 from fuzzer import __version__
 from fuzzer.base.text import counted
-from fuzzer.findings.bugs import Severity, own_frames
+from fuzzer.findings.bugs import Severity
 from fuzzer.findings.build import short_path
+from fuzzer.findings.frames import own_frames
+from fuzzer.findings.groups import REPLAYS, Bug
 from fuzzer.findings.sanitizer import Frame
-from fuzzer.findings.triage import REPLAYS, Bug, Listed, Triage
+from fuzzer.findings.triage import Listed, Triage
 from fuzzer.target.sources import Sources
 
 _SHOWN_FRAMES, _SHOWN_RELATED_FRAMES, _SHOWN_FILES, _SHOWN_BYTES = 8, 3, 10, 60
@@ -30,8 +32,19 @@ def stack_lines(frames: tuple[Frame, ...], limit: int, folders: bool = True) -> 
 
 
 def quote_source(bug: Bug, sources: Sources, context: int) -> str | None:
-    frames = bug.failure.frames
-    return sources.quote(frames[0].file, frames[0].line, context, context) if frames else None
+    culprit = bug.failure.culprit
+    return sources.quote(culprit.file, culprit.line, context, context) if culprit else None
+
+
+def remarks(bug: Bug) -> list[str]:
+    """What else a reader should know of it."""
+    known = {
+        "came back: an earlier build had it fixed": bug.came_back,
+        f"needs earlier inputs: {counted(bug.sequence_length, 'input')} in one process": bug.sequence,
+        f"also seen as {', '.join(bug.other_kinds)}, by where the access lands": bug.other_kinds,
+        "minimising ran out of time, so triage again to go on": bug.ran_out_of_time,
+    }
+    return [text for text, holds in known.items() if holds]
 
 
 def listings(result: Triage) -> dict[str, list[Listed]]:
@@ -39,7 +52,8 @@ def listings(result: Triage) -> dict[str, list[Listed]]:
     kinds = {
         "Hangs": result.hangs,
         "Out of memory": result.ooms,
-        f"Saved as crashes, but passed {REPLAYS} fresh runs": result.not_reproduced,
+        "Cannot be checked": result.unchecked,
+        f"Did not reproduce in {REPLAYS} fresh runs": result.not_reproduced,
     }
     return {heading: entries for heading, entries in kinds.items() if entries}
 
@@ -56,26 +70,42 @@ def _bug_lines(bug: Bug, sources: Sources) -> Iterator[str]:
         if frames := own_frames(stack.frames):
             yield f"  {stack.title[:200]}:"
             yield from (f"    {line}" for line in stack_lines(frames, _SHOWN_RELATED_FRAMES))
+    yield from (f"  {remark}" for remark in remarks(bug))
     yield f"  input, {counted(len(bug.data), 'byte')}: {preview(bug.data)}"
     yield f"  reproduce: {bug.reproduce}"
 
 
 def as_lines(result: Triage, sources: Sources) -> Iterator[str]:
     """The caller makes them printable."""
-    for bug in result.bugs:
+    for bug in (*result.bugs, *result.exits):
         yield from _bug_lines(bug, sources)
+        yield ""
+    if result.fixed:
+        yield f"Fixed, since the target was rebuilt: {len(result.fixed):,}"
+        yield from (f"  {fixed}" for fixed in result.fixed)
         yield ""
     for heading, entries in listings(result).items():
         yield f"{heading}: {len(entries):,}"
-        yield from (f"  {entry.reproduce}" for entry in entries[:_SHOWN_FILES])
+        yield from (f"  {entry}" for entry in entries[:_SHOWN_FILES])
         if len(entries) > _SHOWN_FILES:
             yield f"  and {len(entries) - _SHOWN_FILES:,} more, which --json lists"
         yield ""
+    counts = {
+        "fixed": len(result.fixed),
+        "not checked": len(result.unchecked),
+        "not reproduced": len(result.not_reproduced),
+    }
+    others = f", {counted(len(result.exits), 'exit')}" * bool(result.exits)
+    others += "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     yield (
         f"{counted(len(result.bugs), 'bug')}, {counted(len(result.hangs), 'hang')}, "
-        f"{len(result.ooms):,} out of memory; {counted(result.replayed, 'input')} replayed; "
+        f"{len(result.ooms):,} out of memory{others}; {counted(result.replayed, 'input')} replayed; "
         f"leaks {'checked' if result.leaks_checked else 'not checked'}."
     )
+
+
+def _frame_record(frame: Frame) -> dict[str, Any]:
+    return {name: value for name, value in dataclasses.asdict(frame).items() if name != "discriminator"}
 
 
 def _bug_record(bug: Bug) -> dict[str, Any]:
@@ -89,14 +119,19 @@ def _bug_record(bug: Bug) -> dict[str, Any]:
         "flaky": bug.flaky,
         "tool": report.tool or None,
         "message": report.message,
-        "location": dataclasses.asdict(failure.frames[0]) if failure.frames else None,
-        "stack": [dataclasses.asdict(frame) for frame in report.frames],
-        "related": [dataclasses.asdict(stack) for stack in report.related],
+        "location": _frame_record(failure.culprit) if failure.culprit else None,
+        "stack": list(map(_frame_record, report.frames)),
+        "related": [
+            {"title": one.title, "frames": list(map(_frame_record, one.frames))} for one in report.related
+        ],
         "build": bug.program,
         "smallest": bug.smallest,
         "size": len(bug.data),
         "inputs": bug.inputs,
         "reproduce": bug.reproduce,
+        "sequence": bug.sequence,
+        "came_back": bug.came_back,
+        "minimising_ran_out_of_time": bug.ran_out_of_time,
     }
 
 
@@ -107,7 +142,13 @@ def as_json(result: Triage) -> dict[str, Any]:
         "replayed": result.replayed,
         "leaks_checked": result.leaks_checked,
         "bugs": [_bug_record(bug) for bug in result.bugs],
-        **{name: [dataclasses.asdict(entry) for entry in entries] for name, entries in listed.items()},
+        **{
+            name: [{"file": e.file, "reproduce": e.reproduce} for e in entries]
+            for name, entries in listed.items()
+        },
+        "exits": [_bug_record(bug) for bug in result.exits],
+        "fixed": list(map(dataclasses.asdict, result.fixed)),
+        "unchecked": list(map(dataclasses.asdict, result.unchecked)),
     }
 
 
@@ -134,7 +175,7 @@ def _message(text: str) -> dict[str, str]:
 def _sarif_result(bug: Bug) -> dict[str, Any]:
     failure, report = bug.failure, bug.failure.report
     stacks = [(failure.title, failure.frames), *((s.title, own_frames(s.frames)) for s in report.related)]
-    located = [_location(frame) for frame in failure.frames if frame.file]
+    located = [_location(frame) for frame in (failure.culprit, *failure.frames) if frame and frame.file]
     return {
         "ruleId": report.kind,
         "level": _LEVELS[failure.severity],
@@ -151,7 +192,7 @@ def _sarif_result(bug: Bug) -> dict[str, Any]:
 
 
 def as_sarif(result: Triage) -> dict[str, Any]:
-    results = [_sarif_result(bug) for bug in result.bugs]
+    results = [_sarif_result(bug) for bug in (*result.bugs, *result.exits)]
     for kind, entries in (("hang", result.hangs), ("out-of-memory", result.ooms)):
         results += [
             {

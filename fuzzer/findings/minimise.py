@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.text import Notify
-from fuzzer.findings.bugs import Failure
+from fuzzer.findings.bugs import Failure, failure_of
 from fuzzer.findings.build import Build
 from fuzzer.findings.shrink import shrink
 from fuzzer.target.command import ExitKind
@@ -22,17 +22,14 @@ def _tighten_timeout(executor: Executor, timeout_ms: int) -> None:
     executor.set_timeout(min(timeout_ms, _LEAST_TIMEOUT_MS + int(_SLOWER * executor.last_run_s * 1000)))
 
 
-def _in_server(
-    executor: Executor, build: Build, data: bytes, by_place: bool
-) -> Callable[[bytes], bool] | None:
+def _in_server(executor: Executor, build: Build, data: bytes) -> Callable[[bytes], bool] | None:
     """A quick test that a candidate ends as `data` does; None if the fork server does not see it fail."""
 
-    def ending(candidate: bytes) -> tuple[int, ...]:
-        status, (signal, place) = executor.replay(candidate), executor.last_crash
-        return (status, signal, place * by_place) if status is RunStatus.CRASHED else (status,)
+    def ending(candidate: bytes) -> str | None:
+        executor.replay(candidate)
+        return failure_of(fault).key if (fault := executor.last_fault) else None
 
-    wanted = ending(data)
-    if wanted[0] not in (RunStatus.CRASHED, RunStatus.HUNG, RunStatus.OUT_OF_MEMORY):
+    if not (wanted := ending(data)):
         return None
     _tighten_timeout(executor, build.timeout_ms)
     return lambda candidate: ending(candidate) == wanted
@@ -52,11 +49,11 @@ def minimize_crash(build: Build, data: bytes, failure: Failure, seconds: float) 
         quick = None
         with contextlib.suppress(UsageError):  # not instrumented: fresh processes do it all
             quick = _in_server(
-                stack.enter_context(open_executor(build.target, build.timeout_ms)), build, data, not overflows
+                stack.enter_context(open_executor(build.target, build.timeout_ms)), build, data
             )
         if not quick:
             return shrink(data, same_bug, deadline, overflows)
-        # The signal and the faulting address nearly always tell bugs apart, and cost no stack.
+        # The stack that the fork server records nearly always tells bugs apart, and costs no new process.
         least = shrink(data, quick, deadline, overflows)
         if least == data or same_bug(least):
             return least
@@ -86,7 +83,13 @@ def _minimize_coverage(build: Build, data: bytes, seconds: float) -> bytes:
 
 def minimize_input(build: Build, data: bytes, seconds: float, notify: Notify) -> tuple[bytes, Failure | None]:
     """The smallest input found in the time, and the failure that it keeps, if any."""
-    if failures := build.failures(data):
-        return minimize_crash(build, data, failures[0], seconds), failures[0]
-    notify("the input does not fail, so its coverage is what is kept")
-    return _minimize_coverage(build, data, seconds), None
+    failure = next(iter(build.failures(data)), None)
+    if not failure:
+        notify("the input does not fail, so its coverage is what is kept")
+    began = time.monotonic()
+    least = (
+        minimize_crash(build, data, failure, seconds) if failure else _minimize_coverage(build, data, seconds)
+    )
+    if time.monotonic() - began >= seconds:
+        notify(f"minimising ran out of time after {seconds:g} s, so a smaller input may exist")
+    return least, failure

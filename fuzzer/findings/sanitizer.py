@@ -6,6 +6,9 @@ The text is the target's, so it may be cut off, coloured, or mixed with anything
 import re
 from dataclasses import dataclass
 
+HARNESS_EXIT = "harness-exit"
+# What instrumentation/runtime/faults.c says of a fault when the program has a handler for it.
+_CAUGHT, _RECOVERED = " (caught by the program's own handler)", "==frontier-fuzzer: the handler returned"
 _LONGEST_LINE = 4096
 _NULL_PAGE_BYTES = 4096
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
@@ -35,6 +38,7 @@ _KIND_OF_OPENING = {
     "thread leak": "thread-leak",
     "deadly signal": "deadly-signal",
     "fuzz target exited": "target-exited",
+    "the harness exited": HARNESS_EXIT,
     "fuzz target overwrites": "input-overwritten",
     "SEGV": "segmentation-fault",
     "BUS": "bus-error",
@@ -77,6 +81,7 @@ class Frame:
     column: int = 0
     module: str = ""
     offset: int = 0
+    discriminator: int = 0  # DWARF's; see frames.py
 
     @property
     def place(self) -> str:
@@ -103,6 +108,11 @@ class Report:
     related: tuple[Stack, ...] = ()  # where the memory was allocated, freed, or touched by another thread
     access: str = ""  # read or write
     size: int = 0  # bytes accessed or leaked
+
+    @property
+    def caught(self) -> bool:
+        """Whether the program's own signal handler was called for it."""
+        return self.message.endswith(_CAUGHT)
 
 
 def _with_line(text: str) -> tuple[str, int, int]:
@@ -150,7 +160,7 @@ def explain_abort(lines: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def _kind(message: str, summary: str) -> str:
+def kind_of(message: str, summary: str = "") -> str:
     for opening, kind in _KIND_OF_OPENING.items():
         if message.startswith(opening):
             address = _ADDRESS.search(message)
@@ -194,9 +204,9 @@ def _read_one(lines: list[str], before: list[str]) -> list[Report]:
     tool, message = header["tool"], header["message"].strip()
     if message.startswith("detected memory leaks"):
         return _read_leaks(lines)
-    kind = _kind(message, summary)
-    if kind in ("abort", "deadly-signal"):
-        kind, message = explain_abort(before) or (kind, message)
+    kind = kind_of(message, summary)
+    if kind in ("abort", "deadly-signal") and (told := explain_abort(before)):
+        kind, message = told[0], told[1] + _CAUGHT * message.endswith(_CAUGHT)
     # For an address that the processor cannot form, the kernel reports 0 and knows no direction.
     if any("dereference of a high value address" in line for line in lines[:5]):
         return [Report(tool, "segmentation-fault", message, frames, related)]
@@ -216,15 +226,25 @@ def read_reports(output: bytes | str) -> list[Report]:
     starts = [index for index, line in enumerate(lines) if _UNDEFINED in line or _HEADER.search(line)]
     reports = []
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
-        reports += _read_one(lines[start:end], lines[max(start - 12, 0) : start])
+        if not any(line.endswith(_RECOVERED) for line in lines[start:end]):
+            reports += _read_one(lines[start:end], lines[max(start - 12, 0) : start])
     return reports
+
+
+def _only_follows(report: Report, earlier: Report) -> bool:
+    """Whether `report` is only about how the process ended after `earlier`."""
+    if earlier.caught and earlier.frames:  # the handler exited or aborted, with the fault still on the stack
+        at = earlier.frames[0]
+        return any((frame.module, frame.offset) == (at.module, at.offset) for frame in report.frames)
+    # A sanitizer ends with abort(), which libFuzzer or the program's handler sees as well.
+    from_sanitizer = earlier.tool.endswith("Sanitizer")
+    return report.kind == "deadly-signal" or (from_sanitizer and report.caught and report.kind == "abort")
 
 
 def read_report(output: bytes | str) -> Report | None:
     """The report that ended the program: the last, or the largest of its leaks. None if there is none."""
     reports = read_reports(output)
-    # A sanitizer ends with abort(), which libFuzzer reports as well.
-    while len(reports) > 1 and reports[-1].kind == "deadly-signal":
+    while len(reports) > 1 and _only_follows(reports[-1], reports[-2]):
         reports.pop()
     if reports and reports[-1].kind == "memory-leak":
         return max((report for report in reports if report.kind == "memory-leak"), key=lambda r: r.size)

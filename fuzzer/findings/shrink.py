@@ -1,9 +1,9 @@
-"""Making bytes fewer and plainer for as long as a test still holds."""
+"""Making bytes fewer and plainer, or a sequence of inputs shorter, for as long as a test still holds."""
 
 import contextlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 _FILLER = b"0"
 # Passes that try every offset, or every two, run only on inputs this short.
@@ -113,3 +113,19 @@ def shrink(data: bytes, holds: Callable[[bytes], bool], deadline: float, coarse:
         else:
             shrinker.run()
     return shrinker.data
+
+
+def shorten(inputs: Sequence[bytes], holds: Callable[[list[bytes]], bool], deadline: float) -> list[bytes]:
+    """Drop runs of inputs, the longest runs first, until no single one can go or `deadline` comes."""
+    kept, width = list(inputs), (len(inputs) + 1) // 2
+    while len(kept) > 1:
+        start = 0
+        while start < len(kept) and time.monotonic() < deadline:
+            if (candidate := kept[:start] + kept[start + width :]) and holds(candidate):
+                kept = candidate
+            else:
+                start += width
+        if width == 1:
+            break
+        width = (min(width, len(kept)) + 1) // 2
+    return kept

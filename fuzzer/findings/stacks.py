@@ -10,11 +10,12 @@ from pathlib import Path
 
 from fuzzer.base.cache import build_once, fingerprint
 from fuzzer.base.errors import RunError
+from fuzzer.base.resources import shipped
 from fuzzer.base.toolchain import c_compiler
 from fuzzer.compiler.toolchain import symbolizer
 from fuzzer.findings.sanitizer import Frame
 
-_SOURCE = Path(__file__).with_name("stack_printer.c")
+_SOURCE = Path(shipped("instrumentation"), "stack_printer.c")
 _FLAGS = ("-std=c11", "-O1", "-fPIC", "-shared", "-static-libgcc", "-Wl,-z,now", "-Wl,--exclude-libs,ALL")
 _SYMBOLIZE_LIMIT_S = 120
 _COPY_SUFFIX = re.compile(r"(?: \(\.[\w.]+\)|\.[A-Za-z_][\w.]*)$")  # the compiler's copies: f.cold, f.part.0
@@ -31,8 +32,9 @@ def stack_printer() -> str | None:
         argv = [str(c_compiler().program), *_FLAGS, str(_SOURCE), "-o", "printer.so"]
         subprocess.run(argv, cwd=folder, capture_output=True, check=True)
 
+    sources = (_SOURCE.read_bytes(), _SOURCE.with_name("stack_walk.h").read_bytes())
     try:
-        folder = build_once(f"stack-printer-{fingerprint(_SOURCE.read_bytes(), _FLAGS)}", build)
+        folder = build_once(f"stack-printer-{fingerprint(sources, _FLAGS)}", build)
     except (RunError, subprocess.CalledProcessError):
         return None
     # LD_PRELOAD has no quoting.
@@ -75,7 +77,8 @@ def _frame(symbol: dict[str, str], module: str, offset: int) -> Frame:
     # With no line, the file is only a name from the symbol table.
     file = symbol.get("FileName", "")
     file = os.path.normpath(file) if line or os.path.isabs(file) else ""
-    return Frame(_COPY_SUFFIX.sub("", symbol.get("FunctionName", "")), file, line, column, module, offset)
+    function = _COPY_SUFFIX.sub("", symbol.get("FunctionName", ""))
+    return Frame(function, file, line, column, module, offset, int(symbol.get("Discriminator", 0)))
 
 
 def symbolise(frames: Iterable[Frame], cwd: str) -> tuple[Frame, ...]:

@@ -1,50 +1,38 @@
-"""From failing inputs to bugs: one group for each cause, with the least input that shows it."""
+"""`fuzzer triage`: from a campaign's saved inputs to its bugs, each with the least input that shows it."""
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.text import Notify
-from fuzzer.corpus.files import SeedFile
-from fuzzer.findings.bugs import LEAK, Failure, Severity, failures_in
-from fuzzer.findings.build import Build, LeakCheckError, open_build, short_path
+from fuzzer.findings.bugs import LEAK
+from fuzzer.findings.build import Build, LeakCheckError, short_path
+from fuzzer.findings.groups import Bug, Minimiser, Sighting, describe
 from fuzzer.findings.minimise import minimize_crash
+from fuzzer.findings.replayer import Fixed, Replayer, State, Verdict, fixed_bugs
 from fuzzer.findings.stacks import missing_tools
+from fuzzer.output.afl_setup import read_afl_setup
 from fuzzer.output.layout import (
+    FailOn,
     FindingKind,
     Setup,
-    find_instance,
-    history_folder,
     instances,
+    is_ours,
+    kind_of,
     read_setup,
+    saved_findings,
     saved_inputs,
 )
+from fuzzer.target import binary
 from fuzzer.target.command import ExitKind
 
-REPLAYS = 5
-_CANDIDATES = 3  # of a group's shortest inputs, tried for one that fails every time
 _MINIMISE_S = 10
 _BATCH = 64
-
-
-@dataclass(frozen=True)
-class Bug:
-    failure: Failure
-    program: str
-    inputs: tuple[str, ...]  # shortest first
-    smallest: str
-    data: bytes
-    reproduce: str
-    repeats: int  # of REPLAYS runs of the smallest input
-
-    @property
-    def flaky(self) -> bool:
-        return self.repeats < REPLAYS
 
 
 @dataclass(frozen=True)
@@ -53,247 +41,170 @@ class Listed:
 
     file: str
     reproduce: str
+    why: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.why}" if self.why else self.reproduce
 
 
 @dataclass(frozen=True)
 class Triage:
     bugs: list[Bug]  # worst first
+    exits: list[Bug]
     replayed: int
     hangs: list[Listed] = field(default_factory=list)
     ooms: list[Listed] = field(default_factory=list)
-    not_reproduced: list[Listed] = field(default_factory=list)
     leaks_checked: bool = False
+    not_reproduced: list[Listed] = field(default_factory=list)
+    unchecked: list[Listed] = field(default_factory=list)
+    fixed: list[Fixed] = field(default_factory=list)
 
-    @property
-    def has_findings(self) -> bool:
-        return bool(self.bugs or self.hangs or self.ooms)
-
-
-@dataclass
-class _Group:
-    failure: Failure
-    build: Build
-    paths: list[Path] = field(default_factory=list)
-
-
-class _Groups:
-    def __init__(self) -> None:
-        self.by_key: dict[str, _Group] = {}
-
-    def add(self, path: Path, build: Build, failures: Sequence[Failure]) -> None:
-        for failure in failures:
-            # Looking for leaks is slow, and only a leak needs it.
-            needed = dataclasses.replace(build, leaks=failure.report.kind == LEAK)
-            group = self.by_key.setdefault(failure.key, _Group(failure, needed))
-            group.paths += [] if path in group.paths else [path]
-
-    def bugs(self, keep: Callable[[_Group, Path, bool], Path] | None = None) -> list[Bug]:
-        """`keep` may put a better file in place of a group's shortest, and is told whether that is steady."""
-        bugs = [_describe(group, keep) for group in self.by_key.values()]
-        return sorted(
-            bugs, key=lambda bug: (list(Severity).index(bug.failure.severity), bug.flaky, bug.failure.key)
+    def fails(self, on: FailOn) -> bool:
+        """What could not be checked counts as if it still failed."""
+        leaks = [bug for bug in self.bugs if bug.failure.report.kind == LEAK]
+        return bool(
+            (on.findings and (len(self.bugs) > len(leaks) or self.hangs or self.ooms))
+            or (on.leaks and leaks)
+            or (on.exits and self.exits)
+            or any(on.includes(Path(entry.file)) for entry in self.unchecked)
         )
 
 
-def _repeats(group: _Group, path: Path) -> tuple[int, Failure]:
-    if group.failure.ending is not ExitKind.CRASHED:  # each replay would use up a limit
-        return REPLAYS, group.failure
-    data = path.read_bytes()
-    shown = [failure for _ in range(REPLAYS) if (failure := group.build.shows(group.failure.key, data))]
-    return len(shown), shown[0] if shown else group.failure
+def setups(out: Path) -> dict[Path, Setup]:
+    """For each instance, ours first. One of AFL++'s shares that of ours beside it, if there is one."""
+    ours = {instance: read_setup(instance) for instance in instances(out) if is_ours(instance)}
+    shared = next(iter(ours.values()), None)
+    return ours | {one: shared or read_afl_setup(one) for one in instances(out) if one not in ours}
 
 
-def _describe(group: _Group, keep: Callable[[_Group, Path, bool], Path] | None) -> Bug:
-    paths = sorted(group.paths, key=lambda path: path.stat().st_size)
-    smallest, repeats, failure = paths[0], -1, group.failure
-    for path in paths[:_CANDIDATES]:
-        count, shown = _repeats(group, path)
-        if count > repeats:
-            smallest, repeats, failure = path, count, shown
-        if count == REPLAYS:
-            break
-    if keep and (better := keep(group, smallest, repeats == REPLAYS)) != smallest:
-        count, shown = _repeats(group, better)
-        if count >= repeats:
-            smallest, repeats, failure = better, count, shown
-    return Bug(
-        failure,
-        group.build.target.argv[0],
-        tuple(map(short_path, paths)),
-        short_path(smallest),
-        smallest.read_bytes(),
-        group.build.reproduce(smallest, failure),
-        repeats,
-    )
-
-
-def _open_builds(setup: Setup, programs: Sequence[str], notify: Notify) -> list[Build]:
-    """Those that still run. A campaign's sanitizer builds are worth using even if its target is gone."""
-    builds, errors = [], []
-    for program in dict.fromkeys(programs):
-        target = setup.target.with_program(program)
-        try:
-            builds.append(open_build(target, setup.timeout_ms, setup.harness))
-        except UsageError as error:
-            errors.append(f"{error} (the campaign ran in {target.cwd})")
-    if not builds:
-        raise UsageError(f"{errors[-1]}; build it again, or name another build with -w")
-    for text in errors:
-        notify(text)
-    return builds
-
-
-def _first_crash(builds: Sequence[Build], data: bytes) -> tuple[Build, list[Failure]] | None:
-    other = None
-    for _ in range(REPLAYS):
-        for build in builds:
-            if failures := build.failures(data):
-                if failures[0].ending is ExitKind.CRASHED:
-                    return build, failures
-                other = other or (build, failures)
-        if other:
-            break
-    return other
-
-
-def _suspects(build: Build, paths: Sequence[Path], groups: _Groups) -> Iterator[Path]:
+def _suspects(build: Build, paths: Sequence[Path], known: set[str]) -> Iterator[Path]:
     """Those of `paths` that may show something new. A harness clears many in one process."""
     for start in range(0, len(paths), _BATCH):
         batch = paths[start : start + _BATCH]
-        if build.harness and not build.target.input_file:
-            target = dataclasses.replace(
-                build.target, argv=(*build.target.argv, *map(os.path.abspath, batch))
-            )
-            run = dataclasses.replace(build, target=target).run(b"")
+        if build.harness:
             # A crash or an exit hides the inputs after it.
-            leaks = failures_in(run, target.cwd)
-            known = all(leak.report.kind == LEAK and leak.key in groups.by_key for leak in leaks)
-            if known and (leaks or not run.code):
+            failures = build.failures_of(run := build.run_files(batch, len(batch)))
+            only_old_leaks = all(one.report.kind == LEAK and one.key in known for one in failures)
+            if only_old_leaks and (failures or not run.code):
                 continue
         yield from batch
 
 
-def _search_queue(build: Build, queue: Sequence[Path], groups: _Groups) -> None:
-    for path in _suspects(build, queue, groups):
-        # A sanitizer's build is slower and larger, so its running out of time or memory says little.
-        groups.add(
-            path, build, [f for f in build.failures(path.read_bytes()) if f.ending is ExitKind.CRASHED]
-        )
+def _search_queue(build: Build, queue: Sequence[Path], sightings: list[Sighting]) -> None:
+    known = {sighting.failure.key for sighting in sightings}
+    for path in _suspects(build, queue, known):
+        for failure in build.failures(data := path.read_bytes()):
+            # A sanitizer's build is slower and larger, so its running out of time or memory says little.
+            if failure.ending in (ExitKind.CRASHED, ExitKind.EXITED):
+                known.add(failure.key)
+                sightings.append(Sighting(path, len(data), build, failure))
 
 
-def _keeper(folder: Path, minimise: bool, notify: Notify) -> Callable[[_Group, Path, bool], Path]:
-    def keep(group: _Group, shortest: Path, steady: bool) -> Path:
-        build, failure, data = group.build, group.failure, shortest.read_bytes()
+def _minimiser(folder: Path, search: bool, notify: Notify) -> Minimiser:
+    """It keeps its results in `folder`. Without `search`, it only uses those that are there."""
+
+    def minimise(sighting: Sighting, steady: bool) -> tuple[Path, bool]:
+        failure, data = sighting.failure, sighting.path.read_bytes()
+        build = dataclasses.replace(sighting.build, leaks=failure.report.kind == LEAK)
         extension = build.target.extension.lstrip(".")
         path = folder / (f"{failure.key}.{extension}" if extension else failure.key)
+        unfinished = folder / f".{failure.key}.unfinished"
         if (
             path.is_file()
             and path.stat().st_size <= len(data)
             and build.shows(failure.key, path.read_bytes())
         ):
-            return path
-        if not (minimise and steady and failure.ending is ExitKind.CRASHED):
-            return shortest
+            if not (search and unfinished.exists()):
+                return path, unfinished.exists()
+            data = path.read_bytes()
+        if not (search and steady and failure.ending in (ExitKind.CRASHED, ExitKind.EXITED)):
+            return sighting.path, False
         notify(f"minimising {failure.title}")
+        began = time.monotonic()
         least = minimize_crash(build, data, failure, _MINIMISE_S)
+        ran_out_of_time = time.monotonic() - began >= _MINIMISE_S
         try:
             folder.mkdir(exist_ok=True)
             write_atomic(path, least)
+            unfinished.touch() if ran_out_of_time else unfinished.unlink(missing_ok=True)
         except OSError as error:
             notify(f"{folder}: cannot save the minimised input: {error.strerror}")
-            return shortest
-        return path
+            return sighting.path, False
+        return path, ran_out_of_time
 
-    return keep
+    return minimise
 
 
-def _not_reproduced(build: Build, path: Path) -> Listed:
-    before = history_folder(path)
-    if build.harness and before.is_dir() and not build.target.input_file:
-        # The inputs that ran before it in the same process, and then itself.
-        command = build.reproduce(before / "ALL")
-        start, _, end = command.rpartition("/ALL")
-        quote = "'" if end.startswith("'") else ""
-        return Listed(short_path(path), f"{start}/{quote}*{end.removeprefix(quote)}")
-    return Listed(short_path(path), build.reproduce(path))
+def _open_all(replayer: Replayer, by_instance: dict[Path, Setup], notify: Notify) -> dict[Build, list[Path]]:
+    """Each build that still runs, with its instances. A -w build is of use even if the target is gone."""
+    users: dict[Build, list[Path]] = {}
+    errors: list[str] = []
+    for instance, setup in by_instance.items():
+        builds, failed = replayer.builds(setup)
+        errors += failed
+        for build in builds:
+            users.setdefault(build, []).append(instance)
+    if not users:
+        raise UsageError(f"{errors[-1]}; build it again, or name another build with -w")
+    for text in (*dict.fromkeys(errors), *missing_tools()):
+        notify(text)
+    return users
+
+
+def _listed(verdicts: Sequence[Verdict], state: State, kind: FindingKind | None = None) -> list[Listed]:
+    return [
+        Listed(short_path(one.path), one.reproduce, one.why)
+        for one in verdicts
+        if one.state is state and not one.sightings and kind in (None, kind_of(one.path))
+    ]
 
 
 def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bool = False) -> Triage:
     """Every instance's findings. `quick` neither minimises nor searches the queue."""
-    setup = read_setup(out)
-    added = [os.path.abspath(program) for program in more_builds]
+    by_instance, added = setups(out), [os.path.abspath(program) for program in more_builds]
+    first = next(iter(by_instance))
     for program in added:
-        setup.target.with_program(program).check()
-    # A sanitizer names the cause, where a plain build shows only a later effect; so those go first.
-    builds = _open_builds(setup, [*added, *setup.sanitizer_builds, setup.target.argv[0]], notify)
-    for note in missing_tools():
-        notify(note)
+        by_instance[first].target.with_program(program).check()
+    replayer = Replayer(notify, added)
+    builds = _open_all(replayer, by_instance, notify)
 
-    def saved(*folders: str) -> list[Path]:
-        paths = (path for i in instances(out) for folder in folders for path in saved_inputs(i / folder))
-        return sorted(paths, key=lambda path: path.stat().st_size)
-
-    groups, not_reproduced = _Groups(), []
-    crashes = saved(FindingKind.CRASH.value, FindingKind.UNCONFIRMED.value)
-    if crashes:
-        notify(f"replaying the saved crashes: {len(crashes):,}")
-    for path in crashes:
-        if found := _first_crash(builds, path.read_bytes()):
-            groups.add(path, *found)
-        else:
-            not_reproduced.append(_not_reproduced(builds[-1], path))
+    saved = [(path, one) for one in by_instance for kind in FindingKind for path in saved_findings(one, kind)]
+    saved.sort(key=lambda pair: pair[0].stat().st_size)
+    limits = (FindingKind.HANG, FindingKind.OUT_OF_MEMORY)
+    if replayed := sum(kind_of(path) not in limits for path, _ in saved):
+        notify(f"replaying the saved crashes: {replayed:,}")
+    verdicts = [replayer.judge(path, by_instance[instance]) for path, instance in saved]
+    sightings = [sighting for verdict in verdicts for sighting in verdict.sightings]
 
     leaks_checked = False
-    for build in () if quick else builds:
-        finds_leaks, program = build.can_find_leaks, build.target.argv[0]
-        if finds_leaks or program in added:
-            queue = saved("queue")
+    for build, users in () if quick else builds.items():
+        program = build.target.argv[0]
+        forbidden = binary.built_in_option(build.target.program, "detect_leaks") in ("0", "false", "no")
+        if (finds_leaks := build.can_find_leaks and not forbidden) or program in added:
+            queue = [path for instance in users for path in saved_inputs(instance / "queue")]
+            queue.sort(key=lambda path: path.stat().st_size)
             notify(f"checking {len(queue):,} queue inputs with {program}" + " for leaks" * finds_leaks)
             try:
-                _search_queue(dataclasses.replace(build, leaks=finds_leaks), queue, groups)
+                _search_queue(dataclasses.replace(build, leaks=finds_leaks), queue, sightings)
                 leaks_checked |= finds_leaks
             except LeakCheckError as error:
                 notify(str(error))
 
-    def listed(fault: FindingKind, ending: ExitKind) -> list[Listed]:
-        return [Listed(short_path(p), builds[-1].reproduce(p, ending=ending)) for p in saved(fault.value)]
-
+    bugs, exits = describe(sightings, _minimiser(first / "bugs", not quick, notify))
+    flaky = {name for bug in (*bugs, *exits) if bug.flaky for name in bug.inputs}
+    for verdict in verdicts:
+        if verdict.sightings and verdict.history.flaky != (short_path(verdict.path) in flaky):
+            replayer.record(
+                verdict.path, dataclasses.replace(verdict.history, flaky=not verdict.history.flaky)
+            )
     return Triage(
-        groups.bugs(_keeper(find_instance(out) / "bugs", not quick, notify)),
-        len(crashes),
-        listed(FindingKind.HANG, ExitKind.HUNG),
-        listed(FindingKind.OUT_OF_MEMORY, ExitKind.OUT_OF_MEMORY),
-        not_reproduced,
+        bugs,
+        exits,
+        replayed,
+        _listed(verdicts, State.FAILS, FindingKind.HANG),
+        _listed(verdicts, State.FAILS, FindingKind.OUT_OF_MEMORY),
         leaks_checked,
+        _listed(verdicts, State.NOT_REPRODUCED),
+        _listed(verdicts, State.UNCHECKED),
+        fixed_bugs(verdicts),
     )
-
-
-def regress(build: Build, files: Sequence[SeedFile], workers: int, notify: Notify) -> Triage:
-    """Each file in a fresh process of its own. Nothing is written."""
-
-    def check(file: SeedFile) -> tuple[int, list[Failure]]:
-        run = build.run(file.read())
-        return run.code, failures_in(run, build.target.cwd)
-
-    pool = ThreadPoolExecutor(workers)
-    try:
-        results = list(pool.map(check, files))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    groups, hangs, ooms = _Groups(), [], []
-    for file, (_, failures) in zip(files, results, strict=True):
-        path, ending = Path(file.path), failures[0].ending if failures else ExitKind.EXITED
-        if ending is ExitKind.HUNG:
-            hangs.append(Listed(short_path(path), build.reproduce(path)))
-        elif ending is ExitKind.OUT_OF_MEMORY:
-            ooms.append(Listed(short_path(path), build.reproduce(path, ending=ending)))
-        else:
-            groups.add(path, build, failures)
-    if all(code > 0 and not failures for code, failures in results):
-        notify(
-            f"the target exited with an error on every input, which is no finding; check that it reads "
-            f"them: {build.reproduce(Path(files[0].path))}"
-        )
-    for note in missing_tools() if groups.by_key else ():
-        notify(note)
-    return Triage(groups.bugs(), len(files), hangs, ooms, leaks_checked=build.leaks)

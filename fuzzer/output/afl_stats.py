@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from fuzzer.base.files import lock_folder
-from fuzzer.output.layout import FindingKind, instances, saved_inputs
+from fuzzer.output.layout import FindingKind, instances, is_ours, saved_findings, saved_inputs
 
 PLOT_COLUMNS = (
     *("relative_time", "cycles_done", "cur_item", "corpus_count", "pending_total", "pending_favs"),
     *("map_size", "saved_crashes", "saved_hangs", "max_depth", "execs_per_sec", "total_execs", "edges_found"),
 )
-# Counted in the folders, because fuzzer_stats may be seconds older than the last file.
-FINDING_FOLDERS = tuple(kind.value for kind in FindingKind)
 _MAX_STATS_BYTES = 1 << 16
 _LARGEST = 2**64  # a figure past this, like one that is no number, is damage
 
@@ -59,7 +57,7 @@ def _instance(folder: Path) -> dict[str, Any]:
     found_at = number("last_find")
     return {
         "name": folder.name,
-        "fuzzer": "frontier-fuzzer" if (folder / "target.json").is_file() else "afl++",
+        "fuzzer": "frontier-fuzzer" if is_ours(folder) else "afl++",
         "target": stats.get("afl_banner", ""),
         "running": running,
         "pid": count("fuzzer_pid") if running else None,
@@ -73,14 +71,15 @@ def _instance(folder: Path) -> dict[str, Any]:
         "stability": round(number("stability") / 100, 4) if "stability" in stats else None,
         "seconds_since_find": max(int(time.time() - found_at), 0) if found_at else None,
         "bugs": count("bugs"),
-        **{name: len(saved_inputs(folder / name)) for name in FINDING_FOLDERS},
+        # Counted in the folders, because fuzzer_stats may be seconds older than the last file.
+        **{kind.value: len(saved_findings(folder, kind)) for kind in FindingKind},
     }
 
 
 def read_status(out: Path) -> dict[str, Any]:
     """Totals, and each instance's figures. A figure that an instance does not keep is None."""
     found = [_instance(folder) for folder in instances(out)]
-    summed = ("executions", "executions_per_s", *FINDING_FOLDERS)
+    summed = ("executions", "executions_per_s", *(kind.value for kind in FindingKind))
     return {
         "running": any(instance["running"] for instance in found),
         **{key: sum(instance[key] for instance in found) for key in summed},

@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,10 +22,9 @@ class FindingKind(enum.Enum):
     CRASH = "crashes"
     HANG = "hangs"
     OUT_OF_MEMORY = "ooms"
-    UNCONFIRMED = "unconfirmed"  # a crash that a fresh process did not repeat
-
-
-CONFIRMED = (FindingKind.CRASH, FindingKind.HANG, FindingKind.OUT_OF_MEMORY)
+    UNCONFIRMED = "unconfirmed"  # a crash that a fresh process did not repeat on this input alone
+    LEAK = "leaks"
+    EXIT = "exits"  # a harness called exit, or the program's own handler hid a fault
 
 
 def instances(out: Path) -> list[Path]:
@@ -39,10 +39,14 @@ def instances(out: Path) -> list[Path]:
     return sorted(found, key=lambda path: (path.name != "default", path.name))
 
 
+def is_ours(instance: Path) -> bool:
+    return (instance / "target.json").is_file()
+
+
 def find_instance(out: Path) -> Path:
     """The first instance that frontier-fuzzer wrote."""
     for instance in instances(out):
-        if (instance / "target.json").is_file():
+        if is_ours(instance):
             return instance
     raise UsageError(f"{out}: holds no campaign of frontier-fuzzer")
 
@@ -54,6 +58,44 @@ def saved_inputs(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if name.startswith("id:")]
 
 
+def saved_findings(instance: Path, kind: FindingKind) -> list[Path]:
+    """Also those in folders such as crashes.2026-01-02-03:04:05, where AFL++ moves them when it resumes."""
+    folders = (*sorted(instance.glob(f"{kind.value}.[0-9]*")), instance / kind.value)
+    return [path for folder in folders for path in saved_inputs(folder)]
+
+
+def kind_of(finding: Path) -> FindingKind:
+    return FindingKind(finding.parent.name.partition(".")[0])
+
+
+def needs_earlier_inputs(finding: Path) -> bool:
+    """Whether it failed only after other inputs had run in the same process."""
+    return bool(re.match(r"id:\d+,(?:sig:\d+,)?after:", finding.name))
+
+
+@dataclass(frozen=True)
+class FailOn:
+    """What makes a command exit 1."""
+
+    findings: bool = False  # crashes, also those that need earlier inputs; hangs; running out of memory
+    leaks: bool = False
+    exits: bool = False
+
+    def includes(self, finding: Path) -> bool:
+        if (kind := kind_of(finding)) is FindingKind.UNCONFIRMED:
+            return self.findings and needs_earlier_inputs(finding)
+        return {FindingKind.LEAK: self.leaks, FindingKind.EXIT: self.exits}.get(kind, self.findings)
+
+    def is_met(self, folders: Iterable[Path]) -> bool:
+        """Whether any of these instances holds such a finding."""
+        return any(
+            self.includes(path)
+            for one in folders
+            for kind in FindingKind
+            for path in saved_findings(one, kind)
+        )
+
+
 def input_number(name: str) -> int | None:
     """The number in a file name such as `id:000012,src:000003`."""
     numbered = re.match(r"id:(\d+)", name)
@@ -61,7 +103,7 @@ def input_number(name: str) -> int | None:
 
 
 def history_folder(finding: Path) -> Path:
-    """Where the inputs that ran before an unconfirmed crash are kept."""
+    """Where the inputs that ran before a finding are kept, with itself last, if it does not fail alone."""
     return finding.with_name(f"before-{input_number(finding.name) or 0:06}")
 
 
@@ -76,6 +118,7 @@ class Setup:
     other_builds: dict[str, str]
     sanitizer_builds: tuple[str, ...]
     sources: tuple[str, ...]
+    modules: tuple[str, ...] = ()  # the instrumented files that the target loads as it starts
 
     def write(self, instance: Path) -> None:
         write_record(instance / "target.json", dataclasses.asdict(self))

@@ -12,8 +12,9 @@ from fuzzer.base.errors import RunError
 from fuzzer.base.html import render_page
 from fuzzer.base.text import Notify
 from fuzzer.findings import formats
-from fuzzer.findings.bugs import own_frames
-from fuzzer.findings.triage import REPLAYS, triage
+from fuzzer.findings.frames import own_frames
+from fuzzer.findings.groups import REPLAYS
+from fuzzer.findings.triage import triage
 from fuzzer.output.afl_stats import read_counts
 from fuzzer.output.frontier_file import Blocker, read_branches
 from fuzzer.output.layout import Setup, find_instance, instances, read_setup, saved_inputs
@@ -66,7 +67,8 @@ def render_report(
     requests = section("requests", lambda: read_requests(out)) or []
     lines = section("source", lambda: _covered_lines(out, setup, notify)) or {}
     linked = {(blocker.file, blocker.line) for blocker in blockers[:_SHOWN_BLOCKERS]}
-    linked |= {(f.file, f.line) for bug in (result.bugs if result else ()) for f in bug.failure.frames[:1]}
+    culprits = [bug.failure.culprit for bug in (*result.bugs, *result.exits)] if result else []
+    linked |= {(frame.file, frame.line) for frame in culprits if frame}
     listings, anchors = list_sources(lines, sources, linked)
     figures = _figures(out)
     curves = {"Edges covered": "edges_found", "Executions a second": "execs_per_sec"}

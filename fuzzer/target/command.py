@@ -3,32 +3,41 @@
 import contextlib
 import dataclasses
 import enum
-import mmap
 import os
 import shlex
 import shutil
+import socket
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.environment import without_keys
 from fuzzer.base.errors import UsageError
 from fuzzer.base.process import Child, has_exited, kill_group, watch
+from fuzzer.target import binary
 
 DEFAULT_TIMEOUT_MS = 1000
 _KEPT_OUTPUT_BYTES = 256 << 10
+_LONGEST_LAP_S = 0.25  # a longer wait between two looks at a process means that we were stopped, or asleep
+_TAKES_REPLAY_FLAG = b"it takes inputs as -replay="  # in instrumentation/runtime/replay.c
+_OWN_ARGUMENTS_FOLLOW = "-ignore_remaining_args=1"
 _OUT_OF_MEMORY_SIGNS = (b": out-of-memory", b": allocation-size-too-big", b": out of memory: allocator")
 
 # The user's own options come after the first of each pair, and so override it; nothing overrides the second.
 _ABORT = "abort_on_error=1:disable_coredump=1"
 _SANITIZER_OPTIONS = {
-    "ASAN_OPTIONS": ("detect_leaks=0:detect_odr_violation=0:allocator_may_return_null=1", _ABORT),
-    "MSAN_OPTIONS": ("allocator_may_return_null=1", _ABORT),
+    "ASAN_OPTIONS": ("", f"halt_on_error=1:{_ABORT}"),
+    "MSAN_OPTIONS": ("", _ABORT),
     "UBSAN_OPTIONS": ("halt_on_error=1:print_stacktrace=1", _ABORT),
     "TSAN_OPTIONS": ("halt_on_error=1", _ABORT),
     "LSAN_OPTIONS": ("", _ABORT),
+}
+# These also give way to what the program has compiled in, which the environment would override.
+_SOFT_DEFAULTS = {
+    "ASAN_OPTIONS": {"detect_leaks": 0, "detect_odr_violation": 0, "allocator_may_return_null": 1},
+    "MSAN_OPTIONS": {"allocator_may_return_null": 1},
 }
 
 
@@ -44,6 +53,31 @@ class FreshRun:
     ending: ExitKind
     code: int  # the exit code, or minus the signal
     stderr: bytes  # its end, if it was long
+    seconds: float = 0.0
+    listens_on: str = ""  # for a hang: the address of a socket on which it waits
+
+    @property
+    def socket_advice(self) -> str:
+        return self.listens_on and (
+            f"waits for a client on {self.listens_on}, but inputs come as a file or on standard input; "
+            "write a harness that calls its parser (see `fuzzer harness`)"
+        )
+
+
+def _listening_address(pid: int) -> str:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        for process in (leader := psutil.Process(pid), *leader.children(recursive=True)):
+            for end in process.net_connections("all") if process.status() == psutil.STATUS_SLEEPING else ():
+                is_server = end.status == psutil.CONN_LISTEN or end.type == socket.SOCK_DGRAM
+                if end.laddr and not end.raddr and (is_server or end.family == socket.AF_UNIX):
+                    return end.laddr if isinstance(end.laddr, str) else f"port {end.laddr.port}"
+    return ""
+
+
+def users_sanitizer_options() -> tuple[tuple[str, str], ...]:
+    return tuple((name, os.environ[name]) for name in _SANITIZER_OPTIONS if os.environ.get(name))
 
 
 @dataclass(frozen=True)
@@ -55,6 +89,9 @@ class Target:
     preload: str | None = None
     show_output: bool = False
     cwd: str = field(default_factory=os.getcwd)
+    start_timeout_ms: int = 20_000
+    # ASAN_OPTIONS and its like, as the user had them. They are stored, since a bug may show only under them.
+    sanitizer_options: tuple[tuple[str, str], ...] = ()
 
     def check(self) -> None:
         if not self.argv:
@@ -79,20 +116,49 @@ class Target:
         """The same command for another build."""
         return dataclasses.replace(self, argv=(program, *self.argv[1:]))
 
-    def holds(self, *marks: bytes) -> bool:
-        """Whether the program's file contains any of `marks`."""
+    @property
+    def program(self) -> str:
+        """The path of the file that is started."""
         name = self.argv[0]
-        program = shutil.which(os.path.join(self.cwd, name) if os.sep in name else name) or name
-        try:
-            with open(program, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
-                return content[:4] == b"\x7fELF" and any(content.find(mark) >= 0 for mark in marks)
-        except (OSError, ValueError):
-            return False
+        return os.path.normpath(
+            os.path.join(self.cwd, name if os.sep in name else shutil.which(name) or name)
+        )
 
-    def alone(self, harness: bool, program: str | None = None) -> "Target":
-        """The command without a fuzzer, perhaps for another build. A harness then needs its input named."""
-        path = ("@@",) if harness and not self.takes_path else ()
-        return dataclasses.replace(self, argv=(program or self.argv[0], *self.argv[1:], *path))
+    def holds(self, *marks: bytes) -> bool:
+        return binary.holds(self.program, *marks)
+
+    @property
+    def is_instrumented(self) -> bool:
+        """Whether fuzzer-cc linked the program itself, whose ELF note then says so."""
+        return self.holds(b"FFuzzer\0")
+
+    @property
+    def replays_folders(self) -> bool:
+        """Whether it is a harness that replays a folder's files in the order of their names."""
+        return self.holds(_TAKES_REPLAY_FLAG)
+
+    @property
+    def slow_start_advice(self) -> str:
+        return f"did not reach its first input in {self.start_timeout_ms / 1000:g} s; raise --start-timeout"
+
+    def alone(self, harness: bool) -> "Target":
+        """The command without a fuzzer. A harness needs its input named, apart from its own arguments."""
+        argv = list(self.argv)
+        if not harness or argv[-1] == "-replay=@@":
+            return self
+        if _OWN_ARGUMENTS_FOLLOW in argv:
+            if "@@" not in argv[: (at := argv.index(_OWN_ARGUMENTS_FOLLOW))]:
+                argv.insert(at, "@@")
+        elif self.replays_folders and any(word[:1] != "-" and word != "@@" for word in argv[1:]):
+            argv.append("-replay=@@")
+        elif "@@" not in argv:
+            argv.append("@@")
+        return dataclasses.replace(self, argv=tuple(argv))
+
+    def with_inputs(self, paths: Sequence[str]) -> "Target":
+        """A harness's command from `alone`, changed to replay these paths in one process."""
+        argv = (word.replace("@@", path) for word in self.argv for path in (paths if "@@" in word else [""]))
+        return dataclasses.replace(self, argv=tuple(argv), input_file=None)
 
     def input_path(self, folder: Path, stem: str) -> str:
         """Where inputs go for it to read; empty for standard input."""
@@ -119,11 +185,39 @@ class Target:
         """The user's environment, less model keys."""
         return without_keys(os.environ)
 
+    def chosen_options(self) -> dict[str, str]:
+        """The user's ASAN_OPTIONS and its like: those that were stored, and then those that are set now."""
+        stored, now = dict(self.sanitizer_options), self.inherited()
+        values = {
+            name: dict.fromkeys(filter(None, (stored.get(name), now.get(name))))
+            for name in _SANITIZER_OPTIONS
+        }
+        return {name: ":".join(texts) for name, texts in values.items() if texts}
+
+    def sanitizer_option(self, name: str) -> str | None:
+        """The value that the user gave it, or else the program."""
+        chosen = binary.option_in(":".join(self.chosen_options().values()), name)
+        return chosen or binary.built_in_option(self.program, name)
+
+    @property
+    def wants_leaks(self) -> bool | None:
+        """What `detect_leaks` is set to, if the user or the program has set it."""
+        value = self.sanitizer_option("detect_leaks")
+        return None if value is None else value in ("1", "true", "yes")
+
     def environment(self, sanitizer_options: str = "") -> dict[str, str]:
         """`sanitizer_options` override the user's for every sanitizer."""
-        environment = self.inherited()
+        environment, users = self.inherited(), self.chosen_options()
+        # Symbolizing is slow, so we do it ourselves, with a cache. But suppressions match on names.
+        suppresses = self.sanitizer_option("suppressions") or binary.has_suppressions(self.program)
+        symbolize = f"symbolize={int(bool(suppresses))}"
         for name, (defaults, required) in _SANITIZER_OPTIONS.items():
-            parts = (defaults, environment.get(name, ""), required, sanitizer_options)
+            soft = (
+                f"{option}={value}"
+                for option, value in _SOFT_DEFAULTS.get(name, {}).items()
+                if binary.built_in_option(self.program, option) is None
+            )
+            parts = (*soft, defaults, users.get(name), required, sanitizer_options, symbolize)
             environment[name] = ":".join(part for part in parts if part)
         environment["FUZZER_ALLOCATION_LIMIT_MB"] = str(self.limit_mb)
         environment.setdefault("LIBC_FATAL_STDERR_", "1")
@@ -135,7 +229,7 @@ class Target:
         self,
         data: bytes,
         timeout_s: float,
-        sanitizer_options: str = "symbolize=0",
+        sanitizer_options: str = "",
         variables: Mapping[str, str] | None = None,
         scratch: Path | None = None,
     ) -> FreshRun:
@@ -159,21 +253,24 @@ class Target:
                 streams = (stdin.fileno(), null.fileno(), writing)
                 process = Process(self.command(path), self.cwd, environment, streams)
             stack.callback(kill_group, process)
-            ending, stderr = self._watch(process, reading, time.monotonic() + timeout_s)
+            ending, stderr, seconds = self._watch(process, reading, timeout_s)
+            listens_on = _listening_address(process.pid) if ending is ExitKind.HUNG else ""
         if ending is ExitKind.EXITED and process.wait() < 0:
             too_large = any(sign in stderr for sign in _OUT_OF_MEMORY_SIGNS)
             ending = ExitKind.OUT_OF_MEMORY if too_large else ExitKind.CRASHED
-        return FreshRun(ending, process.wait(), stderr)
+        return FreshRun(ending, process.wait(), stderr, seconds, listens_on)
 
-    def _watch(self, process: Child, pipe: int, deadline: float) -> tuple[ExitKind, bytes]:
+    def _watch(self, process: Child, pipe: int, timeout_s: float) -> tuple[ExitKind, bytes, float]:
         import psutil
 
-        stderr = b""
+        stderr, seconds, looked_at = b"", 0.0, time.monotonic()
         for [chunk] in watch(process, [pipe], 0.01):
             stderr = (stderr + chunk)[-_KEPT_OUTPUT_BYTES:]
-            if time.monotonic() > deadline:
-                return ExitKind.EXITED if has_exited(process) else ExitKind.HUNG, stderr
+            seconds += min(time.monotonic() - looked_at, _LONGEST_LAP_S)
+            looked_at = time.monotonic()
+            if seconds > timeout_s:
+                return ExitKind.EXITED if has_exited(process) else ExitKind.HUNG, stderr, seconds
             memory = psutil.Process(process.pid).memory_info()
             if self.limit_mb and memory.rss - memory.shared > self.limit_mb << 20:
-                return ExitKind.OUT_OF_MEMORY, stderr
-        return ExitKind.EXITED, stderr
+                return ExitKind.OUT_OF_MEMORY, stderr, seconds
+        return ExitKind.EXITED, stderr, seconds

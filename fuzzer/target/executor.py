@@ -6,8 +6,7 @@ It makes no choices. Stages decide what to run, and the evaluator decides what t
 import contextlib
 import enum
 import zlib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,12 +19,14 @@ from fuzzer.target.cfg import Graph
 from fuzzer.target.command import Target
 from fuzzer.target.comparisons import Comparisons
 from fuzzer.target.elf import Module, read_module
+from fuzzer.target.events import Event, EventKind, Fault, read_event, read_fault
 from fuzzer.target.features import HIT_COUNTS, Features
 from fuzzer.target.forkserver import ForkServer
 from fuzzer.target.havoc import HavocMutator
 from fuzzer.target.native import ffi, lib, pointer, view
 
 _VARIANTS = ("fast", "full", "trace")
+_LOG_BYTES = 64 << 20
 
 
 class RunStatus(enum.IntEnum):
@@ -43,28 +44,18 @@ class RunStatus(enum.IntEnum):
         return cls.SERVER_LOST  # a status that no single run can have: the target wrote over it
 
 
-class EventKind(enum.IntEnum):
-    CRASH = lib.FF_EVENT_CRASH
-    HANG = lib.FF_EVENT_HANG
-    OUT_OF_MEMORY = lib.FF_EVENT_OUT_OF_MEMORY
-    COVERAGE = lib.FF_EVENT_COVERAGE
-    CLOSER = lib.FF_EVENT_CLOSER
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    """An input that the C core found interesting."""
-
-    kind: int  # an EventKind
-    data: bytes
-    # What was new: packed hit counts (COVERAGE), cmp sites (CLOSER), or else a failure's place and counters.
-    keys: list[int]
-    status: int = 0  # of a crash, as from waitpid; 0 if the target corrupted the shared memory
-    history: bytes = b""  # of a crash: the batch's earlier inputs, packed
+_FAULT_KINDS = {
+    RunStatus.CRASHED: EventKind.CRASH,
+    RunStatus.HUNG: EventKind.HANG,
+    RunStatus.OUT_OF_MEMORY: EventKind.OUT_OF_MEMORY,
+}
 
 
 class Executor:
-    """One thread at a time may use it. `other_builds` maps "full" or "trace" to a build of that variant."""
+    """One thread at a time may use it. `other_builds` maps "full" or "trace" to a build of that variant.
+
+    Another process may write the byte `stop`. Once it is not 0, any batch or start-up is given up.
+    """
 
     def __init__(
         self,
@@ -73,6 +64,7 @@ class Executor:
         max_input: int = lib.FF_MAX_INPUT,
         other_builds: Mapping[str, str] | None = None,
         notify: Notify = lambda _: None,
+        stop: memoryview | None = None,
     ) -> None:
         self._c: Any = ffi.new("struct ff_executor *")
         self._c.max_input = self.max_input = max_input
@@ -81,8 +73,9 @@ class Executor:
         self.numbering = 0  # equal in executors that have loaded the same modules in the same order
         self.last_status = RunStatus.COMPLETED
         # Sized for the largest target and never moved, because a library may be loaded during a batch.
-        self._faults = [np.zeros(lib.FF_FAULT_PLACES + lib.FF_MAX_EDGES, np.uint8) for _ in range(3)]
-        self._c.faults = [pointer("uint8_t", seen) for seen in self._faults]
+        self._failed_counters = [np.zeros(lib.FF_MAX_EDGES, np.uint8) for _ in self._c.failed_counters]
+        self._c.failed_counters = [pointer("uint8_t", seen) for seen in self._failed_counters]
+        self._held: list[Event] = []  # taken from the C core, and not yet by the caller
         self._packed = np.empty(lib.FF_MAX_EDGES, np.uint32)
         self._packed_pointer = pointer("uint32_t", self._packed)
         with contextlib.ExitStack() as closing:
@@ -95,7 +88,7 @@ class Executor:
                     continue
                 build = target.with_program(program) if program else target
                 build.check()
-                self._servers.append(ForkServer(build, scratch, max_input, notify))
+                self._servers.append(ForkServer(build, scratch, max_input, notify, stop))
                 closing.callback(self._servers[-1].close)
             self._c.targets = [server.c for server in self._servers]
             self.server, self._fast = self._servers[0], self._servers[0].c
@@ -121,11 +114,14 @@ class Executor:
         for server in self._servers:
             server.c.timeout_ms = timeout_ms
 
-    def stop_on(self, flag: memoryview) -> None:
-        """Give up any batch once this byte, which another process may write, is not 0."""
-        self._stop_flag = np.frombuffer(flag, np.uint8)
-        for server in self._servers:
-            server.c.interrupt = pointer("uint8_t", self._stop_flag)
+    @contextlib.contextmanager
+    def timeout(self, timeout_ms: int) -> Iterator[None]:
+        usual_ms = self.timeout_ms
+        self.set_timeout(timeout_ms)
+        try:
+            yield
+        finally:
+            self.set_timeout(usual_ms)
 
     def limit_executions(self, total: int) -> None:
         self._c.execution_limit = total
@@ -143,6 +139,11 @@ class Executor:
     @property
     def executions(self) -> int:
         return int(self._c.executions)
+
+    @property
+    def exits(self) -> int:
+        """How many of those were EXIT events, queued or not."""
+        return int(self._c.exits)
 
     # Running inputs.
 
@@ -162,7 +163,7 @@ class Executor:
     def replay(self, data: bytes) -> RunStatus:
         """`run`, for a caller that wants no events. Those already queued are dropped too."""
         status = self.run(data)
-        lib.ff_clear_events(self._c)
+        self.take_events()
         return status
 
     def edges(self, data: bytes) -> Bytes:
@@ -178,6 +179,26 @@ class Executor:
     def run_packed(self, packed: bytes) -> int:
         """Run a packed batch, and return how many of its bytes were consumed."""
         return int(lib.ff_run_packed(self._c, packed, len(packed)))
+
+    def run_sequence(self, packed: bytes) -> tuple[Fault | None, int]:
+        """Run packed inputs in one new runner, and queue no events. Returns how it failed, and on which."""
+        self._revive_lost()
+        finished = ffi.new("uint32_t *")
+        self.last_status = RunStatus(lib.ff_run_sequence(self._c, packed, len(packed), finished))
+        fault = self.last_fault
+        self._revive_lost()
+        return fault, finished[0]
+
+    def keep_history(self) -> None:
+        """From now on a crash's history is all that its runner ran, at the cost of a copy of each input."""
+        if not self._fast.log:
+            self.restart_runner()
+            self._log = np.empty(_LOG_BYTES + 2 * self.max_input, np.uint8)
+            self._fast.log, self._fast.log_room = pointer("uint8_t", self._log), len(self._log)
+
+    def want_unfreed(self, inputs: int) -> None:
+        """Ask for that many UNFREED events for each number of blocks, besides those with new coverage."""
+        lib.ff_want_leaks(self._fast, inputs)
 
     def run_harness_mutator(self, data: bytes, count: int) -> None:
         lib.ff_run_custom(self._c, data, len(data), count)
@@ -204,9 +225,15 @@ class Executor:
         return float(self._fast.run_ns / 1e9)
 
     @property
-    def last_crash(self) -> tuple[int, int]:
-        """Its wait status, and the faulting instruction's offset within its page."""
-        return self._fast.status, self._fast.crash_place
+    def last_fault(self) -> Fault | None:
+        exited = self.last_status is RunStatus.COMPLETED and self._fast.exited
+        kind = EventKind.EXIT if exited else _FAULT_KINDS.get(self.last_status)
+        return None if kind is None else read_fault(kind, self._fast.status, self._fast.fault, self._fast)
+
+    @property
+    def unfreed(self) -> int:
+        """How many more blocks it allocated than it freed, once `want_unfreed` has been called."""
+        return int(self._fast.unfreed)
 
     @property
     def counter_count(self) -> int:
@@ -228,25 +255,29 @@ class Executor:
 
     @property
     def has_events(self) -> bool:
-        return bool(self._c.event_count)
+        return bool(self._c.event_count or self._held)
 
     def take_events(self) -> list[Event]:
-        events = [
-            Event(
-                event.kind,
-                ffi.buffer(event.data, event.size)[:],
-                ffi.unpack(event.keys, event.key_count),
-                event.status,
-                ffi.buffer(event.history, event.history_size)[:] if event.history_size else b"",
-            )
-            for event in (self._c.events[index] for index in range(self._c.event_count))
-        ]
+        queued = [read_event(self._c.events[index], self._fast) for index in range(self._c.event_count)]
         lib.ff_clear_events(self._c)
+        events, self._held = self._held + queued, []
         return events
 
-    def forget_failure(self, event: Event) -> None:
-        """Let a later failure with the same keys be queued again."""
-        self._faults[event.kind][event.keys] = 0
+    def forget_failure(self, event: Event, counters: bool = True) -> None:
+        """Let a later failure with the same stack be queued again; and one with the same new `counters`."""
+        self._c.known_faults[event.hash % lib.FF_KNOWN_FAULTS] = 0
+        if counters:
+            self._failed_counters[event.kind][event.keys] = 0
+
+    @contextlib.contextmanager
+    def dropping_events(self) -> Iterator[None]:
+        """For experiments whose results must not count, such as a run with a checksum test bypassed."""
+        earlier = self.take_events()
+        yield
+        for event in self.take_events():
+            if event.hash:
+                self.forget_failure(event)
+        self._held = earlier
 
     # Keeping up with the target.
 
@@ -256,11 +287,14 @@ class Executor:
         if wipes_bounds:
             lib.ff_restore_distance_bounds(self._c)
 
-    def refresh(self) -> bool:
-        """Restart lost servers and read newly loaded modules. Returns whether the graph grew."""
+    def _revive_lost(self) -> None:
         for server in self._servers:
             if server.c.lost:
                 self._revive(server)
+
+    def refresh(self) -> bool:
+        """Restart lost servers and read newly loaded modules. Returns whether the graph grew."""
+        self._revive_lost()
         known = len(self.graph.paths)
         if self._fast.module_count == known:
             return False

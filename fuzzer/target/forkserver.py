@@ -4,19 +4,23 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.base.process import kill_group, spawn_long_lived
+from fuzzer.base.process import has_exited, kill_group, spawn_long_lived
 from fuzzer.base.text import Notify
+from fuzzer.target import binary
 from fuzzer.target.command import DEFAULT_TIMEOUT_MS, ExitKind, Target
 from fuzzer.target.launch import Process
-from fuzzer.target.native import ffi, lib
+from fuzzer.target.native import ffi, lib, pointer
 
-_START_LIMIT_S = 20
+_GLANCE_MS = 2000
 # Stack traces are slow to make. The fresh process that confirms a crash gives them instead.
-_WHILE_FUZZING = "symbolize=0:malloc_context_size=0:print_stacktrace=0"
+_WHILE_FUZZING = "malloc_context_size=0:print_stacktrace=0"
 
 
 def _folder_in_memory() -> Path | None:
@@ -27,9 +31,25 @@ def _folder_in_memory() -> Path | None:
         return None
 
 
+class StoppedError(RunError):
+    """The stop flag was set while the target was starting."""
+
+
 class ForkServer:
-    def __init__(self, target: Target, scratch: Path, max_input: int, notify: Notify) -> None:
-        self.target = target
+    """With `glance`, it does not wait for a slow start-up to end, and is good only for asking what it is."""
+
+    def __init__(
+        self,
+        target: Target,
+        scratch: Path,
+        max_input: int,
+        notify: Notify,
+        stop: memoryview | None = None,
+        glance: bool = False,
+    ) -> None:
+        self.target, self._glance = target, glance
+        self.start_up_s = 0.0
+        self._stamps: dict[str, binary.Stamp | None] = {target.program: binary.stamp(target.program)}
         self.c: Any = ffi.new("struct ff_target *")
         self._notify = notify
         self._in_memory = _folder_in_memory() if target.takes_path and not target.input_file else None
@@ -42,7 +62,10 @@ class ForkServer:
             raise RunError(f"cannot make shared memory: {os.strerror(ffi.errno)}")
         lib.ff_name_input_folder(self.c, os.fsencode(self._in_memory or ""))
         self.c.timeout_ms = DEFAULT_TIMEOUT_MS
-        self.c.limit_mb = target.limit_mb
+        self.c.limit_mb, self.c.start_limit_ms = target.limit_mb, target.start_timeout_ms
+        if stop is not None:
+            self._stop_flag = np.frombuffer(stop, np.uint8)
+            self.c.interrupt = pointer("uint8_t", self._stop_flag)
         try:
             self._start()
             self._avoid_threads()
@@ -53,6 +76,22 @@ class ForkServer:
     @property
     def is_harness(self) -> bool:
         return bool(self.c.style & lib.FF_STYLE_HARNESS)
+
+    @property
+    def is_persistent(self) -> bool:
+        """Whether one input can leave state for the next."""
+        return bool(self.c.style & (lib.FF_STYLE_HARNESS | lib.FF_STYLE_LOOP))
+
+    @property
+    def ran_program(self) -> bool:
+        """Whether any input has made it start another program."""
+        return bool(self.c.ran_program)
+
+    def replaced_files(self) -> list[str]:
+        """The program and instrumented libraries that have changed on disk since they were loaded."""
+        for path in self.module_paths():
+            self._stamps.setdefault(path, binary.stamp(path))
+        return [path for path, stamp in self._stamps.items() if binary.stamp(path) != stamp]
 
     @property
     def has_own_mutator(self) -> bool:
@@ -81,9 +120,8 @@ class ForkServer:
                 lambda: Process(command, self.target.cwd, environment, streams, self.c.descriptor)
             )
         self.c.process = self._process.pid
-        if not lib.ff_target_await_server(self.c, _START_LIMIT_S * 1000):
-            self._stop()
-            raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
+        self._await_server(self._process)
+        self.replaced_files()
         if self.c.overflow:
             limits = (
                 f"{lib.FF_MAX_EDGES} edges, {lib.FF_MAX_SITES} comparisons or {lib.FF_MAX_MODULES} modules"
@@ -91,6 +129,20 @@ class ForkServer:
             raise UsageError(
                 f"{self.target.argv[0]}: over the limit of {limits}; use FUZZER_ALLOWLIST when building"
             )
+
+    def _await_server(self, process: Process) -> None:
+        began, limit_ms = time.monotonic(), self.target.start_timeout_ms
+        if self._glance and limit_ms > _GLANCE_MS:
+            limit_ms -= _GLANCE_MS
+            if lib.ff_target_await_server(self.c, _GLANCE_MS) or (self.c.style and not has_exited(process)):
+                return
+        ready = lib.ff_target_await_server(self.c, limit_ms)
+        self.start_up_s = time.monotonic() - began
+        if not ready:
+            self._stop()
+            if self.c.interrupt and self.c.interrupt[0]:
+                raise StoppedError(f"{self.target.argv[0]}: stopped while it was starting")
+            raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
 
     def _why_no_server(self) -> str:
         if self.c.protocol not in (0, lib.FF_PROTOCOL):
@@ -106,7 +158,7 @@ class ForkServer:
             return f"dies of {signal.strsignal(-run.code)} before it reads any input{said}"
         if run.ending is ExitKind.EXITED:
             return f"exits with code {run.code} before it reads any input{said}"
-        return f"did not reach its first input in {_START_LIMIT_S} s{said}"
+        return run.socket_advice or f"{self.target.slow_start_advice}{said}"
 
     def _avoid_threads(self) -> None:
         """Threads do not survive a fork, so fork before whatever starts them."""
@@ -130,6 +182,8 @@ class ForkServer:
         if self.c.delivery_errno:
             cause = os.strerror(self.c.delivery_errno)
             raise RunError(f"{self._path or 'standard input'}: cannot write the input: {cause}")
+        if replaced := self.replaced_files():
+            raise RunError(f"{replaced[0]}: changed while it was running; resume with -i -")
         if self.c.idle_deaths > 1:
             raise UsageError(f"{self.target.argv[0]}: {self._why_no_server()}")
         if self.c.shm_corrupted:

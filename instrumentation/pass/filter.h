@@ -38,7 +38,6 @@ class NameList {
     SmallVector<StringRef> Lines;
     SplitString(Text, Lines, "\r\n");
     for (StringRef Line : Lines) {
-      Line.consume_front("\xef\xbb\xbf");
       Line = Line.split('#').first.trim();
       if (Line.empty()) continue;
       auto [Kind, Pattern] = Line.split(':');

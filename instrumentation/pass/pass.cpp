@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "graph.h"
+#include "helpers.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Transforms/Utils/Cloning.h"
@@ -62,6 +63,9 @@ class Instrumenter {
       if (Wanted.wants(F)) Plans.emplace_back(F);
     if (!Plans.empty()) instrumentPlans();
     hookMain(M, RT);
+    hookEndings(M, RT);
+    noteUndefinedChecks(M);
+    for (Function &F : M) keepFatalCallsApart(F);  // the optimiser has found more that do not return
   }
 
  private:
@@ -208,6 +212,8 @@ struct Prepare : PassInfoMixin<Prepare> {
     Filter(M).keepApart(M);
     for (Function &F : M) {
       if (F.isDeclaration()) continue;
+      markHelperLines(F);
+      keepFatalCallsApart(F);
       F.addFnAttr(Attribute::OptForFuzzing);
       if (F.hasFnAttribute("no-jump-tables")) continue;
       F.addFnAttr("no-jump-tables", "true");

@@ -1,4 +1,4 @@
-// Hooks that serve the process, not coverage: the fork point in `main`, and the limit on one allocation.
+// Hooks that serve the process, not coverage: the fork point, the ways to end, and the allocation limit.
 #pragma once
 
 #include "llvm/ADT/SetVector.h"
@@ -28,6 +28,45 @@ inline void hookMain(Module &M, Runtime &RT) {
   Value *Self = B.CreatePointerCast(Main, bytePointer(M.getContext()));
   B.enterRarely(B.CreateIsNotNull(B.CreateLoad(B.getInt8Ty(), RT.variable("__ff_fuzzed", B.getInt8(0)))));
   RT.call(B, "__ff_enter_main", {Self});
+}
+
+inline SmallVector<CallBase *, 8> callsOf(Module &M, ArrayRef<StringRef> Names) {
+  SmallVector<CallBase *, 8> Calls;
+  for (StringRef Name : Names)
+    if (Function *F = M.getFunction(Name); F && F->isDeclaration())
+      for (Use &U : F->uses())
+        if (auto *Call = dyn_cast<CallBase>(U.getUser()); Call && Call->isCallee(&U)) Calls.push_back(Call);
+  return Calls;
+}
+
+// Lets the runtime see an exit, a handler that could hide a fault, and the start of another program.
+inline void hookEndings(Module &M, Runtime &RT) {
+  auto IsWatched = [&](Builder &B) {
+    return B.CreateIsNotNull(B.CreateLoad(B.getInt8Ty(), RT.variable("__ff_watched", B.getInt8(0))));
+  };
+  auto CallFirst = [&](StringRef Hook, ArrayRef<StringRef> Names) {
+    for (CallBase *Call : callsOf(M, Names)) {
+      Builder B(Call);
+      B.enterRarely(IsWatched(B));
+      B.SetCurrentDebugLocation(Call->getDebugLoc());
+      B.CreateCall(RT.hook(Hook, {}))->addFnAttr(Attribute::NoMerge);
+    }
+  };
+  auto CallInstead = [&](StringRef Hook, ArrayRef<StringRef> Names) {
+    for (CallBase *Call : callsOf(M, Names)) {
+      if (Call->isMustTailCall()) continue;
+      Builder B(Call);
+      Value *Theirs = Call->getCalledOperand();
+      Value *Ours = B.CreatePointerCast(RT.hook(Hook, {}), Theirs->getType());
+      Call->setCalledOperand(B.CreateSelect(IsWatched(B), Ours, Theirs));
+    }
+  };
+  CallFirst("__ff_note_exit", {"exit", "_exit", "_Exit", "quick_exit"});
+  CallFirst("__ff_note_exec", {"execl", "execle", "execlp", "execv", "execve", "execvp", "execvpe", "fexecve",
+                               "posix_spawn", "posix_spawnp", "system", "popen"});
+  CallInstead("__ff_sigaction", {"sigaction"});
+  CallInstead("__ff_signal", {"signal", "bsd_signal"});
+  CallInstead("__ff_sysv_signal", {"sysv_signal", "__sysv_signal"});
 }
 
 inline void limitAllocations(Function &F, Runtime &RT) {

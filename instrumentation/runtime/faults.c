@@ -1,46 +1,74 @@
-/* How a fuzzed process ends: where it faulted, no core dump, and never after its parent. */
-#include <signal.h>
-#include <stdio.h>
+/* How a fuzzed process ends: with its stack recorded, with no core dump, and never after its parent.
+ *
+ * Two endings look harmless from outside: a harness that calls exit, and a fault that the program's own
+ * handler turns into an exit. The pass routes both through here. Under the fuzzer they are recorded like a
+ * crash. In a replay with FUZZER_REPORT_EXITS=1 they are printed. */
 #include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <ucontext.h>
 
+#include "../stack_walk.h"
 #include "runtime.h"
 
-FF_OPTIONAL void *__asan_get_report_pc(void);
+#pragma weak _Unwind_Backtrace
+#pragma weak _Unwind_GetIPInfo
+
+FF_OPTIONAL int __asan_report_present(void);
+FF_OPTIONAL const char *__asan_get_report_description(void);
+FF_OPTIONAL int __asan_get_report_access_type(void);
 FF_OPTIONAL void __sanitizer_print_stack_trace(void);
 
-static uintptr_t program_counter(const ucontext_t *context) {
-#if defined(__x86_64__)
-  return context->uc_mcontext.gregs[REG_RIP];
-#elif defined(__aarch64__)
-  return context->uc_mcontext.pc;
-#else
-  (void)context;
-  return 0;
-#endif
+enum { SPARE_STACK_BYTES = 256 << 10, OUR_FLAGS = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER };
+
+static bool record_frame(struct place place, unsigned number) {
+  struct ff_fault *fault = &__ff_copy.process->feedback->fault;
+  const struct ff_copy *copy = __ff_copy.process->copies;
+  while (copy && copy->base != place.base) copy = copy->next;
+  fault->frames[number] = (struct ff_frame){copy ? copy->module : FF_MAX_MODULES, place.address - place.base};
+  fault->depth = number + 1;
+  return fault->depth < FF_MAX_FRAMES;
 }
 
-static void on_fault(int signal_number, siginfo_t *details, void *context) {
-  (void)details;
-  uintptr_t place = __asan_get_report_pc ? (uintptr_t)__asan_get_report_pc() : 0;
-  __ff_copy.process->feedback->crash_place = (place ? place : program_counter(context)) & 0xfff;
+/* A signal of 0 is for an ending that the program chose. */
+static void record_fault(int signal_number, const char *kind, bool writes) {
+  static bool walking; /* the unwinder itself faults on some corrupted stacks */
+  struct ff_fault *fault = &__ff_copy.process->feedback->fault;
+  if (walking || fault->handled) return;
+  *fault = (struct ff_fault){.signal = signal_number, .writes = writes};
+  for (size_t at = 0; kind[at] && at + 1 < sizeof fault->kind; at++) fault->kind[at] = kind[at];
+  walking = true;
+  walk_stack(signal_number, record_frame);
+  walking = false;
+}
+
+static void record_signal(int number, struct fault fault) {
+  if (__asan_report_present && __asan_report_present())
+    record_fault(number, __asan_get_report_description(), __asan_get_report_access_type());
+  else
+    record_fault(number, fault.kind, fault.access && *fault.access == 'W');
+}
+
+static void on_fault(int number, siginfo_t *details, void *context) {
   prctl(PR_SET_DUMPABLE, 0);
-  raise(signal_number);
+  record_signal(number, examine_fault(number, details, context));
+  raise(number);
 }
 
 void ff_watch_faults(void) {
   /* A limit of 1 also stops the kernel from piping a dump to a helper, which would look like a hang. */
   static const struct rlimit no_dumps = {1, 1};
   setrlimit(RLIMIT_CORE, &no_dumps);
-  static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT};
-  static struct sigaction ours = {.sa_sigaction = on_fault,
-                                  .sa_flags = SA_SIGINFO | SA_RESETHAND | SA_NODEFER},
-                          theirs;
-  for (size_t index = 0; index < sizeof faults / sizeof *faults; index++)
-    if (!sigaction(faults[index], NULL, &theirs) && theirs.sa_handler == SIG_DFL)
-      sigaction(faults[index], &ours, NULL);
+  static stack_t spare; /* for when the stack overflows; shared, so that no snapshot copies it */
+  if (!syscall(SYS_sigaltstack, NULL, &spare) && spare.ss_flags & SS_DISABLE) {
+    spare = (stack_t){ff_map_apart(SPARE_STACK_BYTES, MAP_SHARED | MAP_ANONYMOUS, -1), 0, SPARE_STACK_BYTES};
+    if (spare.ss_sp != MAP_FAILED) syscall(SYS_sigaltstack, &spare, NULL);
+  }
+  static struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = OUR_FLAGS}, theirs;
+  for (size_t index = 0; index < FAULT_SIGNAL_COUNT; index++)
+    if (!sigaction(fault_signals[index], NULL, &theirs) && theirs.sa_handler == SIG_DFL)
+      sigaction(fault_signals[index], &ours, NULL);
 }
 
 void ff_die_with_parent(int signal_number, long parent) {
@@ -53,10 +81,86 @@ void __ff_allocation_too_large(uint64_t size) {
   if (__ff_copy.process) {
     __ff_copy.process->feedback->out_of_memory = 1;
   } else {
-    dprintf(STDERR_FILENO, "==%d==ERROR: frontier-fuzzer: out-of-memory (one allocation of %lu bytes)\n",
-            getpid(), size);
+    SAY_ERROR("out-of-memory (one allocation of %lu bytes)", size);
     if (__sanitizer_print_stack_trace) __sanitizer_print_stack_trace();
+    signal(SIGABRT, SIG_DFL);
   }
-  signal(SIGABRT, SIG_DFL);
   abort();
+}
+
+static struct sigaction their_actions[NSIG];
+
+/* A handler that returns has dealt with its fault, as a garbage collector's does. Any other has hidden it. */
+static void before_their_handler(int number, siginfo_t *details, void *context) {
+  mcontext_t registers = ((ucontext_t *)context)->uc_mcontext;
+  struct fault fault = examine_fault(number, details, context);
+  struct ff_fault *recorded = __ff_copy.process ? &__ff_copy.process->feedback->fault : NULL;
+  bool nested = recorded && recorded->handled;
+  if (recorded)
+    record_signal(number, fault), recorded->handled = true;
+  else
+    print_fault(fault, details, " (caught by the program's own handler)");
+  ((ucontext_t *)context)->uc_mcontext = registers;
+  their_actions[number].sa_sigaction(number, details, context);
+  if (recorded)
+    recorded->handled = nested;
+  else
+    SAY("==%d==frontier-fuzzer: the handler returned\n", getpid());
+}
+
+static bool is_fault_signal(int number) {
+  for (size_t index = 0; index < FAULT_SIGNAL_COUNT; index++)
+    if (fault_signals[index] == number) return true;
+  return false;
+}
+
+/* Instrumented code calls this in place of sigaction. The program never sees our handlers. */
+int __ff_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
+  if (!is_fault_signal(number)) return sigaction(number, action, old);
+  static struct sigaction ours;
+  struct sigaction before = their_actions[number];
+  if (action) ours = *action;
+  if (action && action->sa_handler == SIG_DFL && __ff_copy.process) {
+    ours.sa_sigaction = on_fault, ours.sa_flags = OUR_FLAGS;
+  } else if (action && action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN) {
+    their_actions[number] = *action;
+    ours.sa_sigaction = before_their_handler, ours.sa_flags |= SA_SIGINFO;
+  }
+  int result = sigaction(number, action ? &ours : NULL, old);
+  if (!result && old && old->sa_sigaction == before_their_handler) *old = before;
+  if (!result && old && old->sa_sigaction == on_fault) old->sa_handler = SIG_DFL, old->sa_flags = 0;
+  return result;
+}
+
+static sighandler_t set_handler(int number, sighandler_t handler, int flags) {
+  static struct sigaction action, old;
+  action.sa_handler = handler, action.sa_flags = flags;
+  return __ff_sigaction(number, &action, &old) ? SIG_ERR : old.sa_handler;
+}
+
+sighandler_t __ff_signal(int number, sighandler_t handler) {
+  return is_fault_signal(number) ? set_handler(number, handler, SA_RESTART) : signal(number, handler);
+}
+
+/* What `signal` stands for under -std=c99 and its like. */
+sighandler_t __ff_sysv_signal(int number, sighandler_t handler) {
+  return is_fault_signal(number) ? set_handler(number, handler, SA_RESETHAND | SA_NODEFER)
+                                 : sysv_signal(number, handler);
+}
+
+/* Called by instrumented code before exit and its like. Only in a harness is that a failure. */
+void __ff_note_exit(void) {
+  const struct ff_process *process = __ff_copy.process;
+  if (process) {
+    if (process->style & FF_STYLE_HARNESS && process->feedback->runner_pid == getpid())
+      record_fault(0, "exit", false);
+  } else if (ff_style() & FF_STYLE_HARNESS && ff_loaded_by == getpid()) {
+    SAY_ERROR("%s", "the harness exited");
+    walk_stack(false, print_frame);
+  }
+}
+
+/* Called by instrumented code before it runs another program, which will give no coverage. */
+void __ff_note_exec(void) {
+  if (__ff_copy.process && __ff_copy.process->feedback->running) __ff_copy.process->feedback->ran_program = 1;
 }

@@ -224,7 +224,7 @@ static bool install_filter(void) {
 }
 
 bool ff_guard_start(void (*on_exit)(void)) {
-  guard = mmap(NULL, sizeof *guard, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  guard = ff_map_apart(sizeof *guard, MAP_SHARED | MAP_ANONYMOUS, -1);
   /* Only the standard descriptors may be open: another's offset would carry over from run to run. */
   for (int descriptor = FIRST_OWN_DESCRIPTOR; descriptor < 64; descriptor++)
     if (fcntl(descriptor, F_GETFD) >= 0) return false;

@@ -1,12 +1,10 @@
 /* `main` for libFuzzer harnesses: runs batches under the fuzzer, and replays files and folders otherwise. */
-#include <errno.h>
-#include <ftw.h>
+#include <dlfcn.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime.h"
+#include "harness.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 FF_OPTIONAL int LLVMFuzzerInitialize(int *argc, char ***argv);
@@ -15,23 +13,54 @@ FF_OPTIONAL size_t LLVMFuzzerCustomCrossOver(const uint8_t *first, size_t first_
                                              size_t second_size, uint8_t *out, size_t capacity,
                                              unsigned seed);
 FF_OPTIONAL void __msan_unpoison_param(size_t count);
-FF_OPTIONAL void __msan_unpoison(const void *start, size_t size);
+FF_OPTIONAL int __sanitizer_install_malloc_and_free_hooks(void (*on_malloc)(const volatile void *, size_t),
+                                                          void (*on_free)(const volatile void *));
+FF_OPTIONAL void *__interceptor_malloc(size_t size), *__real_malloc(size_t size);
+FF_OPTIONAL void __interceptor_free(void *block), __real_free(void *block);
+#pragma weak dlsym
 
+extern uint8_t __ff_watched;
 const char __ff_harness = 1;
 
 static void trust_arguments(size_t count) {
   if (__msan_unpoison_param) __msan_unpoison_param(count);
 }
 
+static void *(*allocate)(size_t);
+static void (*release)(void *);
+
+/* A target may wrap or define malloc, to make it fail or to count its calls. Inputs come from the allocator
+ * behind that: a sanitizer's, a preloaded one, or libc's. */
+static void choose_allocator(void) {
+  allocate = __interceptor_malloc, release = __interceptor_free;
+  if (!allocate && dlsym)
+    *(void **)&allocate = dlsym(RTLD_NEXT, "malloc"), *(void **)&release = dlsym(RTLD_NEXT, "free");
+  if (allocate && release) return;
+  allocate = __real_malloc ? __real_malloc : malloc, release = __real_free ? __real_free : free;
+}
+
+static bool in_input;
+
+static void on_exit_call(void) {
+  if (in_input) __ff_note_exit();
+}
+
 /* The copy is exactly as long as the input, so that a sanitizer sees a read past its end. */
-static int run_one(const uint8_t *data, size_t size) {
-  uint8_t *copy = malloc(size);
+int __ff_run_input(const uint8_t *data, size_t size) {
+  uint8_t *copy = allocate(size);
   if (size) memcpy(copy, data, size);
   trust_arguments(2);
+  in_input = true;
   int result = LLVMFuzzerTestOneInput(copy, size);
-  free(copy);
+  in_input = false;
+  release(copy);
   return result;
 }
+
+/* An input that allocates more blocks than it frees may leak. LeakSanitizer is too slow to ask each time. */
+static long unfreed;
+static void on_malloc(const volatile void *block, size_t size) { (void)block, (void)size, unfreed++; }
+static void on_free(const volatile void *block) { unfreed -= block != NULL; }
 
 /* Slot 0 is the partner for crossing over. */
 static void apply_custom_mutator(struct ff_process *process) {
@@ -54,95 +83,31 @@ static void apply_custom_mutator(struct ff_process *process) {
   memset(feedback->counters, 0, feedback->counter_count);
 }
 
-static void replay_stream(FILE *stream) {
-  uint8_t *data = NULL;
-  size_t size = 0;
-  for (size_t capacity = 1 << 16;; capacity *= 2) {
-    data = realloc(data, capacity);
-    size += fread(data + size, 1, capacity - size, stream);
-    if (size < capacity) break;
-  }
-  run_one(data, size);
-  free(data);
-}
-
-static bool name_each;
-static unsigned replayed;
-
-static void say(const char *before, const char *path, const char *after) {
-  fputs(before, stderr);
-  for (; *path; path++) fputc((uint8_t)*path < ' ' || *path == 0x7f ? '?' : *path, stderr);
-  fputs(after, stderr);
-}
-
-static int replay_file(const char *path, const struct stat *details, int kind) {
-  (void)details;
-  name_each |= kind == FTW_D;
-  if (kind == FTW_D) return 0;
-  FILE *stream = kind == FTW_DNR ? NULL : fopen(path, "rb");
-  if (!stream) return -1;
-  /* The last one named is the one that failed. */
-  if (name_each) say("Running: ", path, "\n");
-  replay_stream(stream);
-  replayed++;
-  return fclose(stream);
-}
-
-/* libFuzzer would fuzz or merge. A script that asks for that must not pass by replaying instead. */
-static bool asks_for_a_campaign(const char *flag) {
-  static const char *const names[] = {"-max_total_time=", "-jobs=", "-fork=", "-merge=", "-minimize_crash="};
-  for (size_t index = 0; index < sizeof names / sizeof *names; index++)
-    if (!strncmp(flag, names[index], strlen(names[index]))) return atoi(flag + strlen(names[index]));
-  return false;
-}
-
-static int usage(const char *program) {
-  say("To replay inputs: ", program, " FILE|FOLDER...\n");
-  say("To fuzz: fuzzer -i SEEDS -o OUT -- ", program, "\n");
-  return 2;
-}
-
-static int replay(int argc, char **argv) {
-  int named = 0;
-  for (int index = 1; index < argc; index++) {
-    named += argv[index][0] != '-'; /* libFuzzer's other flags, such as -runs=0, are passed over */
-    if (!asks_for_a_campaign(argv[index])) continue;
-    say("", argv[index], " is libFuzzer's, and this harness was built by fuzzer-cc.\n");
-    return usage(argv[0]);
-  }
-  if (!named && isatty(STDIN_FILENO)) return usage(argv[0]);
-  if (!named) replay_stream(stdin);
-  name_each = named > 1;
-  for (int index = 1; index < argc; index++) {
-    if (argv[index][0] == '-' || !ftw(argv[index], replay_file, 16)) continue;
-    const char *cause = strerror(errno);
-    say("", argv[index], ": ");
-    say("", cause, "\n");
-    return 2;
-  }
-  if (name_each) {
-    fprintf(stderr, "Replayed %u inputs. ", replayed);
-    say("To fuzz: fuzzer -i SEEDS -o OUT -- ", argv[0], "\n");
-  }
-  return 0;
-}
-
 static bool forked;
 static void note_fork(void) { forked = true; }
 
 int main(int argc, char **argv) {
   trust_arguments(2);
   if (__msan_unpoison) __msan_unpoison(&argc, sizeof argc), __msan_unpoison(&argv, sizeof argv);
+  ff_take_replay_flags(&argc, argv);
+  choose_allocator();
   if (LLVMFuzzerInitialize) LLVMFuzzerInitialize(&argc, &argv);
+  if (__ff_watched) atexit(on_exit_call); /* for an exit in code that is not instrumented */
   struct ff_process *process = __ff_copy.process;
-  if (!process) return replay(argc, argv);
+  if (!process) return __ff_replay(argc, argv);
   ff_serve(LLVMFuzzerCustomMutator || LLVMFuzzerCustomCrossOver ? FF_STYLE_MUTATOR : 0);
+  if (process->control->count_allocations && __sanitizer_install_malloc_and_free_hooks)
+    __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);
   /* If the harness forks and both sides return, only the runner may go on. */
   pthread_atfork(NULL, NULL, note_fork);
-  while (!forked) {
+  struct ff_feedback *feedback = process->feedback;
+  for (;;) {
     ff_next_input(process);
     if (process->control->mutate_seed) apply_custom_mutator(process);
-    if (run_one(process->input, process->input_size) == -1 && !forked) process->feedback->rejected = 1;
+    unfreed = 0;
+    int result = __ff_run_input(process->input, process->input_size);
+    if (forked) _exit(0);
+    feedback->rejected = result == -1;
+    feedback->unfreed = unfreed < 0 ? 0 : unfreed < FF_LEAK_CLASSES ? unfreed : FF_LEAK_CLASSES - 1;
   }
-  _exit(0);
 }

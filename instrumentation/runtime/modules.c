@@ -9,9 +9,13 @@
 #include "runtime.h"
 
 /* Read by instrumented code. */
-uint8_t __ff_variant, __ff_fuzzed;
+uint8_t __ff_variant, __ff_fuzzed, __ff_watched;
 uint8_t *__ff_closer;
 uint64_t __ff_allocation_limit = UINT64_MAX;
+
+pid_t ff_loaded_by;
+
+FF_OPTIONAL void __sanitizer_print_stack_trace(void);
 
 #define LOCAL_WEAK __attribute__((weak, visibility("hidden")))
 extern struct ff_function __start_ff_functions[] LOCAL_WEAK, __stop_ff_functions[] LOCAL_WEAK;
@@ -37,6 +41,7 @@ struct survey {
   struct ff_process *process;
   uint32_t style;
   const char *own_path;
+  bool has_other_version;
 };
 
 /* In a shared library from gold, a missing hidden symbol is at the library's base address, not at null. */
@@ -46,7 +51,7 @@ static uint32_t style_if(const void *symbol, const struct dl_phdr_info *module, 
 
 static void survey_copy(struct survey *survey, const struct ff_copy *copy,
                         const struct dl_phdr_info *module) {
-  if (copy == &__ff_copy) survey->own_path = module->dlpi_name;
+  if (copy == &__ff_copy) survey->own_path = module->dlpi_name, __ff_copy.base = module->dlpi_addr;
   if (copy->process) survey->process = copy->process;
   survey->style |= style_if(copy->has_main, module, FF_STYLE_MAIN);
   survey->style |= style_if(copy->harness, module, FF_STYLE_HARNESS);
@@ -65,7 +70,9 @@ static int survey_module(struct dl_phdr_info *module, size_t size, void *survey)
       const ElfW(Nhdr) *note = (const ElfW(Nhdr) *)at;
       const char *name = (const char *)(note + 1), *value = name + ((note->n_namesz + 3) & ~3u);
       at = value + ((note->n_descsz + 3) & ~3u);
-      if (note->n_namesz != 8 || note->n_type != FF_PROTOCOL || memcmp(name, "FFuzzer", 8)) continue;
+      if (note->n_namesz != 8 || memcmp(name, "FFuzzer", 8)) continue;
+      ((struct survey *)survey)->has_other_version |= note->n_type != FF_PROTOCOL;
+      if (note->n_type != FF_PROTOCOL) continue;
       int64_t offset;
       __builtin_memcpy(&offset, value, sizeof offset);
       survey_copy(survey, (const struct ff_copy *)(value + offset), module);
@@ -82,11 +89,17 @@ static struct survey survey_process(void) {
 
 uint32_t ff_style(void) { return survey_process().style; }
 
-/* malloc maps large blocks next to ours. Between gaps, a target that overruns one faults, and does not
- * corrupt what the fuzzer reads. */
-static void *map_apart(size_t size, int flags, int descriptor) {
-  const size_t gap = 16 << 20;
-  char *room = mmap(NULL, size + 2 * gap, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+/* A wild access that faults in a fresh process must not land in memory of ours. So that memory lies between
+ * unmapped gaps, and terabytes away from the program, its heap and its libraries. Under a sanitizer, which
+ * has its own plan of the address space, only the gaps are possible. */
+void *ff_map_apart(size_t size, int flags, int descriptor) {
+  const size_t gap = 16 << 20, far = 1ull << 45, step = 1ull << 36;
+  const int reserve = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  char *room = MAP_FAILED;
+  for (size_t at = far; room == MAP_FAILED && at < far + 16 * step && !__sanitizer_print_stack_trace;
+       at += step)
+    room = mmap((void *)at, size + 2 * gap, PROT_NONE, reserve | MAP_FIXED_NOREPLACE, -1, 0);
+  if (room == MAP_FAILED) room = mmap(NULL, size + 2 * gap, PROT_NONE, reserve, -1, 0);
   if (room == MAP_FAILED) return MAP_FAILED;
   return mmap(room + gap, size, PROT_READ | PROT_WRITE, flags | MAP_FIXED, descriptor, 0);
 }
@@ -97,14 +110,14 @@ static struct ff_process *attach(void) {
   int descriptor = atoi(text);
   /* Programs that the target starts must run as plain programs. */
   unsetenv(FF_DESCRIPTOR_VARIABLE);
-  struct ff_shared *shared = map_apart(sizeof *shared, MAP_SHARED, descriptor);
+  struct ff_shared *shared = ff_map_apart(sizeof *shared, MAP_SHARED, descriptor);
   if (shared == MAP_FAILED) return NULL;
   bool same_size = lseek(descriptor, 0, SEEK_END) == sizeof *shared;
   close(descriptor);
   shared->feedback.protocol = same_size ? FF_PROTOCOL : UINT32_MAX;
   if (!same_size || shared->control.protocol != FF_PROTOCOL) _exit(1);
   mprotect(&shared->control, sizeof shared->control, PROT_READ);
-  struct ff_process *process = map_apart(sizeof *process, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  struct ff_process *process = ff_map_apart(sizeof *process, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (process == MAP_FAILED) return NULL;
   process->feedback = &shared->feedback;
   process->control = &shared->control;
@@ -168,6 +181,7 @@ static void join(struct ff_process *process, const struct ff_module *share) {
     counter += f->counter_count, edge += f->edge_count, site += f->site_count;
   }
   __ff_closer = &feedback->closer;
+  __ff_copy.module = share - feedback->modules;
   __ff_variant = process->in_batch ? process->control->variant : FF_FAST;
   copy_distance_bounds(&__ff_copy);
   __ff_copy.next = process->copies;
@@ -188,8 +202,16 @@ static void load(void) {
   if (limit_mb && atol(limit_mb) > 0) __ff_allocation_limit = (uint64_t)atol(limit_mb) << 20;
   struct survey survey = survey_process();
   struct ff_process *process = survey.process ? survey.process : attach();
+  const char *report_exits = getenv("FUZZER_REPORT_EXITS");
+  __ff_watched = process || (report_exits && *report_exits == '1');
+  ff_loaded_by = getpid();
   if (!process) return;
+  if (survey.has_other_version) { /* that module would give no coverage */
+    process->feedback->protocol = UINT32_MAX;
+    _exit(1);
+  }
   __ff_copy.process = process;
+  process->feedback->style |= process->serving ? 0 : survey.style;
   __ff_fuzzed = 1;
   if (__ff_copy.functions != __ff_copy.functions_end) {
     const struct ff_module *share = find_share(process->feedback, survey.own_path);

@@ -1,5 +1,4 @@
-/* Works through a batch inside the target, and wakes the fuzzer only for new coverage or a smaller distance.
- */
+/* Works through a batch inside the target, and wakes the fuzzer only for an input that may matter. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -37,10 +36,13 @@ void ff_end_input(struct ff_process *process) {
   struct ff_feedback *feedback = process->feedback;
   if (!process->in_batch || !feedback->running) return;
   feedback->running = 0;
-  if (feedback->rejected && !control->inspect && !feedback->closer) {
+  bool wanted = control->inspect == FF_INSPECT_ALL || feedback->closer || feedback->fault.handled ||
+                control->wanted_leaks[feedback->unfreed % FF_LEAK_CLASSES];
+  if (control->inspect == FF_INSPECT_NONE) {
+    feedback->fault.handled = false;
+  } else if (feedback->rejected && !wanted) {
     memset(feedback->counters, 0, feedback->counter_count);
-  } else if (control->inspect || feedback->closer ||
-             ff_sweep(feedback->counters, control->runner_seen, feedback->counter_count)) {
+  } else if (wanted || ff_sweep(feedback->counters, control->runner_seen, feedback->counter_count)) {
     hand_back(process, FF_STOP_INSPECT);
     return;
   }

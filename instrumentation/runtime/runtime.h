@@ -2,7 +2,7 @@
  *
  * Every executable and shared library gets its own hidden copy of the runtime, so none exports or lacks a
  * symbol. The copies find one another through an ELF note and share one `ff_process`, which is mapped once
- * and never freed. Outside the fuzzer there is no `ff_process`, and the runtime does nothing.
+ * and never freed. Outside the fuzzer there is no `ff_process`, and the runtime does nothing unasked.
  *
  * This code is not sanitized, and a sanitizer's wrappers would distrust memory that it wrote. So it makes raw
  * system calls, and keeps what it passes to libc in static storage. */
@@ -32,6 +32,8 @@ struct ff_copy {
   struct ff_copy *next;
   struct ff_function *functions, *functions_end;
   uint8_t *variant;
+  uintptr_t base;  /* where the module is loaded */
+  uint32_t module; /* its index in the shared table */
   /* Addresses of weak symbols: not null where this module uses the feature. */
   const void *has_main, *harness, *loop, *deferred, *buffer;
 };
@@ -49,7 +51,9 @@ struct ff_process {
 extern struct ff_copy __ff_copy;
 
 /* modules.c */
+extern pid_t ff_loaded_by; /* the process that loaded this module, and not one forked from it */
 uint32_t ff_style(void);
+void *ff_map_apart(size_t size, int flags, int descriptor);
 void ff_sync_distance_bounds(struct ff_process *process);
 
 /* server.c. Returns in a process that is to run inputs. Does nothing outside the fuzzer or a second time. */
@@ -70,6 +74,7 @@ void ff_seed_fuzzer_mutate(unsigned seed);
 
 /* faults.c */
 void ff_watch_faults(void);
+void __ff_note_exit(void);
 void ff_die_with_parent(int signal_number, long parent);
 
 #endif

@@ -1,35 +1,23 @@
 /* Saving and restoring all of a process's private, writable memory: its globals, its heap, and libc's state.
  */
 #include <fcntl.h>
-#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "snapshot_mode.h"
 
-enum {
-  PAGE = 4096,
-  SPARSE_FROM = 256 << 10,
-  HEAP_RESERVE = 256 << 20,
-  MOST_MAPPED = 1 << 30,
-  MOST_COPIED = 4 << 20
-};
+enum { PAGE = 4096, SPARSE_FROM = 256 << 10, MOST_MAPPED = 1 << 30, MOST_COPIED = 4 << 20 };
 
 extern void *__libc_stack_end;
+FF_OPTIONAL void *__libc_malloc(size_t size);
+FF_OPTIONAL void __libc_free(void *block);
 
-/* Makes malloc serve every size from one heap that never shrinks, so that runs reuse its pages. Returns where
- * the part in use ends, or 0 if malloc is not glibc's. */
-static uintptr_t settle_heap(void) {
-#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 33
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, -1);
-  void *volatile reserve = malloc(HEAP_RESERVE);
-  free(reserve);
-  size_t spare = mallinfo2().keepcost;
-  if (spare >= HEAP_RESERVE) return (uintptr_t)sbrk(0) - spare + 2 * sizeof(size_t);
-#endif
-  return 0;
+/* Makes malloc map the start of its heap now, as the first call of each run would. Beyond that the heap grows
+ * and shrinks as in a fresh process, so that a wild access faults wherever it would there. */
+static void open_heap(void) {
+  /* Too large for malloc's lists of free blocks, so it leaves no trace. */
+  if (__libc_malloc && __libc_free) __libc_free(__libc_malloc(2048));
 }
 
 static bool add_region(struct ff_snapshot *snapshot, uintptr_t start, uintptr_t end, bool anonymous) {
@@ -40,7 +28,7 @@ static bool add_region(struct ff_snapshot *snapshot, uintptr_t start, uintptr_t 
 }
 
 bool ff_snapshot_plan(struct ff_snapshot *snapshot) {
-  uintptr_t heap_used = settle_heap();
+  open_heap();
   char *text = snapshot->scratch;
   int maps = open("/proc/self/maps", O_RDONLY);
   size_t size = 0;
@@ -54,14 +42,9 @@ bool ff_snapshot_plan(struct ff_snapshot *snapshot) {
     /* Of the stack, only the arguments and environment outlive main; getopt reorders them. */
     bool stack = strstr(line, "[stack]");
     if (stack) start = (uintptr_t)__libc_stack_end;
-    if (start < heap_used && heap_used <= end)
-      end = heap_used;
-    else if (heap_used && start >= heap_used && strstr(line, "[heap]"))
-      continue;
     if (!add_region(snapshot, start, end, !stack && !strchr(line, '/'))) return false;
   }
-  uint8_t *store = mmap(NULL, snapshot->mapped, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  uint8_t *store = ff_map_apart(snapshot->mapped, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
   for (size_t index = 0; index < snapshot->count; store += snapshot->regions[index++].size)
     snapshot->regions[index].saved = store;
   snapshot->heap_end = sbrk(0);

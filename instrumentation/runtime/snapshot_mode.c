@@ -46,7 +46,7 @@ void ff_snapshot_loop(struct ff_process *process, ff_main *main_function) {
       process->style & FF_STYLE_BUFFER)
     return;
   if (__sanitizer_set_death_callback) ff_refuse_snapshot_mode(FF_REFUSED_SANITIZER);
-  loop = mmap(NULL, sizeof *loop, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  loop = ff_map_apart(sizeof *loop, MAP_SHARED | MAP_ANONYMOUS, -1);
   if (loop == MAP_FAILED || !arguments || !ff_snapshot_plan(&loop->snapshot))
     ff_refuse_snapshot_mode(FF_REFUSED_MEMORY);
   if (!ff_guard_start(on_program_exit)) ff_refuse_snapshot_mode(FF_REFUSED_GUARD);

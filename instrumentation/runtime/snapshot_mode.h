@@ -8,7 +8,7 @@
 
 #include "runtime.h"
 
-enum { FF_MAX_REGIONS = 256, FF_MAX_MAPPINGS = 64 };
+enum { FF_MAX_REGIONS = 256, FF_MAX_MAPPINGS = 1024 };
 
 struct ff_region {
   uint8_t *live, *saved;

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -89,6 +90,28 @@ class Workdir:
     def seed(self, **inputs):
         for name, data in inputs.items():
             (self.seeds / name).write_bytes(data)
+
+    def compile(self, source, *flags, name="target", suffix="c", compiler=FUZZER_CC):
+        """Builds `source`, after the usual headers. HARNESS stands for a harness's first line."""
+        headers = ("assert", "signal", "stdint", "stdio", "stdlib", "string", "unistd")
+        entry = 'extern "C" ' * (suffix != "c") + "int LLVMFuzzerTestOneInput(const uint8_t *d, size_t n)"
+        text = "".join(f"#include <{header}.h>\n" for header in headers) + "volatile int sink;\n"
+        (self.folder / f"{name}.{suffix}").write_text(text + source.replace("HARNESS", entry))
+        driver = ("--driver-mode=g++",) * (suffix != "c")
+        kind = ("-fsanitize=fuzzer",) * ("HARNESS" in source)
+        done = self.call([compiler, *driver, "-O1", "-w", *kind, *flags, f"{name}.{suffix}", "-o", name])
+        assert done.returncode == 0, done.stderr
+        return f"./{name}"
+
+    def fuzzer(self, words, code=0):
+        """Any command of ours, as typed. With --json, what it printed."""
+        done = self.call([*FUZZER, *shlex.split(words)])
+        assert done.returncode == code, done.stdout + done.stderr
+        return json.loads(done.stdout) if "--json" in words else done
+
+    def shell(self, command):
+        """A command that we printed, run as a user would."""
+        return self.call(["sh", "-c", f'PATH="{FUZZER_CC.parent}:$PATH"; {command}'])
 
     def command(self, *flags, style="harness", inputs="seeds", program=None):
         build, more, arguments = STYLES[style]

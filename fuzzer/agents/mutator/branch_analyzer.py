@@ -47,7 +47,7 @@ class BranchAnalyzer:
     def __init__(self, setup: Setup, scratch: Path, sandbox: Sandbox) -> None:
         self._setup, self._sandbox = setup, sandbox
         self.executor = Executor(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
-        self._checksums = Checksums(self.executor.comparisons, random.Random(0))
+        self._checksums = Checksums(self.executor, random.Random(0))
         # It runs the full and trace variants, which get four times the timeout that is set.
         self.executor.set_timeout(max(setup.timeout_ms // 4, 1))
 

@@ -1,17 +1,15 @@
-"""Grouping a campaign's crashes into bugs, in the background, so that the campaign never waits."""
+"""Grouping a campaign's findings into bugs, in the background, so that the campaign never waits."""
 
-import dataclasses
 import queue
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError
-from fuzzer.findings.bugs import replay
+from fuzzer.findings.groups import Sighting, group
+from fuzzer.findings.replayer import Replayer, Verdict
 from fuzzer.output.layout import Setup
 from fuzzer.target.command import ExitKind
-
-_START_UP_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -22,27 +20,42 @@ class Bug:
     file: Path  # the smallest of its crashes
     reproduce: str
     crashes: int
+    earlier_inputs: int = 0  # that must run before it, in the same process
+    came_back: bool = False  # after a build in which it was fixed
+
+    @classmethod
+    def of(cls, members: list[Sighting]) -> "Bug":
+        best = members[0]
+        failure, earlier = best.failure, len(list(best.sequence.iterdir())) - 1 if best.sequence else 0
+        count, came_back = len({one.path for one in members}), any(one.came_back for one in members)
+        return cls(
+            failure.key, failure.title, failure.place, best.path, best.reproduce, count, earlier, came_back
+        )
 
 
 class LiveTriage:
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+        self._setup, self._replayer = setup, Replayer(self._complain)
         self.problem = ""  # why the last replay that failed did
         self._waiting: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._closed = False
         self._added = self._done = 0
         # Replaced, never changed, so that the campaign's thread may read them at any time.
-        self.bugs: dict[str, Bug] = {}
-        self.grouped: frozenset[Path] = frozenset()
+        self.verdicts: dict[Path, Verdict] = {}
+        self.bugs: list[list[Sighting]] = []
+        self.exits: list[list[Sighting]] = []
+
+    def _complain(self, text: str) -> None:
+        self.problem = text
 
     @property
     def pending(self) -> int:
         return self._added - self._done
 
-    def add(self, crash: Path) -> None:
+    def add(self, finding: Path) -> None:
         self._added += 1
-        self._waiting.put(crash)
+        self._waiting.put(finding)
 
     def start(self) -> None:
         if not self._thread.ident:
@@ -62,25 +75,16 @@ class LiveTriage:
             self._thread.join(2)
 
     def _work(self) -> None:
-        while (crash := self._waiting.get()) and not self._closed:
+        while (finding := self._waiting.get()) and not self._closed:
             try:
-                self._group(crash)
+                self._group(finding)
             except (RunError, OSError) as error:
                 self.problem = f"crashes cannot be grouped into bugs: {error}"
             self._done += 1
 
-    def _group(self, crash: Path) -> None:
-        setup, data = self._setup, crash.read_bytes()
-        for program in (setup.target.argv[0], *setup.sanitizer_builds):
-            target = setup.target.alone(setup.harness, program)
-            failure = replay(target, data, setup.timeout_ms / 1000 + _START_UP_S)
-            if not failure or failure.ending is not ExitKind.CRASHED:
-                continue
-            place = failure.frames[0].place if failure.frames else ""
-            bug = Bug(failure.key, failure.title, place, crash, target.reproduce(str(crash)), 1)
-            if known := self.bugs.get(bug.key):
-                smallest = bug if len(data) < known.file.stat().st_size else known
-                bug = dataclasses.replace(smallest, crashes=known.crashes + 1)
-            self.bugs = {**self.bugs, bug.key: bug}
-            self.grouped |= {crash}
-            return
+    def _group(self, finding: Path) -> None:
+        verdicts = {**self.verdicts, finding: self._replayer.judge(finding, self._setup)}
+        groups = group(sighting for verdict in verdicts.values() for sighting in verdict.sightings)
+        self.exits = [members for members in groups if members[0].failure.ending is ExitKind.EXITED]
+        self.bugs = [members for members in groups if members[0].failure.ending is not ExitKind.EXITED]
+        self.verdicts = verdicts

@@ -18,7 +18,6 @@ from fuzzer.output.layout import Setup, saved_inputs
 from fuzzer.target.command import Target
 from fuzzer.target.forkserver import ForkServer
 
-_OUR_NOTE = b"FFuzzer\0"
 _OTHER_ENGINES = {b"ERROR: libFuzzer: ": "libFuzzer", b"__AFL_SHM_ID": "AFL++"}
 
 
@@ -58,7 +57,7 @@ def load_dictionaries(settings: Settings, notify: Notify) -> list[bytes]:
 def _refuse_other_engines(build: Target) -> None:
     """A libFuzzer binary must not be started to find this out: it would begin a campaign of its own."""
     for sign, engine in _OTHER_ENGINES.items():
-        if build.holds(sign) and not build.holds(_OUR_NOTE):
+        if build.holds(sign) and not build.is_instrumented:
             raise UsageError(
                 f"{build.argv[0]}: built for {engine}; rebuild it with CC=fuzzer-cc CXX=fuzzer-c++"
             )
@@ -79,11 +78,13 @@ def _check_input_file(path: str, seeds: Sequence[SeedFile]) -> None:
         raise UsageError(f"-f {path}: this is a seed, and every input would overwrite it; name another file")
 
 
-def started(settings: Settings) -> "contextlib.closing[ForkServer]":
+def started(settings: Settings, glance: bool = False) -> "contextlib.closing[ForkServer]":
     """The target, waiting for a first input that it will not get."""
     # No input runs, so this folder is never made, and a kill cannot leave it behind.
     unused = Path(tempfile.gettempdir(), f"fuzzer-{secrets.token_hex(8)}")
-    return contextlib.closing(ForkServer(settings.target, unused, settings.max_input, lambda _: None))
+    return contextlib.closing(
+        ForkServer(settings.target, unused, settings.max_input, lambda _: None, glance=glance)
+    )
 
 
 def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
@@ -98,8 +99,8 @@ def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
     refuse_shared_input_file(target.input_file, settings.workers)
     if target.input_file:
         _check_input_file(target.input_file, seeds)
-    with started(settings) as server:
-        harness = server.is_harness
+    with started(settings, glance=True) as server:
+        harness, modules = server.is_harness, tuple(server.module_paths())
     return Setup(
         target,
         harness,
@@ -108,4 +109,5 @@ def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
         settings.other_builds,
         settings.sanitizer_builds,
         tuple(str(folder.resolve()) for folder in settings.sources),
+        modules,
     )

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.engine.campaign.live_triage import Bug
-from fuzzer.engine.messages import PluginTally, Progress
-from fuzzer.output.layout import CONFIRMED, FindingKind
+from fuzzer.engine.messages import Checks, PluginTally, Progress
+from fuzzer.findings.replayer import Fixed, State
+from fuzzer.output.layout import FailOn, FindingKind
 
 
 @dataclass(frozen=True)
 class SavedFinding:
     file: Path
     reproduce: str  # a shell command
-    grouped: bool  # whether it belongs to one of the result's bugs
+    grouped: bool  # whether it belongs to one of the result's bugs or exits
+    state: State | None  # None if there was no time to replay it
+    why: str = ""  # it could not be checked
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,12 @@ class Result:
     coverage: Progress  # of the worker with the most edges
     corpus_size: int
     bugs: list[Bug]
+    exits: list[Bug]
+    fixed: list[Fixed]
     findings: dict[FindingKind, list[SavedFinding]]
     mutators: dict[str, PluginTally]
+    checks: Checks | None  # None if the target never started
+    warnings: list[str]  # why the campaign may have been unable to find bugs
 
-    @property
-    def has_findings(self) -> bool:
-        return any(self.findings[kind] for kind in CONFIRMED)
+    def fails(self, on: FailOn) -> bool:
+        return any(on.includes(one.file) for saved in self.findings.values() for one in saved)

@@ -132,6 +132,8 @@ class Stats:
             "saved_hangs": self.saved(FindingKind.HANG),
             "saved_ooms": self.saved(FindingKind.OUT_OF_MEMORY),
             "saved_unconfirmed": self.saved(FindingKind.UNCONFIRMED),
+            "saved_leaks": self.saved(FindingKind.LEAK),
+            "saved_exits": self.saved(FindingKind.EXIT),
             "bugs": self.bugs,
             "last_find": int(self.last_seen[None]),
             "last_crash": int(self.last_seen[FindingKind.CRASH]),

@@ -16,7 +16,7 @@ from fuzzer.engine import messages
 from fuzzer.engine.campaign import preflight
 from fuzzer.engine.campaign.dedup import Deduplicator
 from fuzzer.engine.campaign.extension import Extension
-from fuzzer.engine.campaign.live_triage import LiveTriage
+from fuzzer.engine.campaign.live_triage import Bug, LiveTriage
 from fuzzer.engine.campaign.plugin_loader import PluginLoader
 from fuzzer.engine.campaign.pool import LocalPool, WorkerPool
 from fuzzer.engine.campaign.result import Result, SavedFinding
@@ -28,13 +28,24 @@ from fuzzer.engine.settings import Settings
 from fuzzer.engine.stages import Stage
 from fuzzer.engine.state import FuzzerState
 from fuzzer.engine.worker import WorkerConfig
+from fuzzer.findings.history import History, read_history, write_history
+from fuzzer.findings.replayer import State, Verdict, fixed_bugs
 from fuzzer.output.frontier_file import write_branches
-from fuzzer.output.layout import ENRICHMENT_DICTIONARY, ENRICHMENT_FOLDER, FindingKind, history_folder
+from fuzzer.output.layout import (
+    ENRICHMENT_DICTIONARY,
+    ENRICHMENT_FOLDER,
+    FailOn,
+    FindingKind,
+    is_ours,
+    read_setup,
+)
 
 _TICK_S, _STATS_S = 0.25, 5.0
 _SYNC_S, _SYNC_SHARE = 2.0, 0.01  # other fuzzers' folders are read that often, within that share of the time
 _RESUME = "all that was saved is intact, so resume with -i -"
 _GROUPING_S = 10.0  # how long the result waits for crashes to be grouped into bugs
+_CRASHES = (FindingKind.CRASH, FindingKind.UNCONFIRMED)
+_USUAL_START_S = 2.0  # a start-up that takes longer is not counted towards -V
 
 
 class Campaign:
@@ -47,12 +58,21 @@ class Campaign:
         self.stop_reason = ""
         self._pool: WorkerPool
         self._deduplicator = Deduplicator()
-        self._shown_by: dict[Path, str] = {}  # the -w build, for this run's crashes that only it shows
+        self._start_up_s: float | None = None  # until the first worker's target was ready
         self._notified: set[str] = set()
         self._seed_folder, self._seeds = preflight.find_seeds(settings, self.notify)
         self._dictionary = preflight.load_dictionaries(settings, self.notify)
         self.setup = preflight.try_target(settings, self._seeds)
         self.triage = LiveTriage(self.setup)
+        # For the findings of the target, and of each -w build. Taken now, as the files may be replaced later.
+        unknown, target = History.of_setup(self.setup), settings.target
+        self._histories: dict[int | None, History] = {
+            None: unknown.shown_by(target, self.setup.modules),
+            **{
+                n: unknown.shown_by(target.with_program(one))
+                for n, one in enumerate(settings.sanitizer_builds)
+            },
+        }
 
     def notify(self, text: str, once: bool = True) -> None:
         if not once or text not in self._notified:
@@ -99,6 +119,7 @@ class Campaign:
             stack.callback(extension.close)
         if (written := settings.out / ENRICHMENT_FOLDER / ENRICHMENT_DICTIONARY).is_file():
             self._dictionary += load_dictionary(written)
+        self._recall_findings()
         self.output.describe(self.setup)
         self.output.note_unread_seeds(self._seed_folder)
         self.stats = Stats(self.output, settings.target.argv[0], [Progress()] * settings.workers)
@@ -106,11 +127,19 @@ class Campaign:
         if self.stop_reason:
             self._pool.stop()
         stack.callback(self.triage.close)
-        for crash in self.output.findings[FindingKind.CRASH].paths:
-            self.triage.add(crash)
         # With -f there is one input file, and it is the worker's until the worker ends.
         if not settings.target.input_file:
             self.triage.start()
+
+    def _recall_findings(self) -> None:
+        """Take in what earlier runs saved. Call it while the folder still has the last run's setup."""
+        saved = [(kind, path) for kind, folder in self.output.findings.items() for path in folder.paths]
+        for kind, path in saved:
+            if history := read_history(path):
+                self._deduplicator.signatures |= set() if history.rebuilt else {(kind, history.signature)}
+            elif is_ours(self.output.folder):
+                write_history(path, History.of_setup(read_setup(self.output.folder)))
+            self.triage.add(path)
 
     def _configs(self) -> list[WorkerConfig]:
         settings, output = self.settings, self.output
@@ -145,7 +174,7 @@ class Campaign:
             if (now := stats.seconds) < tick_at:
                 continue
             self._check_limits(now)
-            tick_at = min(now + _TICK_S, (not self.stop_reason and self.settings.seconds) or math.inf)
+            tick_at = min(now + _TICK_S, math.inf if self.stop_reason else self._end_s(now))
             self._poll()
             if now >= stats_at and stats.best_worker.started:
                 stats_at = now + min(_STATS_S, 1 + now / 10)
@@ -157,9 +186,16 @@ class Campaign:
                 self.load_new_plugins()
                 sync_at = now + max(_SYNC_S, (stats.seconds - now) / _SYNC_SHARE)
 
+    def _end_s(self, now: float) -> float:
+        """When the time is up."""
+        longest_s = self.settings.target.start_timeout_ms / 1000 + 2 * _USUAL_START_S
+        start_up_s = min(now, longest_s) if self._start_up_s is None else self._start_up_s
+        end_s = (self.settings.seconds or math.inf) + max(start_up_s - _USUAL_START_S, 0)
+        return max(end_s, longest_s) if self._start_up_s is None else end_s
+
     def _check_limits(self, now: float) -> None:
         settings = self.settings
-        if settings.seconds is not None and now >= settings.seconds:
+        if now >= self._end_s(now):
             self.stop("the time is up")
         if not self.stats.best_worker.started:
             self._found_at = now
@@ -190,6 +226,10 @@ class Campaign:
                     self._seed_folder = None
                     self.output.note_unread_seeds(None)
                 self.stats.workers[worker] = message
+                if self._start_up_s is None and message.checks:
+                    self._start_up_s = self.stats.seconds
+                for text in () if self.stop_reason else message.warnings:
+                    self.notify(f"warning: {text}")
             case messages.FrontierSnapshot():
                 write_branches(self.output.folder, message.blockers)
                 for extension in self._extensions:
@@ -207,40 +247,47 @@ class Campaign:
             self._pool.send(SyncInput(find.data), but=worker)
 
     def _save_finding(self, worker: int, finding: Finding) -> None:
-        if not self._deduplicator.is_new(finding.novelty):
+        if finding.kind and not self._deduplicator.is_new_finding(finding):
             finding = dataclasses.replace(finding, kind=None)
         with rescue(finding.data):
             path = self.output.save_finding(finding, self.stats.stamp)
         if not path:
             return
         self.stats.last_seen[finding.kind] = time.time()
-        if finding.kind is FindingKind.CRASH:
-            self.triage.add(path)
-            self._shown_by[path] = finding.build
+        write_history(path, dataclasses.replace(self._histories[finding.build], signature=finding.signature))
+        self.triage.add(path)
+        if finding.kind is FindingKind.CRASH and finding.build is None:
             self._pool.send(messages.KnownCrash(finding.data), but=worker)
-            if self.settings.stop_on_crash:
-                self.stop("a crash was found")
+        if self.settings.stop_on_crash and FailOn(findings=True).includes(path) and finding.kind in _CRASHES:
+            self.stop("a crash was found")
 
     def _describe(self, path: Path) -> SavedFinding:
-        target = self.setup.target.alone(self.setup.harness, self._shown_by.get(path))
-        history = history_folder(path)
-        replays_all = self.setup.harness and history.is_dir() and not (target.input_file or target.extension)
-        command = f"{target.reproduce(str(history))}/*" if replays_all else target.reproduce(str(path))
-        return SavedFinding(path, command, path in self.triage.grouped)
+        if verdict := self.triage.verdicts.get(path):
+            command = verdict.sightings[0].reproduce if verdict.sightings else verdict.reproduce
+            return SavedFinding(path, command, bool(verdict.sightings), verdict.state, verdict.why)
+        history = read_history(path) or History.of_setup(self.setup)
+        return SavedFinding(path, Verdict(path, State.FAILS, history).reproduce, False, None)
 
     def _conclude(self) -> Result:
         self.stop_reason = self.stop_reason or "the executions are done"
         stats, seconds = self.stats, self.stats.seconds
-        self.triage.finish(_GROUPING_S)
+        self.triage.finish(_GROUPING_S + 3 * (self._start_up_s or 0))
         self._poll()
         stats.write()
+        warnings = [text for worker in stats.workers for text in worker.warnings]
+        if not any(worker.started for worker in stats.workers):
+            warnings.append("it stopped before all the seeds had run, so nothing was fuzzed")
         return Result(
             self.stop_reason,
             seconds,
             stats.executions,
             stats.best_worker,
             len(self.output.queue.paths),
-            list(self.triage.bugs.values()),
+            list(map(Bug.of, self.triage.bugs)),
+            list(map(Bug.of, self.triage.exits)),
+            fixed_bugs(self.triage.verdicts.values()),
             {kind: list(map(self._describe, saved.paths)) for kind, saved in self.output.findings.items()},
             stats.plugins(),
+            next((worker.checks for worker in stats.workers if worker.checks), None),
+            list(dict.fromkeys(warnings)),
         )

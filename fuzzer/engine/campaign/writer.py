@@ -39,10 +39,10 @@ class InputDirectory:
                 self.numbers[digest(path.read_bytes())] = number
                 self._next = max(self._next, number + 1)
 
-    def save(self, data: bytes, description: str) -> Path | None:
-        """None if the same bytes are here already."""
+    def save(self, data: bytes, description: str, again: bool = False) -> Path | None:
+        """None if the same bytes are here already, unless they are wanted `again`."""
         key = digest(data)
-        if key in self.numbers:
+        if key in self.numbers and not again:
             return None
         path = self.folder / f"id:{self._next:06},{description}"
         self.folder.mkdir(exist_ok=True)
@@ -156,16 +156,18 @@ class OutputWriter:
     def save_finding(self, finding: Finding, stamp: str) -> Path | None:
         path = None
         if finding.kind:
-            signal = f"sig:{finding.signal:02}," if finding.signal else ""
-            path = self.findings[finding.kind].save(
-                finding.data, signal + self._provenance(finding.origin, stamp)
+            saved = self.findings[finding.kind]
+            how = f"sig:{finding.signal:02}," * bool(finding.signal)
+            how += f"after:{finding.earlier_inputs}," * bool(finding.earlier_inputs)
+            # The same last input may come again, with a better sequence.
+            path = saved.save(
+                finding.data, how + self._provenance(finding.origin, stamp), bool(finding.sequence)
             )
-        if path and finding.history:
-            # A harness replays the files that it is given in order, so `./harness FOLDER/*` repeats the run.
-            staged = self.scratch / "history"
+        if path and finding.sequence:
+            staged = self.scratch / "sequence"
             staged.mkdir()
-            for number, data in enumerate([*unpack(finding.history), finding.data]):
-                (staged / f"{number:04}").write_bytes(data)
+            for number, data in enumerate(unpack(finding.sequence)):
+                (staged / f"{number:05}").write_bytes(data)
             # One may be there from an input of the same number that the user has since removed.
             shutil.rmtree(history_folder(path), ignore_errors=True)
             staged.rename(history_folder(path))

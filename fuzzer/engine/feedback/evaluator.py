@@ -8,11 +8,15 @@ from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.checksums import Checksums
 from fuzzer.engine.feedback.frontier import Frontier
 from fuzzer.engine.feedback.hit_counts import HitCountFilter
-from fuzzer.engine.feedback.objectives import Objectives, Repair
+from fuzzer.engine.feedback.leaks import Leaks
+from fuzzer.engine.feedback.objectives import Objectives
+from fuzzer.engine.feedback.sanitizer_builds import SanitizerBuilds
+from fuzzer.engine.feedback.timeouts import Timeouts
 from fuzzer.engine.messages import FromWorker, NewCoverage, NoveltyKey, Origin, SyncInput, digest
 from fuzzer.engine.schedulers.corpus import Corpus, CorpusEntry
 from fuzzer.target.arrays import Bytes
-from fuzzer.target.executor import Event, EventKind, Executor
+from fuzzer.target.events import Event, EventKind
+from fuzzer.target.executor import Executor
 from fuzzer.target.features import BRANCH_DISTANCES, Features, Seen
 from fuzzer.target.observers import Observer, hit_counts
 
@@ -45,13 +49,17 @@ class Evaluator:
     frontier: Frontier
     checksums: Checksums
     objectives: Objectives
+    timeouts: Timeouts
+    leaks: Leaks
+    sanitizer_builds: SanitizerBuilds
     report: Callable[[FromWorker], None]
     has_siblings: bool  # other workers, for whose sake reports carry a NoveltyKey
     observers: Sequence[Observer] = OBSERVERS
 
     def __post_init__(self) -> None:
         self.hit_counts = HitCountFilter(self.executor, self.seen)
-        self._handled: dict[bytes, CorpusEntry | None] = {}  # in this call of `evaluate`
+        self._handled: dict[bytes, CorpusEntry] = {}  # in this call of `evaluate`
+        self.paths = 0  # entries that had a new edge
         # Called with each new entry, its edges, and how many of those were new.
         self.on_entry: list[Callable[[CorpusEntry, Bytes, int], None]] = []
         # Called when the target has loaded a library.
@@ -72,10 +80,12 @@ class Evaluator:
             for event in sorted(events, key=lambda event: event.kind):
                 if event.kind == EventKind.COVERAGE:
                     self._consider(repair(event.data), [] if bypassed else event.keys, origin, parent, gain)
+                elif event.kind == EventKind.CLOSER and self.timeouts.is_raised:
+                    self.frontier.restore_bounds(event.keys)  # a slow input would slow the branch's search
                 elif event.kind == EventKind.CLOSER:
                     self._measure_distances(repair(event.data), event.keys, origin, parent, gain)
                 else:
-                    self._handle_failure(event, origin or Origin("shared"), repair)
+                    self._handle_failure(event, origin or Origin("shared"), bypassed)
             bypassed = False
         self._handled.clear()
         return gain
@@ -84,23 +94,20 @@ class Evaluator:
         """The features of the input that has just run."""
         return [observe(self.executor, data) for observe in self.observers]
 
-    def confirm_pending(self, data: bytes) -> None:
-        """Confirm a crash that another worker, or an earlier run, saved and did not live to confirm."""
-        self._handle_failure(Event(EventKind.CRASH, data, []), Origin("resumed"), bytes)
-
     def _refresh(self) -> None:
         if self.executor.refresh():
             for callback in self.on_growth:
                 callback()
 
-    def _handle_failure(self, event: Event, origin: Origin, repair: Repair) -> None:
-        if event.kind != EventKind.HANG:
-            data = self.objectives.confirm(event, origin, repair)
-            if data is not None and event.kind == EventKind.CRASH:
+    def _handle_failure(self, event: Event, origin: Origin, bypassed: bool) -> None:
+        if event.kind == EventKind.UNFREED:
+            repair = self.checksums.repair if bypassed else bytes
+            self.leaks.suspect(event.data, origin, bool(event.status), repair)
+        elif event.kind == EventKind.HANG:
+            self.timeouts.note(event, origin, bypassed)
+        elif (data := self.objectives.confirm(event, origin, bypassed)) is not None:
+            with self.executor.dropping_events():
                 self.frontier.add_crash(self.executor.edges(data))
-        elif event.data not in self._handled:
-            self.objectives.verify_timeout(event, origin, repair)
-            self._handled[event.data] = None
 
     def _rerun(self, data: bytes) -> bool:
         self.executor.run(data)
@@ -115,6 +122,9 @@ class Evaluator:
         if self._handled.get(data) or not self._rerun(data):
             return
         cost_s = self.clock.cost_of_last_run(len(data))
+        if self.timeouts.takes(data, cost_s, origin):
+            self.sanitizer_builds.check(data, origin or Origin("shared"))
+            return
         if not self.hit_counts.check_repeat(reported):
             # The missing code may run only once in a process, so try a new one.
             self.executor.restart_runner()
@@ -141,12 +151,13 @@ class Evaluator:
         gain.finds += 1
         gain.edge_finds += new_edges > 0
         gain.edges += new_edges
+        self.paths += new_edges > 0
         if origin:
             novelty = (
                 NoveltyKey(self.executor.numbering, [*entry.new_features]) if self.has_siblings else None
             )
             self.report(NewCoverage(entry.data, origin, new_edges, entry.depth, novelty))
-            self.objectives.check_sanitized(entry.data, origin)
+            self.sanitizer_builds.check(entry.data, origin)
 
     def _measure_distances(
         self, data: bytes, sites: list[int], origin: Origin | None, parent: CorpusEntry | None, gain: Gain

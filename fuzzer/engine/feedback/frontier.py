@@ -130,6 +130,12 @@ class Frontier:
         self._unwatched.add(site)
         self._comparisons.set_bound(site, 0)
 
+    def restore_bounds(self, sites: list[int]) -> None:
+        """Take back the distance bounds that an input lowered, if it is not to be kept."""
+        for site in sites:
+            if site not in self._unwatched and (records := self._by_site.get(site)):
+                self._comparisons.set_bound(site, records[0].closest.distance if records[0].closest else FAR)
+
     def measure(self, entry: CorpusEntry, sites: list[int]) -> dict[int, int]:
         """Make `entry` the closest input of each branch at `sites` whose distance it lowers.
 
