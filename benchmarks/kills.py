@@ -18,8 +18,7 @@ from benchmarks._command import positive, run_and_exit
 from fuzzer.base.errors import RunError
 from fuzzer.base.records import read_record
 from fuzzer.output.afl_stats import is_running
-from fuzzer.output.layout import FindingKind
-from fuzzer.output.layout import saved_inputs
+from fuzzer.output.layout import FindingKind, saved_inputs
 
 _MARK = "FUZZER_KILLS_MARK"
 

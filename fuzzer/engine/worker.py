@@ -78,6 +78,7 @@ class Worker:
             for plugin in self._config.plugins:
                 self._plugins.load(plugin)
             self._fuzz()
+            self._slow.finish()
             self._state.evaluator.leaks.finish()
             self._send_progress(final=True)
             self._send_frontier()

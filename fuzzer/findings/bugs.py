@@ -158,12 +158,12 @@ def _unreported(run: FreshRun) -> Report:
         return Report("", "out-of-memory", "over the memory limit")
     if run.code == -signal.SIGABRT and (told := sanitizer.explain_abort(sanitizer.split_lines(run.stderr))):
         return Report("", *told)
+    if not run.code:  # a crash with no signal
+        return Report("", "wild-write", "it wrote into the memory that it shares with the fuzzer")
     return Report("", f"signal-{-run.code}", signal.strsignal(-run.code) or "")
 
 
 def _named(report: Report, cwd: str) -> Report:
-    # One look-up for all the stacks, which leaves the rest to the cache.
-    symbolise([*report.frames, *(frame for stack in report.related for frame in stack.frames)], cwd)
     related = tuple(Stack(stack.title, symbolise(stack.frames, cwd)) for stack in report.related)
     return dataclasses.replace(report, frames=symbolise(report.frames, cwd), related=related)
 

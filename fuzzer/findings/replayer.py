@@ -191,7 +191,7 @@ class Replayer:
 def _first_failure(
     builds: Sequence[Build], path: Path, tries: int
 ) -> tuple[Build, list[Failure], Path | None] | None:
-    """The first build that crashes on it, or else that fails in any way; and the sequence, if it took that."""
+    """The first build that crashes on it, or else that fails in any way; and the sequence, if needed."""
     data, sequence, other = path.read_bytes(), history_folder(path), None
     for _ in range(tries):
         for build in builds:

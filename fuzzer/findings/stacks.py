@@ -1,10 +1,10 @@
 """Getting stacks out of any build, and turning their addresses into functions and lines."""
 
 import functools
-import json
 import os
 import re
 import subprocess
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,14 +14,16 @@ from fuzzer.base.resources import shipped
 from fuzzer.base.toolchain import c_compiler
 from fuzzer.compiler.toolchain import symbolizer
 from fuzzer.findings.sanitizer import Frame
+from fuzzer.findings.symbolizer import Symbolizer
 
 _SOURCE = Path(shipped("instrumentation"), "stack_printer.c")
 _FLAGS = ("-std=c11", "-O1", "-fPIC", "-shared", "-static-libgcc", "-Wl,-z,now", "-Wl,--exclude-libs,ALL")
-_SYMBOLIZE_LIMIT_S = 120
+_KEPT_SYMBOLIZERS = 8
 _COPY_SUFFIX = re.compile(r"(?: \(\.[\w.]+\)|\.[A-Za-z_][\w.]*)$")  # the compiler's copies: f.cold, f.part.0
 
 # By module, its modification time, and offset. Calls that were inlined make one address several frames.
 _known: dict[tuple[str, int, int], tuple[Frame, ...]] = {}
+_looking_up = threading.Lock()
 
 
 @functools.cache
@@ -54,22 +56,16 @@ def missing_tools() -> list[str]:
     return notes
 
 
-def _look_up(module: str, offsets: list[int]) -> list[tuple[Frame, ...]]:
-    unnamed: list[tuple[Frame, ...]] = [(Frame(module=module, offset=offset),) for offset in offsets]
-    if not (program := symbolizer()):
-        return unnamed
-    # With DEBUGINFOD_URLS it would send the build's id to a server.
-    environment = {name: value for name, value in os.environ.items() if name != "DEBUGINFOD_URLS"}
-    argv = [program, "--output-style=JSON", f"--obj={module}", *map(hex, offsets)]
-    try:
-        done = subprocess.run(argv, capture_output=True, env=environment, timeout=_SYMBOLIZE_LIMIT_S)
-        answers = json.loads(done.stdout.decode(errors="replace"))
-        return [
-            tuple(_frame(symbol, module, offset) for symbol in answer["Symbol"] or [{}])
-            for offset, answer in zip(offsets, answers, strict=True)
-        ]
-    except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
-        return unnamed
+@functools.lru_cache(_KEPT_SYMBOLIZERS)
+def _symbolizer_for(module: str, changed: int, pid: int) -> Symbolizer:
+    """A new one for each build of the module, and after a fork."""
+    return Symbolizer(module)
+
+
+def _look_up(module: str, changed: int, offset: int) -> tuple[Frame, ...]:
+    with _looking_up:
+        symbols = _symbolizer_for(module, changed, os.getpid()).look_up(offset)
+    return tuple(_frame(symbol, module, offset) for symbol in symbols or [{}])
 
 
 def _frame(symbol: dict[str, str], module: str, offset: int) -> Frame:
@@ -83,17 +79,13 @@ def _frame(symbol: dict[str, str], module: str, offset: int) -> Frame:
 
 def symbolise(frames: Iterable[Frame], cwd: str) -> tuple[Frame, ...]:
     """`frames`, with names for those that have only an address. `cwd` is where the program ran."""
-    keyed: list[tuple[Frame, tuple[str, int, int] | None]] = []
-    wanted: dict[tuple[str, int], set[int]] = {}
+    named: list[Frame] = []
     for frame in frames:
-        path, key = os.path.join(cwd, frame.module), None
-        if frame.module and not frame.file and os.path.isfile(path):
-            key = (os.path.normpath(path), os.stat(path).st_mtime_ns, frame.offset)
-            if key not in _known:
-                wanted.setdefault(key[:2], set()).add(frame.offset)
-        keyed.append((frame, key))
-    for (module, changed), unknown in wanted.items():
-        offsets = sorted(unknown)
-        for offset, found in zip(offsets, _look_up(module, offsets), strict=True):
-            _known[module, changed, offset] = found
-    return tuple(named for frame, key in keyed for named in (_known[key] if key else (frame,)))
+        path = os.path.normpath(os.path.join(cwd, frame.module))
+        if not frame.module or frame.file or not os.path.isfile(path):
+            named.append(frame)
+            continue
+        if (key := (path, os.stat(path).st_mtime_ns, frame.offset)) not in _known:
+            _known[key] = _look_up(*key)
+        named += _known[key]
+    return tuple(named)

@@ -18,6 +18,8 @@ _SANITIZER_MARKS = {
 }
 _OPTIONS = re.compile(rb"(?:[\s:,]*\w+=[^\s:,]*)+[\s:,]*")
 _LONGEST_OPTIONS = 4096
+# Those that every build with LeakSanitizer or ThreadSanitizer has.
+_STANDARD_SUPPRESSION = re.compile(rb"leak:\*(?:tls_get_addr|pthread_exit)\*|race:\^?_M_rep")
 
 
 def stamp(path: str) -> Stamp | None:
@@ -80,9 +82,20 @@ def built_in_option(path: str, name: str) -> str | None:
     return _built_in_option(path, name, stamp(path))
 
 
+@functools.lru_cache(1024)
+def _has_suppressions(path: str, version: Stamp | None) -> bool:
+    with _content(path) as content:
+        for mark in (b"\0leak:", b"\0race:", b"\0interceptor_via_fun:"):
+            at = -1
+            while (at := content.find(mark, at + 1)) >= 0:
+                if not _STANDARD_SUPPRESSION.match(content[at + 1 : at + 64]):
+                    return True
+    return False
+
+
 def has_suppressions(path: str) -> bool:
     """Whether `__lsan_default_suppressions`, or a function like it, seems to return any."""
-    return holds(path, b"\0leak:", b"\0race:", b"\0interceptor_via_fun:")
+    return _has_suppressions(path, stamp(path))
 
 
 def option_in(options: str, name: str) -> str | None:

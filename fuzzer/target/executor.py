@@ -123,6 +123,18 @@ class Executor:
         finally:
             self.set_timeout(usual_ms)
 
+    @contextlib.contextmanager
+    def ignoring_stop(self) -> Iterator[None]:
+        """For the little work that is done after the stop flag has been set."""
+        flags = [server.c.interrupt for server in self._servers]
+        for server in self._servers:
+            server.c.interrupt = ffi.NULL
+        try:
+            yield
+        finally:
+            for server, flag in zip(self._servers, flags, strict=True):
+                server.c.interrupt = flag
+
     def limit_executions(self, total: int) -> None:
         self._c.execution_limit = total
 

@@ -137,9 +137,7 @@ def test_a_failure_on_every_node_ends_the_campaign_with_the_users_own_paths(tmp_
     build(tmp_path, harness("abort();"))
     write_seed(tmp_path)
     done = fuzzer(tmp_path, "-i", "seeds", "-o", "out", "--ray", "local", "-j", 2, "--", "./target")
-    assert_refused(
-        done, "node ", "all 1 seeds crash the target", f"`{tmp_path}/target {tmp_path}/seeds/seed`"
-    )
+    assert_refused(done, "node ", "all 1 seeds crash the target", f"`{tmp_path}/target seeds/seed`")
     assert len(list(tmp_path.glob("out/default/crashes/id*"))) == 1
 
 

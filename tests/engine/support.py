@@ -185,4 +185,4 @@ def assert_refused(done, *words):
     last = done.stderr.splitlines()[-1]
     assert last.startswith("fuzzer: ") and "Traceback" not in done.stderr, done.stderr
     for word in words:
-        assert word in last
+        assert word in last, last

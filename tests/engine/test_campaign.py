@@ -101,7 +101,7 @@ def test_the_live_view_fits_a_small_terminal(workdir):
 
     tmux("new-session", "-d", "-x", "80", "-y", "24", *workdir.command())
     try:
-        wait_for(lambda: re.search(r"bugs +1 in \d+ crash", tmux("capture-pane", "-p")), "the bug")
+        wait_for(lambda: re.search(r"bugs +1, from \d+ crash", tmux("capture-pane", "-p")), "the bug")
         screen = tmux("capture-pane", "-p")
     finally:
         tmux("kill-session")

@@ -29,6 +29,7 @@ def hangups():
 def test_a_signal_stops_it_in_good_order(workdir, style, number, to_group):
     workdir.behaviours("harmless")
     with workdir.campaign("-j", 2, style=style) as campaign:
+        wait_for((workdir.instance / "frontier.json").exists, "the main worker to fuzz")
         (os.killpg if to_group else os.kill)(campaign.pid, number)
         summary, said = campaign.communicate()
     assert campaign.returncode == 0, said
@@ -95,7 +96,7 @@ def test_resuming_keeps_everything_and_counts_the_bugs_again(workdir):
     (workdir.instance / ".pending" / "00").write_bytes(b"NULL and more")
     done = workdir.run("-E", 2000, "--fail-on-finding", inputs="-")
     assert done.returncode == 1
-    assert re.search(r"^2 bugs in \d+ crashes:$", done.stdout, re.M) and "fuzzer triage out" in done.stdout
+    assert re.search(r"^2 bugs in \d+ inputs:$", done.stdout, re.M) and "fuzzer triage out" in done.stdout
     assert done.stdout.count("out/default/crashes/id:") == 2
     assert b"NULL and more" in workdir.saved("crashes")
     assert workdir.stats()["bugs"] == "2" and int(workdir.stats()["execs_done"]) >= 4000

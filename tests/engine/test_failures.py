@@ -1,11 +1,13 @@
 """Every way of failing is seen, and no shortcut for speed hides a bug or invents one."""
 
 import signal
+import struct
 import time
 
 import psutil
 import pytest
 
+from fuzzer.target.command import Target
 from tests.engine.support import wait_for
 
 CRC = """__attribute__((noinline)) static uint32_t crc(const uint8_t *d, size_t n) {
@@ -174,3 +176,24 @@ def test_a_bypassed_checksum_makes_no_false_crash_and_hides_no_true_one(workdir)
     summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 400000 --json -- {workdir.compile(CRC + source)}")
     assert sorted(bug["title"].split()[0] for bug in summary["bugs"]) == ["abort", "null-dereference"]
     assert not summary["unconfirmed"]
+
+
+def test_a_size_test_is_not_taken_for_a_checksum(workdir):
+    """Bypassing it would let a wrong size through, and each such run would crash."""
+    source = """HARNESS { if (n < 12) return 0;
+      uint16_t width, height; uint32_t area;
+      memcpy(&width, d, 2), memcpy(&height, d + 2, 2), memcpy(&area, d + 4, 4);
+      if ((uint32_t)width * height != area) return 0;
+      if (area / (width | !width) != height && width) { fclose(fopen("bypassed", "w")); abort(); }
+      return 0; }"""
+    workdir.seed(hello=struct.pack("<HHI", 700, 900, 630_000) + b"rest")
+    summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 200000 --json -- {workdir.compile(source, '-O0')}")
+    assert not summary["bugs"] and not (workdir.folder / "bypassed").exists()
+
+
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
+def test_only_the_programs_own_suppressions_turn_the_slow_symbolizer_on(workdir, sanitizer):
+    own = 'const char *__lsan_default_suppressions(void) { return "leak:cache"; }'
+    for extra, wanted in (("", "symbolize=0"), (own, "symbolize=1")):
+        program = workdir.compile(extra + "int main(void) { return 0; }", f"-fsanitize={sanitizer}")
+        assert Target((program,), cwd=str(workdir.folder)).environment()["ASAN_OPTIONS"].endswith(wanted)

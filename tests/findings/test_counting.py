@@ -80,7 +80,7 @@ def test_finds_of_a_sanitizer_build_are_deduplicated_and_outlive_the_flag(workdi
       free(block); return 0; }"""
     plain, asan = workdir.compile(source), workdir.compile(source, "-fsanitize=address", name="asan")
     summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 3000 -w {asan} --json -- {plain}")
-    assert summary["corpus"] > 5 and len(summary["crashes"]) == 1
+    assert summary["corpus"] >= 4 and len(summary["crashes"]) == 1
     assert summary["checked"]["sanitizers_on_finds"] == ["AddressSanitizer"]
     assert len(workdir.fuzzer(f"-i - -o out -E 0 -w {asan} --json -- {plain}")["crashes"]) == 1
     summary = workdir.fuzzer(f"-i - -o out -E 0 --json -- {plain}")

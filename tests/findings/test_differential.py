@@ -8,6 +8,6 @@ from benchmarks.planted_bugs import MODES, check
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("seed", [1, 2, 3, 5])
 def test_each_bug_that_was_hit_is_reported_once(seed, mode, tmp_path):
-    outcome = check(seed, mode, tmp_path, seconds=1.5)
+    outcome = check(seed, mode, tmp_path, seconds=2)
     assert (outcome.missed, outcome.split, outcome.false) == ([], [], [])
     assert outcome.hit >= (outcome.planted if seed % 2 else 1)

@@ -25,19 +25,24 @@ def test_a_campaign_with_no_sanitizer(cli, campaign, folder, build, line_of):
     saved = {path: path.read_bytes() for path in Path("out").rglob("id:*")}
 
     result = cli("triage", "out", "--json", "--sarif", "o.sarif", "--fail-on-finding", code=1).json
-    null, flaky = result["bugs"]
+    null, in_order, flaky = result["bugs"]
+    assert (in_order["kind"], in_order["sequence"]) == (
+        "assertion-failure",
+        "out/default/unconfirmed/before-000000",
+    )
     assert (null["kind"], len(null["inputs"]), null["flaky"]) == ("null-dereference", 2, False)
     assert (flaky["title"], flaky["flaky"]) == ("abort in sometimes", True)
     assert Path(null["smallest"]).read_bytes() == b"!n"
     assert shell(null["reproduce"]).returncode in (-11, 139)
     assert b"out-of-memory" in shell(result["ooms"][0]["reproduce"]).stderr
-    assert b"Assertion" in shell(result["not_reproduced"][0]["reproduce"]).stderr
+    assert b"Assertion" in shell(in_order["reproduce"]).stderr
     assert (len(result["hangs"]), result["leaks_checked"]) == (1, False)
     assert saved == {path: path.read_bytes() for path in Path("out").rglob("id:*")}
 
     (run,) = json.loads(Path("o.sarif").read_text())["runs"]
     assert [entry["ruleId"] for entry in run["results"]] == [
         "null-dereference",
+        "assertion-failure",
         "abort",
         "hang",
         "out-of-memory",
@@ -102,7 +107,7 @@ def test_regress_cannot_pass_by_checking_nothing(cli, folder, build):
     assert "holds no inputs" in cli("regress", "-i", folder("empty"), "--", build("gcc"), code=2).err
     assert "cannot see leaks" in cli("regress", "-i", good, "--leaks", "--", build("gcc"), code=2).err
     assert "does not start" in cli("regress", "-i", good, "--", "env", "./missing", code=2).err
-    assert "on every input" in cli("regress", "-i", good, "--", build("plain"), "typo").err
+    assert "on every input" in cli("regress", "-i", good, "--", "sh", "-c", "exit 3").err
     for paths in ((good, "typo"), ("typo",)):
         flags = [word for path in paths for word in ("-i", path)]
         assert "typo" in cli("regress", *flags, "--", build("gcc"), code=2).err

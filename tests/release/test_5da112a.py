@@ -43,14 +43,15 @@ def test_it_opens(project):
     now, then = now_and_then(project, "status")
     for status in (now, then):
         del status["instances"][0]["seconds_since_find"]
-    assert now == then
+    assert now.pop("instances")[0].items() >= then.pop("instances")[0].items()
+    assert now.items() >= then.items()
     assert fuzzer(project, "report", "out", "-o", "page.html", "--quick").returncode == 0
     assert "accepted" in (project / "page.html").read_text()
 
 
 def test_it_triages_to_the_same_bug(project):
     [now], [then] = (result["bugs"] for result in now_and_then(project, "triage"))
-    assert now.keys() == then.keys()
+    assert now.keys() >= then.keys()
     for field in ("id", "title", "severity", "inputs", "smallest", "reproduce"):
         assert now[field] == then[field]
 

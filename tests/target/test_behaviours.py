@@ -101,8 +101,8 @@ def test_unstable_edges_are_set_aside_and_shown(workdir, style):
 def test_a_crash_that_needs_earlier_inputs_is_kept_apart(workdir):
     workdir.behaviours("remembers harmless")
     done = workdir.run("-E", 20000, "--fail-on-finding")
-    assert done.returncode == 0, done.stderr
-    assert "a fresh process did not repeat" in done.stdout
+    assert done.returncode == 1, done.stderr
+    assert "earlier input" in done.stdout
     assert workdir.saved("unconfirmed") and not workdir.saved("crashes")
     history = sorted((workdir.instance / "unconfirmed/before-000000").iterdir())
     assert len(history) > 1 and history[-1].read_bytes() == workdir.saved("unconfirmed")[0]

@@ -5,7 +5,6 @@ import pytest
 from fuzzer.mutators.batch import pack, unpack
 from fuzzer.target.command import Target
 from fuzzer.target.executor import EventKind, Executor, RunStatus
-from fuzzer.target.native import lib
 from tests.engine.support import HERE, wait_for
 
 NOTICE = "overwrote the memory that it shares with us"
@@ -71,7 +70,7 @@ def test_garbage_passes_for_no_coverage_and_hides_no_crash(executor):
     [crash] = executor.take_events()
     assert [*unpack(crash.history), crash.data] == unpack(packed)
     assert (executor.runner_seen[:4096] == known).all()
-    assert not executor._faults[EventKind.CRASH][lib.FF_FAULT_PLACES :].any()
+    assert not executor._failed_counters[EventKind.CRASH].any()
     assert not executor.edges(b"WILD").any()
 
 

@@ -60,7 +60,7 @@ class Objectives:
 
     @property
     def has_found(self) -> bool:
-        return bool(self._saved or self._confirmed)
+        return bool(self._met or self._saved or self._confirmed)
 
     def know(self, fault: Fault) -> None:
         """A failure like this one is saved already."""

@@ -5,6 +5,7 @@ time instead, which grows when the other stages have stopped finding edges.
 """
 
 import statistics
+import time
 
 from fuzzer.engine.clock import TimeShare
 from fuzzer.engine.feedback.timeouts import TIMEOUT_FACTOR, Late
@@ -17,6 +18,7 @@ from fuzzer.engine.state import FuzzerState
 _SHARE, _STALLED_SHARE, _ALLOWANCE_S = 0.025, 0.35, 1.0
 _SAMPLE_SHARE = 0.015  # for late inputs with nothing new, among which a hang may hide
 _RUNS_A_ROUND, _LONGEST_ROUND_S = 4, 0.4
+_FINISH_S = 2.5
 _RUNS_A_TURN = 50  # about what input-to-state takes
 # The working limit is raised for good if slow inputs alone hit that many counters, and half the corpus's.
 _LEAST_TO_RAISE = 30
@@ -44,6 +46,16 @@ class SlowStage:
             if stalled or self._time.allows(_RUNS_A_TURN * entry.cost_s):
                 with self._time.spending():
                     self._fuzz(entry)
+
+    def finish(self) -> None:
+        """Before a campaign says that it met no hang, try the late inputs that still wait, for a moment."""
+        timeouts = self._timeouts
+        last_start = time.monotonic() + _FINISH_S - timeouts.hang_limit_ms / 1000
+        with self._state.executor.ignoring_stop():
+            while (
+                (timeouts.novel or timeouts.samples) and not timeouts.hangs and time.monotonic() < last_start
+            ):
+                self._verify(timeouts.novel.popleft() if timeouts.novel else timeouts.samples.pop())
 
     def _verify(self, late: Late) -> None:
         state = self._state
