@@ -19,10 +19,10 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--targets",
         nargs="+",
-        choices=builds.targets(),
+        choices=builds.libraries(),
         default=builds.MAIN_TARGETS,
         metavar="NAME",
-        help=f"of {', '.join(builds.targets())} (default: {', '.join(builds.MAIN_TARGETS)})",
+        help=f"of {', '.join(builds.libraries())} (default: {', '.join(builds.MAIN_TARGETS)})",
     )
     add(
         "--fuzzers",

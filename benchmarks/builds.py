@@ -28,6 +28,14 @@ class Kind(enum.StrEnum):
     LIBFUZZER = "libfuzzer"
     AFL = "afl"
     CMPLOG = "cmplog"
+    JUDGE_ASAN = "judge-asan"
+    OURS_ASAN = "ours-asan"
+    LIBFUZZER_ASAN = "libfuzzer-asan"
+    AFL_ASAN = "afl-asan"
+
+    @property
+    def plain(self) -> "Kind":
+        return Kind(self.removesuffix("-asan"))
 
 
 _TOOLS = Path(sys.executable).parent
@@ -39,10 +47,22 @@ _ENVIRONMENTS = {
     Kind.AFL: _AFL,
     Kind.CMPLOG: _AFL | {"AFL_LLVM_CMPLOG": "1"},
 }
+_ASAN = f"{CFLAGS} -fsanitize=address -fno-omit-frame-pointer"
+_ENVIRONMENTS |= {
+    Kind.JUDGE_ASAN: {"CFLAGS": _ASAN},
+    Kind.OURS_ASAN: _ENVIRONMENTS[Kind.OURS] | {"CFLAGS": _ASAN},
+    Kind.LIBFUZZER_ASAN: {"CFLAGS": f"{_ASAN} -fsanitize=fuzzer-no-link"},
+    Kind.AFL_ASAN: _AFL | {"CFLAGS": _ASAN},
+}
 
 
 def targets() -> list[str]:
     return sorted(recipe.parent.name for recipe in ROOT.glob("targets/*/recipe.sh"))
+
+
+def libraries() -> list[str]:
+    """The targets that have a harness. The others are programs for the bug benchmark."""
+    return [name for name in targets() if any(ROOT.glob(f"targets/{name}/harness.c*"))]
 
 
 def digest(paths: Iterable[Path], settings: object) -> str:
@@ -59,7 +79,7 @@ def _stamp(target: str, kind: Kind) -> str:
     sources = [ROOT / "targets" / target, ROOT / "targets" / "common"]
     if kind is Kind.JUDGE:
         sources.append(_REPLAY)
-    if kind is Kind.OURS:
+    if kind.plain is Kind.OURS:
         sources += [ROOT / "instrumentation", ROOT / "fuzzer" / "compiler"]
         # The engine's own C is not in a target, and changing it should not cost a build.
         sources += [
@@ -86,7 +106,8 @@ def build(target: str, kind: Kind, cache: Path = DEFAULT_BUILDS, *, accept_stale
             shutil.copy(_REPLAY, folder.parent)
             engine = f"../../{_REPLAY.name}"
         common = {"CC": CLANG, "CXX": CLANGXX, "CFLAGS": CFLAGS, "LDFLAGS": "", "LIB_FUZZING_ENGINE": engine}
-        environment = os.environ | common | _ENVIRONMENTS[kind]
+        # Build systems run the programs that they have just made, and those may leak.
+        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"} | common | _ENVIRONMENTS[kind]
         if subprocess.run([ROOT / "targets" / "build", target, folder], env=environment).returncode:
             raise RunError(f"{target}: the {kind} build failed; `make bench` installs the compilers it needs")
         stamp.write_text(wanted)
@@ -96,7 +117,9 @@ def build(target: str, kind: Kind, cache: Path = DEFAULT_BUILDS, *, accept_stale
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.builds", description=__doc__)
     parser.add_argument("targets", nargs="+", metavar="TARGET", help=", ".join(targets()))
-    parser.add_argument("--kinds", nargs="+", type=Kind, choices=list(Kind), default=list(Kind))
+    parser.add_argument(
+        "--kinds", nargs="+", type=Kind, choices=list(Kind), default=[one for one in Kind if one is one.plain]
+    )
     add_builds_flag(parser)
     args = parser.parse_args()
     for target in args.targets:

@@ -18,6 +18,7 @@ from threading import Event
 from benchmarks.builds import ROOT, Kind
 from benchmarks.judge import corpus_files
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.output.layout import saved_inputs
 
 # A fuzzer that outlives a killed benchmark ends itself this long after its trial would have ended.
 _GRACE_S = 30
@@ -39,7 +40,7 @@ class Fuzzer:
 
     @property
     def builds(self) -> tuple[Kind, ...]:
-        return (Kind.AFL, Kind.CMPLOG) if self.kind is Kind.AFL else (self.kind,)
+        return (self.kind, Kind.CMPLOG) if self.kind.plain is Kind.AFL else (self.kind,)
 
 
 OURS = Fuzzer("ours", Kind.OURS)
@@ -78,9 +79,11 @@ class Run:
     seconds: int
     random_seed: int
     cancelled: Event
+    arguments: Sequence[str] = ("@@",)  # of a program
+    cwd: Path | None = None
 
     def target(self, kind: Kind) -> list[str]:
-        return [str(self.builds[kind] / self.mode), *(["@@"] if self.mode is Mode.PROGRAM else [])]
+        return [str(self.builds[kind] / self.mode), *(self.arguments if self.mode is Mode.PROGRAM else [])]
 
     @property
     def log(self) -> Path:
@@ -93,10 +96,11 @@ class Outcome:
     # Each saved input, with the seconds from the fuzzer's launch to its saving.
     found_s: Mapping[Path, float]
     restarts: int = 0
+    crashes_s: Mapping[Path, float] = dataclasses.field(default_factory=dict)  # likewise
 
 
 def fuzz(run: Run) -> Outcome:
-    return {Kind.OURS: _ours, Kind.AFL: _afl, Kind.LIBFUZZER: _libfuzzer}[run.fuzzer.kind](run)
+    return {Kind.OURS: _ours, Kind.AFL: _afl, Kind.LIBFUZZER: _libfuzzer}[run.fuzzer.kind.plain](run)
 
 
 def _run_until(
@@ -115,6 +119,7 @@ def _run_until(
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
+            cwd=run.cwd,
             start_new_session=True,
         )
     try:
@@ -127,7 +132,9 @@ def _run_until(
             each_second()
         return True
     finally:
-        process.terminate()
+        # In fork mode, libFuzzer's work is done by a child.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGTERM) if "-fork=1" in command else process.terminate()
         try:
             process.wait(_GRACE_S)
         except subprocess.TimeoutExpired:
@@ -150,8 +157,11 @@ def _with_afl_layout(run: Run, start: Sequence[str], environment: Mapping[str, s
     executions = stats.exists() and re.search(r"^execs_done\s*: (\d+)", stats.read_text(), re.MULTILINE)
     if not lasted or not executions:
         raise _failure(run)
-    queue = corpus_files(out / "default" / "queue")
-    return Outcome(int(executions[1]), {file: file.stat().st_mtime - launched for file in queue})
+    queue, crashes = (
+        {file: file.stat().st_mtime - launched for file in saved_inputs(out / "default" / name)}
+        for name in ("queue", "crashes")
+    )
+    return Outcome(int(executions[1]), queue, crashes_s=crashes)
 
 
 def _ours(run: Run) -> Outcome:
@@ -184,7 +194,7 @@ def _libfuzzer(run: Run) -> Outcome:
                 os.link(corpus / name, history / name)
                 linked.add(name)
 
-    command = [*run.target(Kind.LIBFUZZER), str(corpus), str(run.seeds), *run.fuzzer.flags]
+    command = [*run.target(run.fuzzer.kind), str(corpus), str(run.seeds), *run.fuzzer.flags]
     # Its own default would let one hang take twenty minutes.
     command += ["-timeout=1", "-reload=0", "-print_final_stats=1", f"-artifact_prefix={artifacts}/"]
     command += [f"-max_total_time={run.seconds + _GRACE_S}"]
@@ -192,15 +202,22 @@ def _libfuzzer(run: Run) -> Outcome:
     deadline, restarts = launched + run.seconds, 0
     # A crash, a timeout or a lack of memory ends the process. It goes on from its corpus, with a new seed.
     while not _run_until(
-        run, [*command, f"-seed={run.random_seed + 1000 * restarts}"], deadline, {}, keep_history
+        run,
+        [*command, f"-seed={run.random_seed + 1000 * restarts}"],
+        deadline,
+        {"TMPDIR": str(run.work)},
+        keep_history,
     ):
         if not any(artifacts.iterdir()):
             raise _failure(run)
         restarts += 1
     keep_history()
     counts = re.findall(rb"stat::number_of_executed_units: (\d+)", run.log.read_bytes())
+    counts = re.findall(rb"^#(\d+): cov:", run.log.read_bytes(), re.MULTILINE)[-1:] or counts  # in fork mode
     if not counts:
         raise _failure(run)
     found_s = {file: file.stat().st_mtime - launched for file in corpus_files(history)}
     # Unlike the others, it does not copy the seeds into its corpus.
-    return Outcome(sum(map(int, counts)), found_s | dict.fromkeys(corpus_files(run.seeds), 0.0), restarts)
+    found_s |= dict.fromkeys(corpus_files(run.seeds), 0.0)
+    crashes_s = {file: file.stat().st_mtime - launched for file in artifacts.glob("crash-*")}
+    return Outcome(sum(map(int, counts)), found_s, restarts, crashes_s)
