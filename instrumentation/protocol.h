@@ -35,6 +35,7 @@
 #define FF_OPERAND_BYTES 64
 #define FF_MAX_FRAMES 64
 #define FF_LEAK_CLASSES 64
+#define FF_FARTHEST_ROOM 131072
 
 enum ff_style {
   FF_STYLE_HARNESS = 1,  /* our main calls LLVMFuzzerTestOneInput */
@@ -47,7 +48,12 @@ enum ff_style {
 };
 
 /* Why snapshot mode is refused; a positive reason is the number of a system call. */
-enum ff_refusal { FF_REFUSED_SANITIZER = -1, FF_REFUSED_MEMORY = -2, FF_REFUSED_GUARD = -3 };
+enum ff_refusal {
+  FF_REFUSED_SANITIZER = -1,
+  FF_REFUSED_MEMORY = -2,
+  FF_REFUSED_GUARD = -3,
+  FF_REFUSED_HEAP = -4
+};
 
 /* Why a runner handed a batch back. */
 enum ff_stop { FF_STOP_END, FF_STOP_INSPECT, FF_STOP_HALTED };
@@ -117,11 +123,15 @@ struct ff_control {
   char input_folder[256]; /* not empty: a folder in memory that the server removes if the fuzzer is killed */
   uint32_t snapshot_mode; /* a plain program may use snapshot mode */
   uint32_t count_allocations;
+  uint32_t hash_patterns; /* fill in `patterns` */
+  uint32_t warm_up;       /* a harness's server runs `warm_up_input` once, before it forks its next runner */
+  uint32_t warm_up_size;
   /* By `unfreed`: how many more inputs that leave that many blocks allocated are to be handed back. */
   uint8_t wanted_leaks[FF_LEAK_CLASSES];
 
   _Alignas(4096) uint8_t runner_seen[FF_MAX_EDGES]; /* for each counter, the hit-count buckets seen so far */
   uint8_t arena[2 * FF_MAX_INPUT];
+  uint8_t warm_up_input[FF_MAX_INPUT];
 };
 
 /* Written by the target. */
@@ -142,6 +152,9 @@ struct ff_feedback {
   uint8_t ran_program; /* an input has started another program */
   struct ff_fault fault;
   uint32_t record_count, byte_record_count, mutated_size;
+  uint64_t lowest_stack, highest_stack; /* of the comparisons in the last trace */
+  uint32_t traces_faults;               /* fault sites write records too */
+  uint32_t patterns[FF_MAX_BATCH];      /* for each input, a hash of which counters it hit */
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
   int32_t snapshot_refusal;
@@ -149,7 +162,8 @@ struct ff_feedback {
   _Alignas(4096) uint8_t counters[FF_MAX_EDGES];
   uint8_t edges[FF_MAX_EDGES];
   uint64_t distance_bounds[FF_MAX_SITES];
-  uint8_t budgets[FF_MAX_SITES]; /* how many more records each site may write */
+  uint8_t budgets[FF_MAX_SITES];        /* how many more records each site may write */
+  uint32_t fault_records[FF_MAX_SITES]; /* a fault site's one record, if the record there is that site's */
   struct ff_record records[FF_MAX_RECORDS];
   struct ff_byte_record byte_records[FF_MAX_BYTE_RECORDS];
   uint8_t mutated[FF_MAX_INPUT]; /* what the harness's own mutator made of the running input */

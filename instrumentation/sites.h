@@ -16,11 +16,19 @@ enum ff_site_flag {
   FF_SITE_CONSTANT = 1, /* the right operand is a constant */
   FF_SITE_ORDERED = 2,  /* less or greater, not equality */
   FF_SITE_SIGNED = 4,
-  FF_SITE_BOUNDED = 8,    /* the fast variant can report its distance */
-  FF_SITE_BYPASSABLE = 16 /* the fast variant can be told to treat its operands as equal */
+  FF_SITE_BOUNDED = 8,     /* the fast variant can report its distance */
+  FF_SITE_BYPASSABLE = 16, /* the fast variant can be told to treat its operands as equal */
+  FF_SITE_FAULT =
+      32 /* not the program's: it would fault if the left operand reached the right (pass/faults.h) */
 };
 
 enum ff_variant { FF_FAST, FF_FULL, FF_TRACE };
 /* cffi: end */
+
+/* A fault site's left operand: a number with a limit, a string whose length has one, or a divisor. */
+enum ff_fault_form { FF_FAULT_LIMIT, FF_FAULT_STRING, FF_FAULT_ZERO };
+
+/* Each module has 2 to this power of lookup counters, after its functions' (pass/lookups.h). */
+enum { FF_LOOKUP_BITS = 11 };
 
 #endif

@@ -82,6 +82,18 @@ uint64_t ff_path_hash(const uint8_t *counters, size_t size) {
   return hash;
 }
 
+uint32_t ff_pattern_hash(const uint8_t *counters, size_t size) {
+  const uint64_t low_bits = 0x7f7f7f7f7f7f7f7f;
+  uint64_t hash = 0;
+  for (size_t at = 0; at < size; at += 8) {
+    uint64_t word;
+    __builtin_memcpy(&word, counters + at, sizeof word);
+    /* The top bit of each byte that is not 0. */
+    if (word) hash += ff_mix(((((word & low_bits) + low_bits) | word) & ~low_bits) + at * 0x9e3779b97f4a7c15);
+  }
+  return hash >> 32;
+}
+
 size_t ff_features(const uint8_t *counters, size_t size, uint32_t *features) {
   size_t count = 0;
   FF_EACH_HIT(index, counters, size)

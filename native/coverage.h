@@ -29,6 +29,9 @@ uint64_t ff_path_hash(const uint8_t *counters, size_t size);
 size_t ff_features(const uint8_t *counters, size_t size, uint32_t *features);
 /* cffi: end */
 
+/* A hash of which counters were hit, however often: an *execution pattern*. */
+uint32_t ff_pattern_hash(const uint8_t *counters, size_t size);
+
 /* The index of the first counter from `index` on that was hit, or `size`. */
 static inline size_t ff_next_hit(const uint8_t *counters, size_t index, size_t size) {
   for (uint64_t word; index < size; index = (index | 7) + 1) {

@@ -45,18 +45,22 @@ static uint64_t measure_flipped(struct climb *climb, struct ff_slot range, uint8
 }
 
 /* Halves every range that makes a difference. A byte whose change only loses the site is not hot. */
-uint32_t ff_hot_bytes(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
-                      uint32_t effort, uint32_t *offsets, uint32_t room) {
+struct ff_influence ff_find_influence(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
+                                      uint32_t site, uint32_t effort) {
+  struct ff_influence found = {0};
   struct climb climb = start(executor, seed, size, site, effort);
   struct ff_slot ranges[64] = {{0, size}};
-  uint32_t count = 0, pending = size && climb.best != FF_UNREACHED && measure(&climb) == climb.best;
-  while (pending && count < room && !exhausted(&climb)) {
+  uint32_t pending = size && climb.best != FF_UNREACHED && measure(&climb) == climb.best;
+  while (pending && found.hot_count < sizeof found.hot / sizeof *found.hot && !exhausted(&climb)) {
     struct ff_slot range = ranges[--pending];
     uint64_t distance = measure_flipped(&climb, range, range.size > 1 ? 0x19 : 0x01);
     if (range.size == 1 && distance == climb.best) distance = measure_flipped(&climb, range, 0x98);
     if (distance == climb.best) continue;
     if (range.size == 1) {
-      if (distance != FF_UNREACHED) offsets[count++] = range.offset;
+      if (distance != FF_UNREACHED)
+        found.hot[found.hot_count++] = range.offset;
+      else if (found.guard_count < FF_GUARD_BYTES)
+        found.guards[found.guard_count++] = range.offset;
       continue;
     }
     /* The later half first: parsers read forwards, so what a deep branch tests tends to come late. */
@@ -64,7 +68,7 @@ uint32_t ff_hot_bytes(struct ff_executor *executor, const uint8_t *seed, uint32_
     ranges[pending++] = (struct ff_slot){range.offset + range.size / 2, range.size - range.size / 2};
   }
   free(climb.data);
-  return count;
+  return found;
 }
 
 /* Keeps the change if it comes closer. The fast variant then sees it, and so reports a side newly taken. */
@@ -100,9 +104,57 @@ static bool all_hot(const uint32_t *offsets, uint32_t count, uint32_t at, unsign
   return hot == width;
 }
 
+/* A string is compared from its start, so only one more byte is ever hot. If each byte was transformed by
+ * itself, as by an exclusive or, the one to solve next is its neighbour. */
+static void walk_string(struct climb *climb, uint32_t at) {
+  enum { EFFORT_A_BYTE = 384, MOST_MISSES = 2 };
+  for (uint32_t misses = 0; at < climb->size && climb->best && misses < MOST_MISSES; at++) {
+    uint64_t before = climb->best;
+    climb->effort = EFFORT_A_BYTE;
+    descend_field(climb, at, 1, false);
+    /* It moves the distance, though not smoothly: a table is between. */
+    for (uint32_t step = 1; step < 256 && climb->best < before && climb->best >> 8 == before >> 8; step++)
+      if (try_adding(climb, at, 1, false, step)) step = 0;
+    misses = climb->best >> 8 < before >> 8 ? 0 : misses + 1;
+  }
+}
+
+/* Changes two bytes so that their sum, their difference or their exclusive or stays the same. */
+static uint64_t measure_pair(struct climb *climb, uint32_t first, uint32_t second, int way, uint8_t step) {
+  uint8_t *a = &climb->data[first], *b = &climb->data[second], old_a = *a, old_b = *b;
+  *a = way == 2 ? *a ^ step : *a + step;
+  *b = way == 2 ? *b ^ step : way ? *b + step : *b - step;
+  uint64_t distance = measure(climb);
+  if (distance < climb->best)
+    ff_probe(climb->executor, climb->data, climb->size, FF_FAST), climb->best = distance;
+  *a = old_a, *b = old_b;
+  return distance;
+}
+
+/* Where earlier tests constrain the same bytes, no single one can change without losing the site. */
+static void move_pairs(struct climb *climb, const uint32_t *guards, uint32_t count) {
+  uint64_t unmoved = climb->best;
+  for (uint32_t first = 0; first < count; first++)
+    for (uint32_t second = 0; second < first; second++)
+      for (int way = 0; way < 3; way++) {
+        uint64_t distance = measure_pair(climb, guards[first], guards[second], way, 1);
+        if (distance == FF_UNREACHED) distance = measure_pair(climb, guards[first], guards[second], way, 255);
+        if (distance == FF_UNREACHED || distance == unmoved) continue;
+        for (uint32_t step = 2; step < 256 && climb->best && !exhausted(climb); step++)
+          measure_pair(climb, guards[first], guards[second], way, step);
+      }
+}
+
 void ff_descend(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
-                const uint32_t *offsets, uint32_t count, uint32_t effort) {
+                const struct ff_influence *influence, uint32_t effort) {
+  const uint32_t *offsets = influence->hot, count = influence->hot_count;
   struct climb climb = start(executor, seed, size, site, effort);
+  if (!count && climb.best != FF_UNREACHED) move_pairs(&climb, influence->guards, influence->guard_count);
+  /* The first is the last in the input. */
+  if (count && climb.best != FF_UNREACHED && executor->sites[site].kind >= FF_SITE_MEMORY) {
+    walk_string(&climb, offsets[0]);
+    climb.effort = effort;
+  }
   /* Single bytes are cheapest. Wider fields carry between bytes, which gets out of the corners that those
    * reach. */
   for (unsigned width = 1; width <= 8 && climb.best && climb.best != FF_UNREACHED && !exhausted(&climb);) {

@@ -145,9 +145,29 @@ static void note_unfreed(struct ff_executor *executor, struct ff_bytes input, bo
   ff_queue_event(executor, FF_EVENT_UNFREED, input.data, input.size)->status = has_new_coverage;
 }
 
+/* An input for which there is no room stays unmarked, so that the next one with its pattern is taken. */
+void ff_note_patterns(struct ff_executor *executor, uint32_t first, uint32_t end) {
+  const struct ff_shared *shared = executor->targets[FF_FAST]->shared;
+  if (!executor->patterns || shared->control.mutate_seed) return;
+  for (uint32_t slot = first; slot < ff_min(end, FF_MAX_BATCH); slot++) {
+    uint32_t pattern = shared->feedback.patterns[slot] % (8 * FF_PATTERN_BYTES);
+    struct ff_bytes input = input_at(executor, slot);
+    if (executor->patterns[pattern / 8] >> pattern % 8 & 1 ||
+        executor->pattern_size + 4 + input.size > executor->pattern_room)
+      continue;
+    executor->patterns[pattern / 8] |= 1 << pattern % 8;
+    uint8_t *to = executor->pattern_inputs + executor->pattern_size;
+    ff_put(to, 4, false, input.size);
+    memcpy(to + 4, input.data, input.size);
+    executor->pattern_size += 4 + input.size;
+  }
+}
+
 void ff_queue_events(struct ff_executor *executor, enum ff_outcome outcome) {
   struct ff_target *fast = executor->targets[FF_FAST];
   if (outcome == FF_FINISHED) return;
+  executor->crashes += outcome == FF_CRASHED || outcome == FF_OUT_OF_MEMORY;
+  executor->hangs += outcome == FF_HUNG;
   bool good = outcome == FF_COMPLETED && !fast->rejected;
   struct ff_bytes input = input_at(executor, ff_min(fast->cursor, FF_MAX_BATCH - 1));
   bool has_new_coverage = good && note_coverage(executor, input);

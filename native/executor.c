@@ -24,6 +24,20 @@ void ff_allow_snapshot_mode(struct ff_target *target, bool allowed) {
 
 int ff_snapshot_refusal(const struct ff_target *target) { return target->shared->feedback.snapshot_refusal; }
 
+void ff_forget_snapshot_refusal(struct ff_target *target) {
+  ff_target_end_runner(target);
+  target->shared->feedback.snapshot_refusal = 0;
+}
+
+void ff_set_warm_up(struct ff_target *target, const uint8_t *data, uint32_t size) {
+  struct ff_control *control = &target->shared->control;
+  ff_target_end_runner(target);
+  control->warm_up = data != NULL;
+  if (data) memcpy(control->warm_up_input, data, control->warm_up_size = ff_min(size, FF_MAX_INPUT));
+}
+
+void ff_hash_patterns(struct ff_target *target) { target->shared->control.hash_patterns = true; }
+
 void ff_set_distance_bound(struct ff_executor *executor, uint32_t site, uint64_t value) {
   struct ff_shared *shared = executor->targets[FF_FAST]->shared;
   shared->feedback.distance_bounds[site] = value;
@@ -67,6 +81,7 @@ enum ff_outcome ff_probe(struct ff_executor *executor, const uint8_t *data, uint
   /* After corruption a target runs nothing more, so its fast variant could not repeat the crash. */
   if (variant == FF_FAST || (target->shm_corrupted && target == executor->targets[FF_FAST])) {
     ff_queue_events(executor, outcome);
+    if (outcome == FF_COMPLETED) ff_note_patterns(executor, 0, !target->exited);
     return outcome;
   }
   /* Functions that could not be cloned measure distances in every variant. */
@@ -91,6 +106,7 @@ static uint32_t run_batch(struct ff_executor *executor, uint32_t first) {
     enum ff_outcome outcome =
         ff_target_run(fast, next, count, FF_FAST, FF_INSPECT_NEW, executor->deadline_ns);
     ff_queue_events(executor, outcome);
+    ff_note_patterns(executor, next, fast->cursor + (outcome == FF_COMPLETED && !fast->exited));
     uint32_t reached = fast->cursor + (outcome >= FF_COMPLETED);
     executor->executions += reached - next;
     executor->exits += outcome == FF_COMPLETED && fast->exited;

@@ -13,6 +13,8 @@
 
 /* cffi: begin */
 #define FF_KNOWN_FAULTS 65536
+#define FF_PATTERN_BYTES 8388608
+#define FF_GUARD_BYTES 4
 
 enum ff_event_kind {
   FF_EVENT_CRASH,
@@ -46,6 +48,16 @@ struct ff_patch {
   uint8_t bytes[68];
 };
 
+/* `copies` more of the `size` bytes at `at`. */
+struct ff_stretch {
+  uint32_t at, size, copies;
+};
+
+/* The bytes that move a comparison's operands; and the last few without which it is not reached. */
+struct ff_influence {
+  uint32_t hot[64], hot_count, guards[FF_GUARD_BYTES], guard_count;
+};
+
 struct ff_executor {
   struct ff_target *targets[3]; /* by variant; one target usually serves all three */
   struct ff_havoc havoc;
@@ -60,8 +72,17 @@ struct ff_executor {
   uint8_t *failed_counters[4]; /* by event kind: the counters that such failures have hit */
   uint64_t known_faults[FF_KNOWN_FAULTS]; /* a cache of the hashes of faults that were queued */
 
+  const uint32_t *fault_sites;
+  uint32_t fault_site_count;
+  uint8_t *stretch_tries, recursion_tries[1024]; /* by site, and by a hash of the recursion */
+  bool traces_faults;
+
+  /* If `patterns` is set: a bit for each execution pattern met, and the inputs that first had one, packed. */
+  uint8_t *patterns, *pattern_inputs;
+  size_t pattern_size, pattern_room;
+
   uint64_t executions, execution_limit, deadline_ns;
-  uint64_t corruptions, exits;
+  uint64_t corruptions, exits, crashes, hangs;
   uint32_t batch_limit, batch_count, batch_bytes;
 
   struct ff_event *events;
@@ -71,6 +92,7 @@ struct ff_executor {
   struct ff_record *records; /* of the last trace */
   struct ff_byte_record *byte_records;
   uint32_t record_count;
+  uint64_t stack_depth;
 };
 
 /* executor.c */
@@ -80,6 +102,10 @@ void ff_executor_close(struct ff_executor *executor);
 void ff_name_input_folder(struct ff_target *target, const char *folder);
 void ff_allow_snapshot_mode(struct ff_target *target, bool allowed);
 int ff_snapshot_refusal(const struct ff_target *target);
+void ff_forget_snapshot_refusal(struct ff_target *target);
+/* The server runs this input before it forks the next runner. Null asks a later server not to. */
+void ff_set_warm_up(struct ff_target *target, const uint8_t *data, uint32_t size);
+void ff_hash_patterns(struct ff_target *target);
 void ff_set_distance_bound(struct ff_executor *executor, uint32_t site, uint64_t value);
 void ff_restore_distance_bounds(struct ff_executor *executor);
 /* Runs one input and leaves its maps to be read. Anything new in them is queued too. */
@@ -117,10 +143,14 @@ uint32_t ff_trim(struct ff_executor *executor, uint8_t *data, uint32_t size, con
                  uint32_t count, uint32_t exact, uint32_t effort);
 
 /* descent.c */
-uint32_t ff_hot_bytes(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
-                      uint32_t effort, uint32_t *offsets, uint32_t room);
+struct ff_influence ff_find_influence(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
+                                      uint32_t site, uint32_t effort);
 void ff_descend(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
-                const uint32_t *offsets, uint32_t count, uint32_t effort);
+                const struct ff_influence *influence, uint32_t effort);
+
+/* stretch.c. Tries `effort` pieces of the seed, and lists the repetitions that should make it fault. */
+uint32_t ff_plan_stretches(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t effort,
+                           struct ff_stretch *stretches, uint32_t room);
 
 /* repair.c. Rewrites stored values until the sites compare equal. Returns how many; *failed is a site that it
  * could not satisfy, or UINT32_MAX. */
@@ -132,6 +162,7 @@ uint32_t ff_repair(struct ff_executor *executor, uint8_t *data, uint32_t size, c
 
 /* events.c. The first queues the events of the fast variant's input at the cursor. */
 void ff_queue_events(struct ff_executor *executor, enum ff_outcome outcome);
+void ff_note_patterns(struct ff_executor *executor, uint32_t first, uint32_t end);
 void ff_note_lowered_bounds(struct ff_executor *executor, struct ff_bytes input, bool keep);
 struct ff_event *ff_queue_event(struct ff_executor *executor, enum ff_event_kind kind, const uint8_t *data,
                                 uint32_t size);

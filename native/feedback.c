@@ -63,7 +63,7 @@ bool ff_read_feedback(struct ff_target *target) {
 void ff_read_fault(struct ff_target *target, enum ff_outcome outcome) {
   const struct ff_fault *fault = &target->shared->feedback.fault;
   if (!fault->kind[0] || outcome < FF_COMPLETED || outcome == FF_HUNG || outcome == FF_LOST) return;
-  /* Otherwise it is left from a fault that the program recovered from, or from a process that it forked. */
+  /* Otherwise it is left from a fault that the program recovered from. */
   bool fatal = outcome == FF_COMPLETED ? target->exited && !fault->signal
                                        : WIFSIGNALED(target->status) && fault->signal;
   if (!fatal && !fault->handled) return;

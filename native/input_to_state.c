@@ -187,6 +187,24 @@ static void patch_number(struct job *job, const struct ff_site *site, uint64_t s
   if (site->kind != FF_SITE_FLOAT) patch_length(job, &aim);
 }
 
+/* Most indexes have nothing to do with the input, so only those that colorization moved are patched. */
+static void patch_fault(struct job *job, const struct ff_site *site, const struct ff_record *record,
+                        uint64_t colorized) {
+  struct aim aim;
+  aim.site = site, aim.seen = record->left, aim.colorized = colorized, aim.wanted_count = 0;
+  aim.wanted[aim.wanted_count++] = record->right;
+  if (site->flags & FF_SITE_ORDERED) aim.wanted[aim.wanted_count++] = record->right + 1;
+  if (aim.seen == colorized) {
+    if (aim.seen >= 8 && site->flags & FF_SITE_ORDERED && record->right < FF_FARTHEST_ROOM)
+      patch_length(job, &aim);
+    return;
+  }
+  if (site->flags & FF_SITE_ORDERED) aim.wanted[aim.wanted_count++] = UINT64_MAX;
+  for (unsigned width = 1; width <= ff_min(4, job->size); width *= 2)
+    for (int big = 0; big <= (width > 1); big++) patch_binary(job, &aim, width, big);
+  patch_text(job, &aim, 0);
+}
+
 static uint32_t common_prefix(const uint8_t *a, const uint8_t *b, uint32_t limit) {
   uint32_t size = 0;
   while (size < limit && (a[size] | 32) == (b[size] | 32)) size++;
@@ -237,8 +255,10 @@ static void patch_record(struct job *job, const struct ff_record *record,
     uint64_t key =
         ff_mix(ff_mix(ff_mix(record->left + site->bytes) + record->right) + partner->left) + partner->right;
     if (!first_time(job, key + record->site)) return;
-    patch_number(job, site, record->left, partner->left, record->right);
-    if (both_ways) patch_number(job, site, record->right, partner->right, record->left);
+    bool is_fault = site->flags & FF_SITE_FAULT;
+    if (is_fault) patch_fault(job, site, record, partner->left);
+    if (!is_fault) patch_number(job, site, record->left, partner->left, record->right);
+    if (!is_fault && both_ways) patch_number(job, site, record->right, partner->right, record->left);
     return;
   }
   const struct ff_byte_record *own = &all_bytes[record->left],
@@ -248,10 +268,25 @@ static void patch_record(struct job *job, const struct ff_record *record,
     return;
   patch_bytes(job, left, (struct ff_bytes){other->left, other->left_size}, right);
   if (both_ways) patch_bytes(job, right, (struct ff_bytes){other->right, other->right_size}, left);
+  /* A number too wide for a register, such as a long double: its neighbours pass a strict ordering. */
+  for (int step = -1; step <= 1 && site->flags & FF_SITE_ORDERED && right.size > 8; step += 2) {
+    uint8_t neighbour[FF_OPERAND_BYTES];
+    memcpy(neighbour, right.data, right.size);
+    ff_put(neighbour, 8, false, ff_get(neighbour, 8, false) + step);
+    patch_bytes(job, left, (struct ff_bytes){other->left, other->left_size},
+                (struct ff_bytes){neighbour, right.size});
+  }
+}
+
+enum urgency { OPEN_BRANCH, OPEN_FAULT, SETTLED_BRANCH, SETTLED_FAULT };
+
+static enum urgency urgency_of(const struct ff_site *site) {
+  return (site->open ? OPEN_BRANCH : SETTLED_BRANCH) + !!(site->flags & FF_SITE_FAULT);
 }
 
 uint32_t ff_input_to_state_patches(struct ff_executor *executor, const uint8_t *seed, uint32_t size,
                                    uint32_t effort, struct ff_patch *patches, uint32_t room) {
+  executor->traces_faults = true;
   ff_trace(executor, seed, size, RECORDS_A_SITE, NULL, 0);
   ff_note_distances(executor, seed, size);
   uint32_t count = executor->record_count, byte_count = 0;
@@ -268,14 +303,15 @@ uint32_t ff_input_to_state_patches(struct ff_executor *executor, const uint8_t *
 
   colorize(job, effort);
   ff_trace(executor, job->colorized, size, RECORDS_A_SITE, NULL, 0);
+  executor->traces_faults = false;
   for (uint32_t index = 0; index < executor->record_count; index++)
     *partner_entry(job, &executor->records[index]) = index + 1;
-  /* Open sites first; and every site's first record before any site's tenth. */
-  for (int open = 1; open >= 0; open--)
+  /* Every site's first record goes before any site's tenth. */
+  for (enum urgency urgency = OPEN_BRANCH; urgency <= SETTLED_BRANCH; urgency++)
     for (uint32_t from = 0, to = 1; from < RECORDS_A_SITE; from = to, to *= 4)
       for (uint32_t index = count; index-- && job->count < room && job->scanned < MAX_SCAN;) {
         uint32_t order = RECORDS_A_SITE - records[index].turn;
-        if (executor->sites[records[index].site].open == open && order >= from && order < to)
+        if (urgency_of(&executor->sites[records[index].site]) == urgency && order >= from && order < to)
           patch_record(job, &records[index], bytes);
       }
 

@@ -10,7 +10,12 @@ bool ff_trace(struct ff_executor *executor, const uint8_t *data, uint32_t size, 
   memset(feedback->budgets, only ? 0 : budget, executor->site_count);
   for (uint32_t index = 0; index < only_count; index++) feedback->budgets[only[index]] = budget;
   feedback->record_count = feedback->byte_record_count = 0;
+  feedback->traces_faults = only || executor->traces_faults;
+  feedback->lowest_stack = UINT64_MAX, feedback->highest_stack = 0;
   enum ff_outcome outcome = ff_probe(executor, data, size, FF_TRACE);
+  /* Beyond that it is the distance between two threads' stacks. */
+  uint64_t depth = feedback->highest_stack - feedback->lowest_stack;
+  executor->stack_depth = depth < 8 << 20 ? depth : 0;
   /* Copied out, and dropped if corrupted, so that no reader has to distrust them. */
   if (!executor->records) {
     executor->records = ff_allocate(NULL, sizeof feedback->records);
@@ -48,6 +53,7 @@ double ff_real(uint64_t bits, unsigned bytes) {
 static uint64_t integer_distance(const struct ff_site *site, uint64_t left, uint64_t right) {
   uint64_t up = (right - left) & ff_mask(site->bytes), down = (left - right) & ff_mask(site->bytes);
   if (!(site->flags & FF_SITE_ORDERED)) return up < down ? up : down;
+  if (site->flags & FF_SITE_FAULT) return left < right ? up : 0;
   if (site->flags & FF_SITE_SIGNED)
     return ff_extend(left, site->bytes) < ff_extend(right, site->bytes) ? up : down;
   return left < right ? up : down;

@@ -103,7 +103,7 @@ class Command:
         self._language = ""
         self._target = ""
         self._wide_pointers = True
-        self._wants_harness = False
+        self._wants_harness = self._wants_asan = False
         self._lacks_value = False
         remaining = iter(words)
         for word in remaining:
@@ -158,6 +158,8 @@ class Command:
         names = value.split(",")
         if "fuzzer" in names or "all" in names:
             self._wants_harness = option == "-fsanitize"
+        if "address" in names or "all" in names:
+            self._wants_asan = option == "-fsanitize"
         others = [name for name in names if name not in _OURS]
         return [f"{option}={','.join(others)}"] if others else []
 
@@ -197,6 +199,8 @@ class Command:
         libraries = ["-lc"] if self._lacks_default_libraries else []
         if self._has_unwinder:
             before += ["-u", "__ff_unwinder"]
+        if self._wants_asan and not self._is_shared:
+            before.append(f"{runtime}/first.o")
         if self._wants_harness and not self._is_shared:
             # As with libFuzzer: first and whole, so that no other `main` is taken in silence, and with the
             # libraries that harnesses count on getting.

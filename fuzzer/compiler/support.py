@@ -53,5 +53,6 @@ def build_runtime(clang: str, folder: Path) -> None:
     sources += [Path(shipped("native"), name) for name in ("coverage.c", "havoc.c")]
     _run([clang, *_C_FLAGS, "-c", *sources], folder)
     objects = {source.stem: f"{source.stem}.o" for source in sources}
+    del objects["first"]  # linked by name
     _run(["ar", "rcs", "harness.a", *(objects.pop(name) for name in _HARNESS_ONLY)], folder)
     _run(["ar", "rcs", "runtime.a", *objects.values()], folder)

@@ -18,6 +18,9 @@ class Technique(enum.StrEnum):
     BANDITS = "bandits"
     PADDING = "padding"
     EDGES_FIRST = "edges-first"
+    FAULT_DISTANCES = "fault-distances"
+    STRETCH = "stretch"
+    FAULT_CHARGES = "fault-charges"
 
 
 @functools.cache

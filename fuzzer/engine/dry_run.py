@@ -16,6 +16,7 @@ from fuzzer.target.executor import RunStatus
 _LEAST_TIMEOUT_MS = 20
 _FALLBACK_SEED = b"hello"
 _LOOK_S = 1.0
+_SLOW_FIRST_CALL_S = 0.005
 _FAILURES = {
     RunStatus.CRASHED: ExitKind.CRASHED,
     RunStatus.HUNG: ExitKind.HUNG,
@@ -77,6 +78,45 @@ def report_failures(state: FuzzerState, failed: dict[RunStatus, list[str]], tota
         state.report(Notice(f"{len(paths)} of {total} seeds {problem} and are left out, such as {paths[0]}"))
 
 
+def _first_call_s(state: FuzzerState, data: bytes) -> float:
+    """How much longer an input takes as the first of its process."""
+    executor = state.executor
+    with executor.dropping_events():
+        executor.restart_runner()
+        executor.run(data)
+        first_s = executor.last_run_s
+        executor.run(data)
+    return first_s - executor.last_run_s
+
+
+def _warm_up(state: FuzzerState) -> float:
+    """Spare a harness its slow first call after each crash. Returns what that call still costs."""
+    executor, entries = state.executor, state.corpus.entries
+    if not entries or not executor.server.is_persistent or state.settings.repeatable:
+        return 0
+    data = max(entries[:8], key=lambda entry: entry.cost_s).data
+    # Twice, since the machine may have been busy.
+    if (
+        _first_call_s(state, data) < _SLOW_FIRST_CALL_S
+        or (cost_s := _first_call_s(state, data)) < _SLOW_FIRST_CALL_S
+    ):
+        return 0
+    if executor.server.is_harness:
+        executor.warm_up(data)
+    return cost_s if executor.warm_up_input is None else 0
+
+
+def recall_closest(state: FuzzerState, inputs: Iterable[bytes]) -> None:
+    """Give the frontier the closest inputs of an earlier run."""
+    for data in inputs:
+        if state.executor.must_stop:
+            return
+        data = data[: state.executor.max_input]
+        if state.try_input(data, Origin("resumed"))[0] is RunStatus.COMPLETED:
+            state.executor.comparisons.note_distances(data)
+            state.evaluator.evaluate(Origin("resumed"))
+
+
 def calibrate(state: FuzzerState) -> None:
     """Make sure that there is something to mutate, and fit rounds and the timeout to the seeds."""
     settings = state.settings
@@ -92,7 +132,9 @@ def calibrate(state: FuzzerState) -> None:
             "compile with fuzzer-cc, and check that FUZZER_ALLOWLIST and FUZZER_DENYLIST leave something"
         )
     state.calibrate()
+    first_call_s = _warm_up(state)
     if _measures_timeout(state):
         slowest_ms = max((entry.cost_s for entry in state.corpus.entries), default=0) * 1000
+        slowest_ms = max(slowest_ms, 1000 * first_call_s / 2)
         measured_ms = max(int(slowest_ms * TIMEOUT_FACTOR), _LEAST_TIMEOUT_MS)
         state.evaluator.timeouts.set_working_limit(measured_ms)

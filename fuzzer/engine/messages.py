@@ -113,6 +113,7 @@ class FrontierSnapshot:
     blockers: list[Blocker]
     covered: bytes  # a byte for each edge, in the numbering of `modules`
     modules: tuple[str, ...]
+    near_faults: tuple[bytes, ...] = ()  # the inputs with the smallest fault distances
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fuzzer.engine.ablation import Technique, is_on
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.checksums import Checksums
 from fuzzer.engine.feedback.evaluator import Evaluator, Gain
+from fuzzer.engine.feedback.faults import FaultFrontier
 from fuzzer.engine.feedback.frontier import Frontier
 from fuzzer.engine.feedback.leaks import Leaks
 from fuzzer.engine.feedback.objectives import Objectives
@@ -35,6 +37,17 @@ _EDGE_PATIENCE = 8  # finds without a new edge only slow that growth, by this fa
 _EDGES_FIRST_ROUNDS = 100
 _LEAST_STALL_S = 1.0
 _FRESH_START_S = 5.0  # for a fresh process, besides twice the start-up of the fork server
+# Besides its time, a round is charged for each failure: this for a crash, and so many time limits for a hang.
+# Otherwise, once nothing wins, a seed that mostly fails would get as much time as any other.
+_CRASH_CHARGE_S, _HANG_CHARGE = 0.005, 3
+
+
+class Mark(NamedTuple):
+    """The start of some work that a bandit will be charged for."""
+
+    time_s: float
+    crashes: int
+    hangs: int
 
 
 class FuzzerState:
@@ -52,6 +65,7 @@ class FuzzerState:
         self.clock, seen = Clock(executor, settings.repeatable), Seen()
         self.corpus = Corpus(executor.havoc.splice_inputs)
         self.frontier = Frontier(executor, self.clock, seen)
+        self.faults = FaultFrontier(executor, self.clock, seen)
         self.checksums = Checksums(executor, self.random, self.frontier.unwatch)
         harness, start_up_s = executor.server.is_harness, _FRESH_START_S + 2 * executor.server.start_up_s
         build = Build(settings.target.alone(harness), settings.timeout_ms, harness, False, True, start_up_s)
@@ -62,11 +76,12 @@ class FuzzerState:
             seen,
             self.corpus,
             self.frontier,
+            self.faults,
             self.checksums,
             Objectives(build, executor, self.clock, self.checksums, sequences, scratch, report),
             Timeouts(executor, seen, self.checksums, settings.timeout_ms, report),
             Leaks(build, executor, self.clock, scratch, report),
-            SanitizerBuilds(settings, harness, report),
+            SanitizerBuilds(settings, executor, self.clock, scratch, report),
             report,
             settings.workers > 1,
         )
@@ -88,7 +103,7 @@ class FuzzerState:
             if self.executor.run(data) is RunStatus.CRASHED and (fault := self.executor.last_fault):
                 self.evaluator.objectives.know(fault)
                 self.executor.take_events()
-                self.frontier.add_crash(self.executor.edges(data))
+                self.evaluator.add_crash(data)
             self.evaluator.evaluate(Origin("shared"))
 
     @property
@@ -128,5 +143,14 @@ class FuzzerState:
             self.evaluator.hit_counts.set_edges_only(False)
         return gain
 
-    def rounds_since(self, start: float) -> float:
-        return max((self.clock.now() - start - self.clock.aside_s) / self.round_s, 0.05)
+    def mark(self) -> Mark:
+        return Mark(self.clock.now(), *self.executor.failures)
+
+    def rounds_since(self, start: Mark) -> float:
+        """The cost of the work since then, for a bandit."""
+        now = self.mark()
+        cost_s = now.time_s - start.time_s - self.clock.aside_s
+        if is_on(Technique.FAULT_CHARGES):
+            cost_s += _CRASH_CHARGE_S * (now.crashes - start.crashes)
+            cost_s += _HANG_CHARGE * (now.hangs - start.hangs) * self.executor.timeout_ms / 1000
+        return max(cost_s / self.round_s, 0.05)

@@ -21,6 +21,7 @@ from fuzzer.engine.stages.input_to_state import InputToStateStage
 from fuzzer.engine.stages.mutational import MutationalStage
 from fuzzer.engine.stages.plugins import PluginStage
 from fuzzer.engine.stages.slow import SlowStage
+from fuzzer.engine.stages.stretch import StretchStage
 from fuzzer.engine.state import FuzzerState
 from fuzzer.target.executor import Executor
 from fuzzer.target.forkserver import StoppedError
@@ -45,6 +46,7 @@ class WorkerConfig:
     dictionary: Sequence[bytes]
     plugins: Sequence[Plugin]
     extra_stages: Sequence[Callable[[FuzzerState], Stage]]
+    closest: Sequence[bytes] = ()  # an earlier run's closest inputs, most of which are not in its queue
 
 
 class Worker:
@@ -57,10 +59,12 @@ class Worker:
         self._mutational, self._plugins = MutationalStage(state, havoc), PluginStage(state, havoc)
         self._stages: list[Stage] = [
             self._mutational,
-            FrontierStage(state, havoc, input_to_state),
+            FrontierStage(state, state.frontier, havoc, input_to_state),
             input_to_state,
             HarnessMutatorStage(state),
             self._plugins,
+            FrontierStage(state, state.faults, havoc, input_to_state),
+            StretchStage(state),
             *(make(state) for make in config.extra_stages),
         ]
         self._slow = SlowStage(state, havoc, input_to_state)
@@ -84,6 +88,7 @@ class Worker:
             self._send_frontier()
         finally:
             self._plugins.close()
+            self._state.evaluator.sanitizer_builds.close()
 
     def _dry_run(self) -> None:
         config, state = self._config, self._state
@@ -96,6 +101,7 @@ class Worker:
         if not self._channel.stop[0]:
             dry_run.report_failures(state, failed, len(config.seeds))
             dry_run.calibrate(state)
+            dry_run.recall_closest(state, config.closest)
             self._started = True
             self._send_progress()
 
@@ -118,10 +124,11 @@ class Worker:
             self._exchange_messages()
             self._slow.tend()
             state.evaluator.leaks.tend()
+            state.evaluator.sanitizer_builds.tend(state.checksums.repair)
             state.checksums.bypass(state.random.random() > _UNBYPASSED_SHARE)
             ready = [arm for arm, stage in enumerate(self._stages) if stage.ready()]
             arm = self._bandit.choose(ready) if is_on(Technique.BANDITS) else state.random.choice(ready)
-            start, state.clock.aside_s = state.clock.now(), 0
+            start, state.clock.aside_s = state.mark(), 0
             self._bandit.reward(arm, self._stages[arm].run(), state.rounds_since(start))
             if self._snapshot_mode.active and (rounds & (rounds - 1) == 0 or rounds % _RECHECK_ROUNDS == 0):
                 self._check_snapshot_mode()
@@ -192,8 +199,11 @@ class Worker:
             start = time.monotonic()
             frontier = self._state.frontier
             modules = tuple(self._executor.graph.paths)
+            near_faults = tuple(dict.fromkeys(one.entry.data for one in self._state.faults.open.values()))
             self._channel.send(
-                messages.FrontierSnapshot(frontier.blockers(), frontier.covered.tobytes(), modules)
+                messages.FrontierSnapshot(
+                    frontier.blockers(), frontier.covered.tobytes(), modules, near_faults
+                )
             )
             self._frontier_at = start + max(_FRONTIER_S, (time.monotonic() - start) / _FRONTIER_SHARE)
 

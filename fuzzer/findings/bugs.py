@@ -15,7 +15,7 @@ from fuzzer.findings import sanitizer
 from fuzzer.findings.frames import count_helpers, is_named_like_helper, own_frames
 from fuzzer.findings.sanitizer import HARNESS_EXIT, Frame, Report, Stack
 from fuzzer.findings.stacks import stack_printer, symbolise
-from fuzzer.target.command import ExitKind, FreshRun, Target
+from fuzzer.target.command import LEAVE_SIGNALS, NESTED_FAULT, ExitKind, FreshRun, Target
 from fuzzer.target.events import EventKind, Fault
 
 LEAK = "memory-leak"
@@ -173,7 +173,12 @@ def run_for_report(
 ) -> FreshRun:
     preload = ":".join(filter(None, (target.preload or os.environ.get("LD_PRELOAD"), stack_printer())))
     variables = {"LD_PRELOAD": preload, "FUZZER_REPORT_EXITS": str(int(exits))}
-    return target.run_fresh(data, timeout_s, f"{_OPTIONS}:{_LEAK_OPTIONS}" if leaks else _OPTIONS, variables)
+    options = f"{_OPTIONS}:{_LEAK_OPTIONS}" if leaks else _OPTIONS
+    run = target.run_fresh(data, timeout_s, options, variables)
+    if NESTED_FAULT not in run.stderr:
+        return run
+    with_our_stack = target.run_fresh(data, timeout_s, f"{options}:{LEAVE_SIGNALS}", variables)
+    return with_our_stack if with_our_stack.ending is ExitKind.CRASHED else run
 
 
 def _failure(run: FreshRun, cwd: str) -> Failure | None:

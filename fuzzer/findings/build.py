@@ -111,7 +111,7 @@ class Build:
         if report.kind == "null-dereference" and report.tool == "AddressSanitizer" and not target.limit_mb:
             add("ASAN_OPTIONS", "allocator_may_return_null=1")
         if ending is ExitKind.OUT_OF_MEMORY:
-            variables["FUZZER_ALLOCATION_LIMIT_MB"] = str(target.limit_mb)
+            variables["FUZZER_ALLOCATION_LIMIT_MB"] = variables["FUZZER_RSS_LIMIT_MB"] = str(target.limit_mb)
         if ending is ExitKind.EXITED:
             variables["FUZZER_REPORT_EXITS"] = "1"
         return variables

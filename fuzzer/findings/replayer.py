@@ -166,6 +166,8 @@ class Replayer:
             history = dataclasses.replace(history, fixed=False, came_back=history.came_back or history.fixed)
         elif state is State.FIXED:
             history = dataclasses.replace(history, fixed=True)
+        elif state is State.NOT_REPRODUCED:  # so its passing on a later build will prove nothing
+            history = dataclasses.replace(history, flaky=True)
         if failure := sightings[0].failure if sightings else None:
             history = dataclasses.replace(history, bug=failure.key, title=failure.title, place=failure.place)
         # The build that first showed it stays on record for as long as it is there.

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,19 +60,27 @@ class _File:
     inputs: list[str]
 
     def __post_init__(self) -> None:
-        inputs = [base64.b64decode(text) for text in self.inputs]
+        self.decoded = inputs = [base64.b64decode(text) for text in self.inputs]
         if not all(0 <= row.input < len(inputs) for row in self.branches):
             raise ValueError("a branch has no input")
         self.blockers = [Blocker(**{**vars(row), "input": inputs[row.input]}) for row in self.branches]
 
 
-def write_branches(instance: Path, blockers: list[Blocker]) -> None:
+def write_branches(instance: Path, blockers: list[Blocker], more_inputs: Sequence[bytes] = ()) -> None:
     numbers: dict[bytes, int] = {}
     rows = [
         vars(blocker) | {"input": numbers.setdefault(blocker.input, len(numbers))} for blocker in blockers
     ]
-    inputs = [base64.b64encode(data).decode() for data in numbers]
+    inputs = [base64.b64encode(data).decode() for data in numbers | dict.fromkeys(more_inputs)]
     write_record(instance / _FILE, {"branches": rows, "inputs": inputs}, indent=None)
+
+
+def read_closest_inputs(instance: Path) -> list[bytes]:
+    """For resuming, which does without them if the file is missing or damaged."""
+    try:
+        return read_record(instance / _FILE, _File, REWRITE).decoded
+    except (UsageError, OSError):
+        return []
 
 
 def read_branches(out: Path) -> list[Blocker]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzzer.target.arrays import Bytes, Words
+from fuzzer.target.arrays import Bytes, Words, grown
 from fuzzer.target.elf import NONE, NUMBERS, ROWS, TEXT_COLUMNS, Module, Table
 from fuzzer.target.native import ffi, lib, pointer
 
@@ -43,6 +43,10 @@ def _offsets(sorted_keys: NDArray[np.uint32], count: int) -> Words:
     return np.searchsorted(sorted_keys, np.arange(count + 1)).astype(np.uint32)
 
 
+def _hash(*parts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:12]
+
+
 class Graph:
     """Grows by a module each time the target loads one; numbers once given never change."""
 
@@ -50,7 +54,7 @@ class Graph:
         self._tables = {name: np.empty(0, row) for name, row in ROWS.items()}
         self._text = np.empty(0, np.uint32)
         self._units = np.empty(0, np.intp)
-        self._side_ids: dict[int, str] = {}
+        self._place_ids: dict[int, str] = {}
         self.paths: list[str] = []
         self._index()
 
@@ -86,6 +90,7 @@ class Graph:
         self._sides_by_id: dict[str, list[int]] | None = None
         self._by_position: tuple[NDArray[np.uint64], NDArray[np.intp]] | None = None
         self._copies: dict[str, list[int]] = {}
+        self._side_ids: dict[int, str] = {}
 
     def raw(self, offset: int) -> bytes:
         size = int(self._text[offset])
@@ -113,30 +118,18 @@ class Graph:
         label = self.text(self.sides["label"][side])
         return f"case {int(self.case_values[side]):#x}" if label == "case" else label
 
-    def side_id(self, side: int) -> str:
-        """The public name of a side. It survives a rebuild, and copies made by inlining share it."""
-        if side not in self._side_ids:
+    def _place_id(self, side: int) -> str:
+        if side not in self._place_ids:
             place = self.branch_place(int(self.sides["branch"][side]))
-            parts = (
-                os.path.basename(place.file),
-                place.function,
-                place.line,
-                place.column,
-                self.side_label(side),
+            name = os.path.basename(place.file)
+            self._place_ids[side] = _hash(
+                name, place.function, place.line, place.column, self.side_label(side)
             )
-            self._side_ids[side] = hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:12]
-        return self._side_ids[side]
+        return self._place_ids[side]
 
-    def sides_named(self, side_id: str) -> list[int]:
-        if self._sides_by_id is None:
-            self._sides_by_id = {}
-            for side in range(len(self.sides)):
-                self._sides_by_id.setdefault(self.side_id(side), []).append(side)
-        return self._sides_by_id.get(side_id, [])
-
-    def copies_of(self, side: int) -> list[int]:
-        """The same as `sides_named(side_id(side))`, but it hashes only the sides at that line and column."""
-        if (side_id := self.side_id(side)) not in self._copies:
+    def _at_same_place(self, side: int) -> list[int]:
+        """The copies that inlining and unrolling made. Only the sides at that line and column are hashed."""
+        if (place_id := self._place_id(side)) not in self._copies:
             if self._by_position is None:
                 branches = self.branches[self.sides["branch"]]
                 keys = branches["line"].astype(np.uint64) << np.uint64(32) | branches["column"]
@@ -146,8 +139,46 @@ class Graph:
             _, _, _, line, column, _ = self.branches[self.sides["branch"][side]].item()
             start, end = keys.searchsorted(np.array([0, 1], np.uint64) + np.uint64(line << 32 | column))
             for other in order[start:end].tolist():
-                self._copies.setdefault(self.side_id(other), []).append(other)
-        return self._copies[side_id]
+                self._copies.setdefault(self._place_id(other), []).append(other)
+        return self._copies[place_id]
+
+    def _magic(self, side: int) -> bytes:
+        """The constant of two bytes or more that the side's comparison tests for equality, if any."""
+        site = self.branches["site"][self.sides["branch"][side]]
+        if site == NONE or self.sites["flags"][site] & lib.FF_SITE_ORDERED:
+            return b""
+        constant = self.raw(self.sites["constant"][site])
+        return constant if len(constant.rstrip(b"\0")) > 1 else b""
+
+    def side_id(self, side: int) -> str:
+        """The public name of a side. It survives a rebuild.
+
+        Copies made by inlining share it, unless they look for different constants.
+        """
+        if side not in self._side_ids:
+            magics = {copy: self._magic(copy) for copy in self._at_same_place(side)}
+            differ, place_id = len(set(magics.values())) > 1, self._place_id(side)
+            for copy, magic in magics.items():
+                self._side_ids[copy] = _hash(place_id, magic.hex()) if differ and magic else place_id
+        return self._side_ids[side]
+
+    def sides_named(self, side_id: str) -> list[int]:
+        """An id that names no copies in particular, as all did in the first release, stands for them all."""
+        if self._sides_by_id is None:
+            by_place: dict[str, list[int]] = {}
+            by_id: dict[str, list[int]] = {}
+            for side in range(len(self.sides)):
+                by_place.setdefault(self._place_id(side), []).append(side)
+                by_id.setdefault(self.side_id(side), []).append(side)
+            self._sides_by_id = by_id | by_place
+        return self._sides_by_id.get(side_id, [])
+
+    def copies_of(self, side: int) -> list[int]:
+        """The same as `sides_named(side_id(side))`, without naming every side."""
+        side_id, copies = self.side_id(side), self._at_same_place(side)
+        return (
+            copies if side_id == self._place_id(side) else [c for c in copies if self.side_id(c) == side_id]
+        )
 
     def locate(self, sides: list[int]) -> "SideSet":
         branches = self.branches[self.sides["branch"][sides]]
@@ -171,6 +202,25 @@ class Graph:
             self._calls = rows["edge"][callees != NONE], callees[callees != NONE]
         return self._calls
 
+    def _indirect_calls(self) -> tuple[Words, Words]:
+        """Flows from calls through a pointer to the functions of that type whose address is taken.
+
+        They pass through one extra node for each type, numbered after the edges.
+        """
+        entries: dict[bytes, list[int]] = {}
+        for name, entry in zip(self.functions["name"].tolist(), self.entries.tolist(), strict=True):
+            entries.setdefault(self.raw(name), []).append(entry)
+        nodes: dict[bytes, int] = {}
+        flows = set()
+        for name, signature in self._tables["pointers"].tolist():
+            node = nodes.setdefault(self.raw(signature), len(self.edges) + len(nodes))
+            flows |= {(node, entry) for entry in entries.get(self.raw(name), ())}
+        rows = self._tables["calls"]
+        for edge, name in rows[self._text[(rows["name"] + 1) % len(self._text)] & 0xFF == ord("*")].tolist():
+            flows |= {(edge, nodes[self.raw(name)])} if self.raw(name) in nodes else set()
+        pairs = np.array(sorted(flows), np.uint32).reshape(-1, 2)
+        return pairs[:, 0], pairs[:, 1]
+
     def _unseen_weights(self, covered: Bytes) -> Words:
         """Inlining, unrolling and vectorising copy code. A copy of a line that has run counts for little."""
         if self._lines is None:
@@ -185,13 +235,16 @@ class Graph:
         """Uncovered instructions behind each of the edges `starts`: all, and each one's own share."""
         if self._next is None:
             callers, callees = self.calls()
-            sources = np.concatenate([self._tables["flows"]["edge"], callers])
+            froms, tos = self._indirect_calls()
+            sources = np.concatenate([self._tables["flows"]["edge"], callers, froms])
             order = np.argsort(sources, kind="stable")
-            following = np.concatenate([self._tables["flows"]["next"], self.entries[callees]])[order]
-            self._next = _offsets(sources[order], len(self.edges)), following
-        weights, starts = self._unseen_weights(covered), np.ascontiguousarray(starts)
+            following = np.concatenate([self._tables["flows"]["next"], self.entries[callees], tos])[order]
+            nodes = max(len(self.edges), int(froms.max(initial=0)) + 1, int(tos.max(initial=0)) + 1)
+            self._next = _offsets(sources[order], nodes), following
+        nodes, starts = len(self._next[0]) - 1, np.ascontiguousarray(starts)
+        weights, covered = grown(self._unseen_weights(covered), nodes), grown(covered, nodes)
         arrays = [pointer("uint32_t", array) for array in (*self._next, weights)]
-        flow = ffi.new("struct ff_flow_graph *", (len(self.edges), *arrays, pointer("uint8_t", covered)))
+        flow = ffi.new("struct ff_flow_graph *", (nodes, *arrays, pointer("uint8_t", covered)))
         total, share = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.float32)
         lib.ff_weigh_behind(
             flow,

@@ -6,6 +6,7 @@ import enum
 import os
 import shlex
 import shutil
+import signal
 import socket
 import tempfile
 import time
@@ -23,6 +24,9 @@ _KEPT_OUTPUT_BYTES = 256 << 10
 _LONGEST_LAP_S = 0.25  # a longer wait between two looks at a process means that we were stopped, or asleep
 _TAKES_REPLAY_FLAG = b"it takes inputs as -replay="  # in instrumentation/runtime/replay.c
 _OWN_ARGUMENTS_FOLLOW = "-ignore_remaining_args=1"
+# A sanitizer's handler faults on some stacks, as after a wild jump. It says this, and exits with no signal.
+NESTED_FAULT = b"Sanitizer: nested bug in the same thread"
+LEAVE_SIGNALS = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sigill=0"
 _OUT_OF_MEMORY_SIGNS = (b": out-of-memory", b": allocation-size-too-big", b": out of memory: allocator")
 
 # The user's own options come after the first of each pair, and so override it; nothing overrides the second.
@@ -255,6 +259,8 @@ class Target:
             stack.callback(kill_group, process)
             ending, stderr, seconds = self._watch(process, reading, timeout_s)
             listens_on = _listening_address(process.pid) if ending is ExitKind.HUNG else ""
+        if ending is ExitKind.EXITED and process.wait() > 0 and NESTED_FAULT in stderr:
+            return FreshRun(ExitKind.CRASHED, -signal.SIGSEGV, stderr, seconds)
         if ending is ExitKind.EXITED and process.wait() < 0:
             too_large = any(sign in stderr for sign in _OUT_OF_MEMORY_SIGNS)
             ending = ExitKind.OUT_OF_MEMORY if too_large else ExitKind.CRASHED

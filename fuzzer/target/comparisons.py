@@ -17,7 +17,7 @@ from fuzzer.target.native import ffi, lib, pointer, view
 
 FAR = 2**64 - 2  # a bound that any distance is below
 _BYPASS = 2**64 - 1
-_MOST_PATCHES, _MOST_HOT_BYTES = 4096, 64
+_MOST_PATCHES, _MOST_STRETCHES = 4096, 8
 _SITE = np.dtype(
     [(name, "u1") for name in ("kind", "bytes", "flags", "open")]
     + [("first_case", "u4"), ("case_count", "u4")]
@@ -51,6 +51,7 @@ class Comparisons:
         self._c = c
         self._sites = np.zeros(0, _SITE)
         self._patches = ffi.new("struct ff_patch[]", _MOST_PATCHES)
+        self._stretch_tries = np.zeros(0, np.uint8)
         self.bounds = np.zeros(0, np.uint64)  # for each site; change one with `set_bound`
         self.untaken = np.zeros(0, np.uint8)  # for each side; a switch's distance is to its untaken cases
 
@@ -76,6 +77,11 @@ class Comparisons:
         self._c.least_distances = pointer("uint64_t", self.bounds)
         self._c.case_open = pointer("uint8_t", self.untaken)
         self._c.case_values = pointer("uint64_t", self._case_values)
+        self._fault_sites = np.flatnonzero(sites["flags"] & lib.FF_SITE_FAULT).astype(np.uint32)
+        self._stretch_tries = grown(self._stretch_tries, len(sites))
+        self._c.fault_sites = pointer("uint32_t", self._fault_sites)
+        self._c.fault_site_count = len(self._fault_sites)
+        self._c.stretch_tries = pointer("uint8_t", self._stretch_tries)
 
     def set_open(self, site: int, is_open: bool) -> None:
         """Say whether the site decides a branch with an untaken side. Input-to-state tries those first."""
@@ -137,15 +143,24 @@ class Comparisons:
         lib.ff_repair(self._c, buffer, len(data), sites, len(sites), failed)
         return ffi.buffer(buffer, len(data))[:], failed[0]
 
+    def note_distances(self, data: bytes) -> None:
+        """Queue an event if `data` comes closer at a site that the fast variant cannot measure."""
+        self.trace(data, 48)
+        lib.ff_note_distances(self._c, data, len(data))
+
     def hot_bytes(self, data: bytes, site: int, runs: int) -> list[int]:
         """The offsets whose change moves the site's distance."""
-        offsets = ffi.new("uint32_t[]", _MOST_HOT_BYTES)
-        count = lib.ff_hot_bytes(self._c, data, len(data), site, runs, offsets, len(offsets))
-        return sorted(offsets[0:count])
+        found = lib.ff_find_influence(self._c, data, len(data), site, runs)
+        return sorted(found.hot[0 : found.hot_count])
 
-    def descend(self, data: bytes, site: int, offsets: Sequence[int], runs: int) -> None:
-        """Search on the bytes at `offsets` for a smaller distance at `site`."""
-        lib.ff_descend(self._c, data, len(data), site, offsets, len(offsets), runs)
+    def descend(self, data: bytes, site: int, probing_runs: int, runs: int) -> list[int]:
+        """Find the site's `hot_bytes`, search on them for a smaller distance, and return them."""
+        found = ffi.new(
+            "struct ff_influence *", lib.ff_find_influence(self._c, data, len(data), site, probing_runs)
+        )
+        if found.hot_count or found.guard_count > 1:
+            lib.ff_descend(self._c, data, len(data), site, found, runs)
+        return sorted(found.hot[0 : found.hot_count])
 
     def plan_patches(self, data: bytes, colorization_runs: int, most: int, encodings: bool) -> int:
         """Input-to-state: list patches that put a wanted operand into `data`. Returns how many there are."""
@@ -157,3 +172,36 @@ class Comparisons:
     def run_patches(self, data: bytes, first: int, end: int) -> int:
         """Run the planned patches in that range, each on its own. Returns the first that did not run."""
         return first + int(lib.ff_run_patches(self._c, data, len(data), self._patches + first, end - first))
+
+    # Fault sites, which compare an index, a length or a divisor with the value at which it would fault.
+
+    @property
+    def has_fault_sites(self) -> bool:
+        return bool(self._c.fault_site_count)
+
+    def bounded_fault_sites(self) -> list[int]:
+        """Those that the fast variant can measure."""
+        wanted = lib.FF_SITE_FAULT | lib.FF_SITE_BOUNDED
+        return [int(site) for site in np.flatnonzero(self._sites["flags"] & wanted == wanted)]
+
+    def faulting_sites(self, data: bytes) -> list[int]:
+        """Those at which `data` reaches the limit."""
+        if not self.has_fault_sites:
+            return []
+        lib.ff_trace(self._c, data, len(data), 1, self._c.fault_sites, self._c.fault_site_count)
+        records = (self._c.records + index for index in range(self._c.record_count))
+        return [record.site for record in records if not lib.ff_distance(self._c, record)]
+
+    def retire_fault_site(self, site: int) -> None:
+        self.set_bound(site, 0)
+        self.set_open(site, False)
+        self._stretch_tries[site] = 255
+
+    def stretches(self, data: bytes, pieces: int) -> list[bytes]:
+        """Try that many pieces of `data`. Returns it with each that should cause a fault, repeated enough."""
+        planned = ffi.new("struct ff_stretch[]", _MOST_STRETCHES)
+        count = lib.ff_plan_stretches(self._c, data, len(data), pieces, planned, len(planned))
+        return [
+            data[: one.at] + data[one.at : one.at + one.size] * one.copies + data[one.at :]
+            for one in planned[0:count]
+        ]

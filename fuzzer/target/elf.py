@@ -12,7 +12,7 @@ from fuzzer.base.errors import UsageError
 
 MAX_SECTION_BYTES = 1 << 30
 NONE = 0xFFFFFFFF
-_MAGIC, _FORMAT = 0x48505246, 1
+_MAGIC, _FORMAT = 0x48505246, 2
 
 Table = NDArray[Any]
 
@@ -33,9 +33,10 @@ ROWS = {
     "branches": _row("edge", "site", "file", "line", "column", "function"),
     "sides": _row("branch", "edge", "label", "case_low", "case_high"),
     "words": _row("word"),
+    "pointers": _row("name", "signature"),  # functions whose address is taken
 }
 PER_FUNCTION = ("edges", "flows", "calls", "sites", "branches", "sides")
-TEXT_COLUMNS = frozenset(("name", "file", "constant", "function", "label", "word"))
+TEXT_COLUMNS = frozenset(("name", "file", "constant", "function", "label", "word", "signature"))
 # Columns that number another table's rows.
 NUMBERS = {"edge": "edges", "next": "edges", "site": "sites", "branch": "branches"}
 _DESCRIPTOR = np.dtype(
@@ -116,7 +117,7 @@ def parse_module(descriptor_section: bytes, graph_section: bytes) -> Module:
     if not linked["edges"].all():
         raise ValueError("a function has no blocks")
 
-    tables = {"functions": linked, "words": stored["words"]}
+    tables = {"functions": linked, "words": stored["words"], "pointers": stored["pointers"]}
     for name in PER_FUNCTION:
         if functions[name].sum(dtype=np.int64) != len(stored[name]):
             raise ValueError("a table has the wrong length")

@@ -27,6 +27,7 @@ from fuzzer.target.native import ffi, lib, pointer, view
 
 _VARIANTS = ("fast", "full", "trace")
 _LOG_BYTES = 64 << 20
+_PATTERN_INPUT_BYTES = 256 << 10
 
 
 class RunStatus(enum.IntEnum):
@@ -72,6 +73,7 @@ class Executor:
         self.graph, self.comparisons, self.havoc = Graph(), Comparisons(self._c), HavocMutator(self._c)
         self.numbering = 0  # equal in executors that have loaded the same modules in the same order
         self.last_status = RunStatus.COMPLETED
+        self.warm_up_input: bytes | None = None  # every runner starts as if it had run this
         # Sized for the largest target and never moved, because a library may be loaded during a batch.
         self._failed_counters = [np.zeros(lib.FF_MAX_EDGES, np.uint8) for _ in self._c.failed_counters]
         self._c.failed_counters = [pointer("uint8_t", seen) for seen in self._failed_counters]
@@ -157,6 +159,11 @@ class Executor:
         """How many of those were EXIT events, queued or not."""
         return int(self._c.exits)
 
+    @property
+    def failures(self) -> tuple[int, int]:
+        """How many of those were crashes, and how many hangs."""
+        return self._c.crashes, self._c.hangs
+
     # Running inputs.
 
     def _run(self, data: bytes, variant: int) -> RunStatus:
@@ -211,6 +218,31 @@ class Executor:
     def want_unfreed(self, inputs: int) -> None:
         """Ask for that many UNFREED events for each number of blocks, besides those with new coverage."""
         lib.ff_want_leaks(self._fast, inputs)
+
+    def collect_patterns(self) -> None:
+        """From now on, keep each input that hits a set of counters that none before it did."""
+        self._patterns = np.zeros(lib.FF_PATTERN_BYTES, np.uint8)
+        self._pattern_inputs = np.empty(_PATTERN_INPUT_BYTES, np.uint8)
+        self._c.patterns = pointer("uint8_t", self._patterns)
+        self._c.pattern_inputs = pointer("uint8_t", self._pattern_inputs)
+        self._c.pattern_room = len(self._pattern_inputs)
+        lib.ff_hash_patterns(self._fast)
+
+    def take_patterns(self) -> bytes:
+        """The inputs kept since the last call, packed."""
+        size, self._c.pattern_size = self._c.pattern_size, 0
+        return self._pattern_inputs[:size].tobytes() if size else b""
+
+    def warm_up(self, data: bytes) -> None:
+        """Have a harness's server run `data`, so that no runner pays for a slow first call, if it can."""
+        lib.ff_set_warm_up(self._fast, data, len(data))
+        with self.dropping_events():
+            status = self.run(data)
+        if status is RunStatus.COMPLETED:
+            self.warm_up_input = data
+            return
+        lib.ff_set_warm_up(self._fast, ffi.NULL, 0)
+        self.server.start()
 
     def run_harness_mutator(self, data: bytes, count: int) -> None:
         lib.ff_run_custom(self._c, data, len(data), count)

@@ -30,6 +30,7 @@ class Domain(NamedTuple):
 EDGES = Domain("edges")  # key: an edge of the graph; value: 0
 HIT_COUNTS = Domain("hit counts")  # key: a counter of the fast variant; value: the bucket of its count
 BRANCH_DISTANCES = Domain("branch distances", minimized=True)  # key: a side; value: the operands' distance
+FAULT_DISTANCES = Domain("fault distances", minimized=True)  # key: a fault site; value: the way to its limit
 
 
 @dataclass(frozen=True, slots=True, eq=False)

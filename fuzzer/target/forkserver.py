@@ -14,13 +14,13 @@ from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.process import has_exited, kill_group, spawn_long_lived
 from fuzzer.base.text import Notify
 from fuzzer.target import binary
-from fuzzer.target.command import DEFAULT_TIMEOUT_MS, ExitKind, Target
+from fuzzer.target.command import DEFAULT_TIMEOUT_MS, LEAVE_SIGNALS, ExitKind, Target
 from fuzzer.target.launch import Process
 from fuzzer.target.native import ffi, lib, pointer
 
 _GLANCE_MS = 2000
 # Stack traces are slow to make. The fresh process that confirms a crash gives them instead.
-_WHILE_FUZZING = "malloc_context_size=0:print_stacktrace=0"
+_WHILE_FUZZING = f"malloc_context_size=0:print_stacktrace=0:print_legend=0:{LEAVE_SIGNALS}"
 
 
 def _folder_in_memory() -> Path | None:
@@ -67,7 +67,7 @@ class ForkServer:
             self._stop_flag = np.frombuffer(stop, np.uint8)
             self.c.interrupt = pointer("uint8_t", self._stop_flag)
         try:
-            self._start()
+            self.start()
             self._avoid_threads()
         except BaseException:
             self.close()
@@ -104,7 +104,8 @@ class ForkServer:
         """The number of edges in each."""
         return [self.c.modules[index].edges for index in range(self.c.module_count)]
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Start the server, or replace it."""
         self._stop()
         lib.ff_target_reset(self.c, self._fork_early)
         environment = self.target.environment(_WHILE_FUZZING) | {"FUZZER_SHARED_FD": str(self.c.descriptor)}
@@ -165,7 +166,7 @@ class ForkServer:
         if self.c.threads <= 1:
             return
         self._fork_early = True
-        self._start()
+        self.start()
         if self.c.threads <= 1:
             self._notify(
                 "the target starts threads while it initialises, so each process repeats its start-up"
@@ -190,7 +191,7 @@ class ForkServer:
             self._notify("the target overwrote the memory that it shares with us, and was started again")
         else:
             self._notify("the fork server died, and was started again")
-        self._start()
+        self.start()
 
     def _stop(self) -> None:
         if self._process:

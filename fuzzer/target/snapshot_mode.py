@@ -11,25 +11,32 @@ from fuzzer.target.executor import Executor
 from fuzzer.target.native import lib
 
 _REASONS = {
-    lib.FF_REFUSED_SANITIZER: "a sanitizer's state cannot be restored",
+    lib.FF_REFUSED_SANITIZER: "of the sanitizers, only ASan and UBSan allow it",
+    lib.FF_REFUSED_HEAP: "it frees memory from before main, which under ASan needs clang 19 or later",
     lib.FF_REFUSED_MEMORY: "it has too much memory to restore",
     lib.FF_REFUSED_GUARD: "it opens files before main, or this is not x86-64 Linux 5.9+ with seccomp",
 }
 # x86-64's numbers for the calls that programs most often meet this with.
 _CALLS = {
     **dict.fromkeys((56, 57, 58, 435), "starts a thread or process"),
-    **dict.fromkeys((9, 10, 11, 25), "changes its mappings"),
+    **dict.fromkeys((9, 10, 11, 25), "changes its mappings or loads a library"),
     **dict.fromkeys((33, 292, 436), "replaces or closes its descriptors"),
-    **dict.fromkeys((37, 38, 222), "sets a timer"),
-    **dict.fromkeys((80, 81), "changes folder"),
+    222: "sets a timer",
+    302: "lowers a limit",
     59: "runs another program",
 }
+# An input that makes such a call is forked, with the rest of its round. That is borne once in so many runs.
+_RUNS_A_REFUSAL = 500
 
 
 class SnapshotMode:
     def __init__(self, executor: Executor, wanted: bool, notify: Notify) -> None:
         self._executor, self._notify = executor, notify
         self._active = wanted and executor.server.c.style == lib.FF_STYLE_MAIN
+        self._refusals = 0
+        target = executor.server.target
+        if self._active and target.wants_leaks and target.holds(b"__asan_init"):
+            self._give_up("detect_leaks=1 looks for leaks as a process ends")
         self._switch(self._active)
 
     def _switch(self, on: bool) -> None:
@@ -40,11 +47,20 @@ class SnapshotMode:
         self._switch(False)
         self._notify(f"forking for each input, which is slower: {reason}")
 
+    def refresh(self) -> None:
+        """Act on a refusal by the runtime, which has been forking since."""
+        if not self._active or not (refusal := lib.ff_snapshot_refusal(self._executor.server.c)):
+            return
+        self._refusals += 1
+        if refusal > 0 and self._refusals * _RUNS_A_REFUSAL < self._executor.executions:
+            lib.ff_forget_snapshot_refusal(self._executor.server.c)
+            return
+        call = _CALLS.get(refusal, f"makes system call {refusal}, which we cannot undo")
+        self._give_up(_REASONS.get(refusal, f"the target {call}"))
+
     @property
     def active(self) -> bool:
-        if self._active and (refusal := lib.ff_snapshot_refusal(self._executor.server.c)):
-            call = _CALLS.get(refusal, f"makes system call {refusal}, which we cannot undo")
-            self._give_up(_REASONS.get(refusal, f"the target {call}"))
+        self.refresh()
         return self._active
 
     def _paths(self, inputs: Sequence[bytes], on: bool) -> list[tuple[int, int]]:

@@ -2,7 +2,7 @@
 //
 // A unit is little-endian 32-bit words: magic, format, variants built, then each table's length in words,
 // then the tables. Text is an offset into the last table, where each entry is its length and its bytes.
-// Edge, site and branch numbers are local to their function. fuzzer/engine/elf.py is the reader.
+// Edge, site and branch numbers are local to their function. fuzzer/target/elf.py is the reader.
 #pragma once
 
 #include <array>
@@ -55,15 +55,20 @@ class GraphWriter {
     }
   }
 
+  void addPointers(Module &M) {
+    for (Function &F : M)
+      if (F.hasAddressTaken()) row(Pointers, {text(F.getName()), signature(*F.getFunctionType())});
+  }
+
   std::vector<uint32_t> finish(uint32_t Variants) const {
-    std::vector<uint32_t> Unit{0x48505246 /* "FRPH" */, 1, Variants};
+    std::vector<uint32_t> Unit{0x48505246 /* "FRPH" */, 2, Variants};
     for (auto &Rows : Tables) Unit.push_back(Rows.size());
     for (auto &Rows : Tables) Unit.insert(Unit.end(), Rows.begin(), Rows.end());
     return Unit;
   }
 
  private:
-  enum Table { Functions, Edges, Flows, Calls, Sites, Branches, Sides, Words, Text, TableCount };
+  enum Table { Functions, Edges, Flows, Calls, Sites, Branches, Sides, Words, Pointers, Text, TableCount };
   struct Place {
     uint32_t File, Line, Column, Function;
   };
@@ -111,8 +116,8 @@ class GraphWriter {
   void addEdge(const Plan &P, const Edge &E) {
     BasicBlock &Block = *E.At->getParent();
     bool IsBlock = E.At->isTerminator();
-    uint32_t Weight =
-        IsBlock ? count_if(Block, [](Instruction &I) { return !isa<DbgInfoIntrinsic>(I); }) - 1 : 0;
+    auto IsWork = [](Instruction &I) { return !isa<DbgInfoIntrinsic>(I) && !faultForm(I); };
+    uint32_t Weight = IsBlock ? count_if(Block, IsWork) - 1 : 0;
     Place Where = place(IsBlock ? firstWork(Block) : *E.At);
     row(Edges, {Where.File, Where.Line, Weight, E.Counter});
     Fingerprint += utostr(Where.Line) + "," + utostr(Weight) + "," + utostr(E.Counter) + ";";
@@ -128,6 +133,17 @@ class GraphWriter {
           row(Calls, {Own, text(Callee->getName())});
           Fingerprint += Callee->getName();
         }
+    for (Instruction &I : Block)
+      if (auto *Call = dyn_cast<CallBase>(&I); Call && Call->isIndirectCall())
+        row(Calls, {Own, signature(*Call->getFunctionType())});
+  }
+
+  // Stands for every function of that type whose address is taken. No function's name begins like it.
+  uint32_t signature(const FunctionType &T) {
+    std::string Name = "*";
+    for (Type *Part : T.subtypes())
+      Name += Part->isPointerTy() ? "p" : "n" + utostr(Part->getScalarSizeInBits());
+    return text(Name);
   }
 
   void addSite(const Site &S) {

@@ -16,7 +16,7 @@ namespace frontier {
 
 // fuzzer/findings/stacks.py has the same two numbers.
 constexpr unsigned InWrapper = 0x2a6;          // in a short function with no branch
-constexpr unsigned UnconditionalCall = 0x2a4;  // a call that its function makes on every path
+constexpr unsigned UnconditionalCall = 0x2a4;  // a call that its function makes on every path, or in a check
 constexpr unsigned MostWrapperInstructions = 100, MostHelperBlocks = 64;
 
 // Where a block goes on to if nothing throws and no sanitizer's check fails.
@@ -42,6 +42,24 @@ inline void markLine(Instruction &I, unsigned Mark) {
     I.setDebugLoc(Place->cloneWithDiscriminator(Mark));
 }
 
+inline bool onlyDies(BasicBlock *Block) {
+  for (unsigned Steps = 0; Steps < 4 && usualSuccessors(*Block).size() == 1; Steps++)
+    Block = usualSuccessors(*Block)[0];
+  return isa<UnreachableInst>(Block->getTerminator());
+}
+
+// Whether it has one branch, of which one side ends the program, and reads nothing but its variables before.
+inline bool isCheck(Function &F, ArrayRef<BasicBlock *> Blocks) {
+  auto Branches = [](BasicBlock *Block) { return usualSuccessors(*Block).size() > 1; };
+  if (F.arg_empty() || count_if(Blocks, Branches) != 1) return false;
+  BasicBlock *Test = *find_if(Blocks, Branches);
+  auto ReadsMemory = [](Instruction &I) {
+    auto *Load = dyn_cast<LoadInst>(&I);
+    return Load && !isa<AllocaInst>(Load->getPointerOperand());
+  };
+  return any_of(usualSuccessors(*Test), onlyDies) && none_of(*Test, ReadsMemory);
+}
+
 inline void markHelperLines(Function &F) {
   auto Blocks = reachedWithout(F, nullptr);
   if (Blocks.size() > MostHelperBlocks) return;
@@ -56,6 +74,10 @@ inline void markHelperLines(Function &F) {
     for (Instruction &I : instructions(F)) markLine(I, InWrapper);
     return;
   }
+  // A check of its argument, as in `if (!ok) abort()`, ends as many bugs as it has callers.
+  if (Size <= MostWrapperInstructions && isCheck(F, Blocks.getArrayRef()))
+    for (Instruction &I : instructions(F))
+      if (isa<CallBase>(I)) markLine(I, UnconditionalCall);
   if (none_of(Blocks, Ends)) return;
   for (BasicBlock *Block : Blocks)
     if (none_of(reachedWithout(F, Block), Ends))

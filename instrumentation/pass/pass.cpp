@@ -11,6 +11,7 @@
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Transforms/Utils/Cloning.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
+#include "lookups.h"
 #include "process.h"
 
 namespace frontier {
@@ -79,6 +80,7 @@ class Instrumenter {
 
   void instrumentPlans() {
     Graph.addWords(M);
+    Graph.addPointers(M);
     std::vector<uint64_t> Keys;
     for (Plan &P : Plans) Keys.push_back(Graph.add(P));
     Constant *Scratch = scratch();
@@ -123,10 +125,12 @@ class Instrumenter {
       InPlace = 1 << FF_FAST;
     }
     Mapping Same = [](Instruction *I) { return I; };
+    auto Lookups = findLookups(F);
     if (InPlace & 1 << FF_FAST) Emit.addEdges(F, Same, FF_FAST);
     if (InPlace & 1 << FF_FULL) Emit.addEdges(F, Same, FF_FULL);
     if (InPlace & 1 << FF_TRACE) Emit.addTraces(Same, true);
     if (InPlace & 1 << FF_FAST) Emit.addDistanceBounds();
+    if (InPlace & 1 << FF_FAST) countLookups(Lookups, RT);
     limitAllocations(F, RT);
   }
 

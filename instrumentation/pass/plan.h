@@ -7,6 +7,7 @@
 
 #include "../sites.h"
 #include "compat.h"
+#include "faults.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Analysis/PostDominators.h"
 #include "llvm/Analysis/ValueTracking.h"
@@ -33,6 +34,7 @@ struct Site {
   unsigned Bytes = 0, Flags = 0;
   unsigned Left = 0, Right = 1;  // operand numbers, with a constant on the right
   int Length = -1;               // the operand that limits a memory or string comparison
+  FaultForm Fault = {};
 };
 
 struct Side {
@@ -71,6 +73,7 @@ class Plan {
   explicit Plan(Function &Subject) : F(Subject) {
     removeUnreachableBlocks(F);
     unfold(F);
+    FaultSites::addTo(F);
     SplitAllCriticalEdges(F, CriticalEdgeSplittingOptions().setIgnoreUnreachableDests());
     DominatorTree Dominators(F);
     PostDominatorTree PostDominators(F);
@@ -112,6 +115,7 @@ class Plan {
 
   static std::optional<Site> asSite(Instruction &I) {
     if (I.getMetadata("nosanitize")) return {};
+    if (auto Form = faultForm(I)) return faultSite(cast<ICmpInst>(I), *Form);
     if (auto *Compare = dyn_cast<CmpInst>(&I)) return compareSite(*Compare);
     if (auto *Call = dyn_cast<CallBase>(&I)) return callSite(*Call);
     if (auto *Switch = dyn_cast<SwitchInst>(&I)) {
@@ -121,10 +125,18 @@ class Plan {
     return {};
   }
 
+  static Site faultSite(ICmpInst &Test, FaultForm Form) {
+    Site Found{&Test, FF_SITE_INTEGER, (Test.getOperand(0)->getType()->getIntegerBitWidth() + 7) / 8};
+    Found.Flags = FF_SITE_FAULT | FF_SITE_ORDERED * !Test.isEquality() | FF_SITE_BOUNDED * Form.Bounded;
+    Found.Fault = Form;
+    return Found;
+  }
+
   static std::optional<Site> compareSite(CmpInst &Compare) {
     Type *T = Compare.getOperand(0)->getType();
     bool IsFloat = T->isFloatTy() || T->isDoubleTy();
-    if (!IsFloat && (!T->isIntegerTy() || T->isIntegerTy(1) || T->getIntegerBitWidth() > 512)) return {};
+    bool IsInteger = T->isIntegerTy() && !T->isIntegerTy(1) && T->getIntegerBitWidth() <= 512;
+    if (!IsFloat && !IsInteger && !T->isX86_FP80Ty() && !T->isFP128Ty()) return {};
     Site Found{&Compare, IsFloat ? FF_SITE_FLOAT : FF_SITE_INTEGER, (T->getScalarSizeInBits() + 7) / 8};
     if (Found.Bytes > 8) Found.Kind = FF_SITE_MEMORY;
     if (isa<Constant>(Compare.getOperand(0))) std::swap(Found.Left, Found.Right);

@@ -175,6 +175,7 @@ class Probes {
   void addTraces(const Mapping &Map, bool Guarded) {
     for (uint32_t Index = 0; Index < P.Sites.size(); Index++) {
       const Site &S = P.Sites[Index];
+      if (Guarded && S.Flags & FF_SITE_FAULT && !(S.Flags & FF_SITE_BOUNDED)) continue;
       Instruction *At = Map(S.At);
       Builder B(At);
       if (Guarded) B.enterRarely(B.CreateICmpEQ(RT.variant(B), B.getInt8(FF_TRACE)));
@@ -182,6 +183,13 @@ class Probes {
       Value *Left = At->getOperand(S.Left);
       Value *Right =
           S.Kind == FF_SITE_SWITCH ? Constant::getNullValue(Left->getType()) : At->getOperand(S.Right);
+      if (S.Flags & FF_SITE_FAULT) {
+        unsigned Form =
+            S.Flags & FF_SITE_ORDERED ? S.Fault.OfString ? FF_FAULT_STRING : FF_FAULT_LIMIT : FF_FAULT_ZERO;
+        RT.call(B, "__ff_trace_fault",
+                {Self, Number, bits(B, Left), bits(B, Right), B.getInt32(S.Fault.Stride), B.getInt32(Form)});
+        continue;
+      }
       if (S.Kind <= FF_SITE_SWITCH) {
         RT.call(B, "__ff_trace_numbers", {Self, Number, bits(B, Left), bits(B, Right)});
         // A bypassed test passes here too, so that what lies behind it can be traced.
@@ -196,7 +204,7 @@ class Probes {
                       : S.Length < 0 ? B.getInt64(~0ull)
                                      : B.CreateZExtOrTrunc(At->getOperand(S.Length), B.getInt64Ty());
       RT.call(B, "__ff_trace_bytes",
-              {Self, Number, address(B, Left), address(B, Right), Length, B.getInt32(S.Kind)});
+              {Self, Number, address(B, At, S.Left), address(B, At, S.Right), Length, B.getInt32(S.Kind)});
     }
   }
 
@@ -218,9 +226,31 @@ class Probes {
     return B.CreateZExt(Whole, B.getInt64Ty());
   }
 
-  // Integers wider than 64 bits are traced as memory.
-  Value *address(Builder &B, Value *Operand) {
-    if (Operand->getType()->isPointerTy()) return B.CreatePointerCast(Operand, Pointer);
+  // The characters of an argument that is a std::string, or null if it is none.
+  Value *characters(Builder &B, CallBase &Call, unsigned Argument) {
+    StringRef Name = directCallee(Call)->getName();
+    bool IsLibcxx = Name.contains("St3__1");
+    if (!Name.contains("basic_stringIc") ||
+        Call.getParamDereferenceableBytes(Argument) != (IsLibcxx ? 24 : 32))
+      return nullptr;
+    Value *Object = B.CreatePointerCast(Call.getArgOperand(Argument), Pointer);
+    auto Word = [&](unsigned Offset) {
+      return B.CreateLoad(Pointer,
+                          castPointer(B, B.CreateConstGEP1_32(B.getInt8Ty(), Object, Offset), Pointer));
+    };
+    if (!IsLibcxx) return Word(0);
+    Value *IsLong = B.CreateTrunc(B.CreateLoad(B.getInt8Ty(), Object), B.getInt1Ty());
+    return B.CreateSelect(IsLong, Word(16), B.CreateConstGEP1_32(B.getInt8Ty(), Object, 1));
+  }
+
+  // Numbers wider than 64 bits are traced as memory.
+  Value *address(Builder &B, Instruction *At, unsigned Number) {
+    Value *Operand = At->getOperand(Number);
+    if (Operand->getType()->isPointerTy()) {
+      Value *Text = characters(B, *cast<CallBase>(At), Number);
+      return Text ? Text : B.CreatePointerCast(Operand, Pointer);
+    }
+    Operand = B.CreateBitCast(Operand, B.getIntNTy(Operand->getType()->getScalarSizeInBits()));
     Type *Wide = B.getIntNTy(alignTo(Operand->getType()->getIntegerBitWidth(), 8));
     Value *Slot = Builder(&B.GetInsertBlock()->getParent()->getEntryBlock().front()).CreateAlloca(Wide);
     B.CreateStore(B.CreateZExt(Operand, Wide), Slot);
@@ -233,6 +263,8 @@ class Probes {
       Value *Gap = B.CreateFSub(B.CreateFPExt(Left, B.getDoubleTy()), B.CreateFPExt(Right, B.getDoubleTy()));
       return B.CreateAnd(B.CreateBitCast(Gap, B.getInt64Ty()), ~0ull >> 1);
     }
+    if (S.Flags & FF_SITE_FAULT && S.Flags & FF_SITE_ORDERED)
+      return B.CreateBinaryIntrinsic(Intrinsic::usub_sat, Right, Left);
     Value *Up = B.CreateSub(Right, Left), *Down = B.CreateSub(Left, Right);
     Value *Below = !(S.Flags & FF_SITE_ORDERED) ? B.CreateICmpULT(Up, Down)
                    : S.Flags & FF_SITE_SIGNED   ? B.CreateICmpSLT(Left, Right)

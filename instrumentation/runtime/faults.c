@@ -3,11 +3,14 @@
  * Two endings look harmless from outside: a harness that calls exit, and a fault that the program's own
  * handler turns into an exit. The pass routes both through here. Under the fuzzer they are recorded like a
  * crash. In a replay with FUZZER_REPORT_EXITS=1 they are printed. */
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 
 #include "../stack_walk.h"
 #include "runtime.h"
@@ -53,6 +56,9 @@ static void record_signal(int number, struct fault fault) {
 static void on_fault(int number, siginfo_t *details, void *context) {
   prctl(PR_SET_DUMPABLE, 0);
   record_signal(number, examine_fault(number, details, context));
+  /* The program may well ignore the death of a process that it forked. */
+  struct ff_feedback *feedback = __ff_copy.process->feedback;
+  feedback->fault.handled |= getpid() != feedback->runner_pid && getpid() != feedback->program_pid;
   raise(number);
 }
 
@@ -86,6 +92,32 @@ void __ff_allocation_too_large(uint64_t size) {
     signal(SIGABRT, SIG_DFL);
   }
   abort();
+}
+
+static long resident_limit_mb;
+
+static void check_resident_memory(int number) {
+  (void)number;
+  static char text[128];
+  int their_errno = errno, descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/self/statm", O_RDONLY);
+  syscall(SYS_read, descriptor, text, sizeof text - 1), syscall(SYS_close, descriptor);
+  char *next = text + strcspn(text, " ");
+  long resident = strtol(next, &next, 10), shared = strtol(next, NULL, 10);
+  errno = their_errno;
+  if ((resident - shared) * getpagesize() >> 20 <= resident_limit_mb) return;
+  SAY_ERROR("out-of-memory (over %ld MB resident)", resident_limit_mb);
+  walk_stack(true, print_frame);
+  signal(SIGABRT, SIG_DFL);
+  abort();
+}
+
+/* For a replay with FUZZER_RSS_LIMIT_MB. Under the fuzzer, it is the fuzzer that watches. */
+void ff_limit_resident_memory(long limit_mb) {
+  static const struct sigaction action = {.sa_handler = check_resident_memory, .sa_flags = SA_RESTART};
+  static const struct itimerval often = {{0, 2000}, {0, 2000}};
+  resident_limit_mb = limit_mb;
+  sigaction(SIGPROF, &action, NULL);
+  setitimer(ITIMER_PROF, &often, NULL);
 }
 
 static struct sigaction their_actions[NSIG];

@@ -95,6 +95,7 @@ int main(int argc, char **argv) {
   if (__ff_watched) atexit(on_exit_call); /* for an exit in code that is not instrumented */
   struct ff_process *process = __ff_copy.process;
   if (!process) return __ff_replay(argc, argv);
+  process->run_input = __ff_run_input;
   ff_serve(LLVMFuzzerCustomMutator || LLVMFuzzerCustomCrossOver ? FF_STYLE_MUTATOR : 0);
   if (process->control->count_allocations && __sanitizer_install_malloc_and_free_hooks)
     __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);

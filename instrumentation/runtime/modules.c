@@ -11,6 +11,7 @@
 /* Read by instrumented code. */
 uint8_t __ff_variant, __ff_fuzzed, __ff_watched;
 uint8_t *__ff_closer;
+uint8_t __ff_spare_lookups[1 << FF_LOOKUP_BITS], *__ff_lookups = __ff_spare_lookups;
 uint64_t __ff_allocation_limit = UINT64_MAX;
 
 pid_t ff_loaded_by;
@@ -136,6 +137,7 @@ static const struct ff_module *find_share(struct ff_feedback *feedback, const ch
     share.edges += f->edge_count;
     share.sites += f->site_count;
   }
+  share.counters += sizeof __ff_spare_lookups;
   for (uint32_t index = 0; index < feedback->module_count; index++) {
     const struct ff_module *runner_seen = &feedback->modules[index];
     if (strcmp(runner_seen->path, path)) continue;
@@ -181,6 +183,7 @@ static void join(struct ff_process *process, const struct ff_module *share) {
     counter += f->counter_count, edge += f->edge_count, site += f->site_count;
   }
   __ff_closer = &feedback->closer;
+  __ff_lookups = feedback->counters + counter;
   __ff_copy.module = share - feedback->modules;
   __ff_variant = process->in_batch ? process->control->variant : FF_FAST;
   copy_distance_bounds(&__ff_copy);
@@ -205,6 +208,8 @@ static void load(void) {
   const char *report_exits = getenv("FUZZER_REPORT_EXITS");
   __ff_watched = process || (report_exits && *report_exits == '1');
   ff_loaded_by = getpid();
+  const char *resident_mb = getenv("FUZZER_RSS_LIMIT_MB");
+  if (!process && resident_mb && atol(resident_mb) > 0) ff_limit_resident_memory(atol(resident_mb));
   if (!process) return;
   if (survey.has_other_version) { /* that module would give no coverage */
     process->feedback->protocol = UINT32_MAX;

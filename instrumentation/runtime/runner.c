@@ -36,6 +36,9 @@ void ff_end_input(struct ff_process *process) {
   struct ff_feedback *feedback = process->feedback;
   if (!process->in_batch || !feedback->running) return;
   feedback->running = 0;
+  if (control->hash_patterns)
+    feedback->patterns[feedback->cursor % FF_MAX_BATCH] =
+        ff_pattern_hash(feedback->counters, feedback->counter_count);
   bool wanted = control->inspect == FF_INSPECT_ALL || feedback->closer || feedback->fault.handled ||
                 control->wanted_leaks[feedback->unfreed % FF_LEAK_CLASSES];
   if (control->inspect == FF_INSPECT_NONE) {

@@ -44,6 +44,7 @@ struct ff_process {
   struct ff_copy *copies;
   uint32_t style, bounds_version;
   bool serving, in_batch, warm;
+  int (*run_input)(const uint8_t *data, size_t size); /* a harness's; null once the server is warmed up */
   const uint8_t *input; /* in shared memory; valid until the next ff_next_input */
   size_t input_size;
 };
@@ -74,6 +75,7 @@ void ff_seed_fuzzer_mutate(unsigned seed);
 
 /* faults.c */
 void ff_watch_faults(void);
+void ff_limit_resident_memory(long limit_mb);
 void __ff_note_exit(void);
 void ff_die_with_parent(int signal_number, long parent);
 

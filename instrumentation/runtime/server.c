@@ -28,6 +28,26 @@ static uint32_t count_threads(void) {
   return stat("/proc/self/task", &tasks) ? 1 : (uint32_t)tasks.st_nlink - 2;
 }
 
+static sighandler_t handler_of(int signal_number) {
+  static struct sigaction action;
+  sigaction(signal_number, NULL, &action);
+  return action.sa_handler;
+}
+
+/* Gets a harness's slow first call done once, for all later runners. If it starts threads, which would not
+ * survive the fork, or takes our signals, the server ends instead, and the fuzzer starts a cold one. */
+static void warm_up(struct ff_process *process) {
+  if (!process->control->warm_up || !process->run_input) return;
+  pid_t server = getpid();
+  process->run_input(process->control->warm_up_input, process->control->warm_up_size);
+  process->run_input = NULL;
+  process->feedback->closer = 0;
+  fflush(NULL);
+  bool has_signals = handler_of(SIGTERM) == end_runner && handler_of(FF_END_RUNNER_SIGNAL) == end_runner &&
+                     handler_of(SIGCHLD) == SIG_DFL;
+  if (getpid() != server || count_threads() > 1 || !has_signals) _exit(1);
+}
+
 /* Returns in the runner. */
 static void fork_runners(struct ff_process *process) {
   struct ff_feedback *feedback = process->feedback;
@@ -36,6 +56,7 @@ static void fork_runners(struct ff_process *process) {
     while (ff_load(&process->control->spawns) == feedback->deaths)
       ff_wait(&process->control->spawns, feedback->deaths, NULL);
     ff_sync_distance_bounds(process);
+    warm_up(process);
     runner = fork();
     if (runner < 0) _exit(1);
     if (!runner) {

@@ -5,9 +5,15 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "snapshot_mode.h"
+#include "asan_snapshot.h"
 
-enum { PAGE = 4096, SPARSE_FROM = 256 << 10, MOST_MAPPED = 1 << 30, MOST_COPIED = 4 << 20 };
+enum {
+  PAGE = 4096,
+  SPARSE_FROM = 256 << 10,
+  MOST_MAPPED = 1 << 30,
+};
+/* Beyond this a fork is cheaper. */
+enum { MOST_COPIED = 4 << 20, MOST_COPIED_UNDER_ASAN = 32 << 20 };
 
 extern void *__libc_stack_end;
 FF_OPTIONAL void *__libc_malloc(size_t size);
@@ -20,15 +26,28 @@ static void open_heap(void) {
   if (__libc_malloc && __libc_free) __libc_free(__libc_malloc(2048));
 }
 
-static bool add_region(struct ff_snapshot *snapshot, uintptr_t start, uintptr_t end, bool anonymous) {
+static void *copy_unchecked(void *to, const void *from, size_t size) {
+#if defined(__x86_64__)
+  __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+#endif
+  return to;
+}
+
+static bool add_region(struct ff_snapshot *snapshot, uintptr_t start, uintptr_t end, bool sparse) {
   if (snapshot->count == FF_MAX_REGIONS || (snapshot->mapped += end - start) > MOST_MAPPED) return false;
-  snapshot->regions[snapshot->count++] =
-      (struct ff_region){(uint8_t *)start, NULL, end - start, anonymous && end - start > SPARSE_FROM};
+  snapshot->regions[snapshot->count++] = (struct ff_region){(uint8_t *)start, NULL, end - start, sparse};
   return true;
 }
 
-bool ff_snapshot_plan(struct ff_snapshot *snapshot) {
-  open_heap();
+bool ff_snapshot_add(struct ff_snapshot *snapshot, uintptr_t start, uintptr_t end, bool anonymous) {
+  if (!anonymous || end - start <= SPARSE_FROM) return add_region(snapshot, start, end, false);
+  uintptr_t first_page = (start + PAGE - 1) / PAGE * PAGE;
+  return add_region(snapshot, start, first_page, false) && add_region(snapshot, first_page, end, true);
+}
+
+/* Under AddressSanitizer only the stack is taken from here, since most of the mappings are the sanitizer's.
+ */
+static bool add_mappings(struct ff_snapshot *snapshot, bool only_stack) {
   char *text = snapshot->scratch;
   int maps = open("/proc/self/maps", O_RDONLY);
   size_t size = 0;
@@ -38,17 +57,30 @@ bool ff_snapshot_plan(struct ff_snapshot *snapshot) {
   for (char *line = text, *next; (next = strchr(line, '\n')); line = next + 1) {
     *next = 0;
     uintptr_t start = strtoul(line, &line, 16), end = strtoul(line + 1, &line, 16);
-    if (line[2] != 'w' || line[4] != 'p') continue;
     /* Of the stack, only the arguments and environment outlive main; getopt reorders them. */
     bool stack = strstr(line, "[stack]");
+    if (line[2] != 'w' || line[4] != 'p' || (only_stack && !stack)) continue;
     if (stack) start = (uintptr_t)__libc_stack_end;
-    if (!add_region(snapshot, start, end, !stack && !strchr(line, '/'))) return false;
+    if (!ff_snapshot_add(snapshot, start, end, !stack && !strchr(line, '/'))) return false;
   }
+  return true;
+}
+
+bool ff_snapshot_plan(struct ff_snapshot *snapshot, bool under_asan) {
+  snapshot->copy = memcpy;
+  if (under_asan) {
+    /* The sanitizer's own memcpy would report each redzone that it met. */
+    snapshot->copy = copy_unchecked;
+  } else {
+    open_heap();
+    snapshot->heap_end = sbrk(0);
+  }
+  if (!add_mappings(snapshot, under_asan) || (under_asan && !ff_asan_plan(snapshot))) return false;
   uint8_t *store = ff_map_apart(snapshot->mapped, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+  if (store == MAP_FAILED) return false;
   for (size_t index = 0; index < snapshot->count; store += snapshot->regions[index++].size)
     snapshot->regions[index].saved = store;
-  snapshot->heap_end = sbrk(0);
-  return snapshot->regions[0].saved != MAP_FAILED && ff_snapshot_copy(snapshot, true) <= MOST_COPIED;
+  return ff_snapshot_copy(snapshot, true) <= (under_asan ? MOST_COPIED_UNDER_ASAN : MOST_COPIED);
 }
 
 /* In a large anonymous region, a page that is not resident has never been touched. */
@@ -56,17 +88,17 @@ static size_t copy_region(struct ff_snapshot *snapshot, const struct ff_region *
                           const uint8_t *from) {
   unsigned char *resident = (unsigned char *)snapshot->scratch;
   if (!region->sparse || mincore(region->live, region->size, resident))
-    return memcpy(to, from, region->size), region->size;
+    return snapshot->copy(to, from, region->size), region->size;
   size_t copied = 0;
   for (size_t at = 0; at < region->size; at += PAGE) {
     size_t size = region->size - at < PAGE ? region->size - at : PAGE;
-    if (resident[at / PAGE] & 1) memcpy(to + at, from + at, size), copied += size;
+    if (resident[at / PAGE] & 1) snapshot->copy(to + at, from + at, size), copied += size;
   }
   return copied;
 }
 
 size_t ff_snapshot_copy(struct ff_snapshot *snapshot, bool save) {
-  if (!save && sbrk(0) != snapshot->heap_end) brk(snapshot->heap_end);
+  if (!save && snapshot->heap_end && sbrk(0) != snapshot->heap_end) brk(snapshot->heap_end);
   size_t copied = 0;
   for (const struct ff_region *region = snapshot->regions; region < snapshot->regions + snapshot->count;
        region++)

@@ -1,10 +1,11 @@
-#include "snapshot_mode.h"
-
 #include <setjmp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-FF_OPTIONAL void __sanitizer_set_death_callback(void (*callback)(void));
+#include "asan_snapshot.h"
+
+FF_OPTIONAL void __asan_init(void);
+FF_OPTIONAL size_t __sanitizer_get_heap_size(void); /* in each sanitizer that replaces malloc */
 
 static struct loop {
   struct ff_snapshot snapshot;
@@ -28,7 +29,7 @@ _Noreturn void ff_refuse_snapshot_mode(int reason) {
 }
 
 /* By now the program's exit handlers and destructors have run, as they would have in a process of its own. */
-static void on_program_exit(void) {
+_Noreturn void ff_end_snapshot_run(void) {
   if (!loop->in_main) ff_really_exit(1);
   _longjmp(loop->after_exit, 1);
 }
@@ -36,6 +37,7 @@ static void on_program_exit(void) {
 static void restore(struct ff_process *process) {
   struct ff_process progress = *process;
   ff_guard_undo();
+  if (__asan_init) ff_asan_undo();
   ff_snapshot_copy(&loop->snapshot, false);
   progress.copies = process->copies; /* the destructors emptied the list */
   *process = progress;
@@ -45,11 +47,11 @@ void ff_snapshot_loop(struct ff_process *process, ff_main *main_function) {
   if (!process->control->snapshot_mode || process->feedback->snapshot_refusal ||
       process->style & FF_STYLE_BUFFER)
     return;
-  if (__sanitizer_set_death_callback) ff_refuse_snapshot_mode(FF_REFUSED_SANITIZER);
+  if (__sanitizer_get_heap_size && !__asan_init) ff_refuse_snapshot_mode(FF_REFUSED_SANITIZER);
   loop = ff_map_apart(sizeof *loop, MAP_SHARED | MAP_ANONYMOUS, -1);
-  if (loop == MAP_FAILED || !arguments || !ff_snapshot_plan(&loop->snapshot))
+  if (loop == MAP_FAILED || !arguments || !ff_snapshot_plan(&loop->snapshot, __asan_init))
     ff_refuse_snapshot_mode(FF_REFUSED_MEMORY);
-  if (!ff_guard_start(on_program_exit)) ff_refuse_snapshot_mode(FF_REFUSED_GUARD);
+  if (!ff_guard_start()) ff_refuse_snapshot_mode(FF_REFUSED_GUARD);
 
   loop->saved_variant = UINT32_MAX;
   if (_setjmp(loop->after_exit)) {

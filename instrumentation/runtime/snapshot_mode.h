@@ -8,7 +8,7 @@
 
 #include "runtime.h"
 
-enum { FF_MAX_REGIONS = 256, FF_MAX_MAPPINGS = 1024 };
+enum { FF_MAX_REGIONS = 1 << 16, FF_MAX_MAPPINGS = 1024 };
 
 struct ff_region {
   uint8_t *live, *saved;
@@ -19,20 +19,24 @@ struct ff_region {
 struct ff_snapshot {
   struct ff_region regions[FF_MAX_REGIONS];
   size_t count, mapped;
-  void *heap_end;
+  void *heap_end; /* null under AddressSanitizer, whose heap is elsewhere */
+  void *(*copy)(void *to, const void *from, size_t size);
   char scratch[1 << 18]; /* a byte for each page of the largest region */
 };
 
 /* Finds the regions and saves them. False if there is too much for restoring to beat a fork. */
-bool ff_snapshot_plan(struct ff_snapshot *snapshot);
+bool ff_snapshot_plan(struct ff_snapshot *snapshot, bool under_asan);
+bool ff_snapshot_add(struct ff_snapshot *snapshot, uintptr_t start, uintptr_t end, bool anonymous);
 /* Saves, or restores. Returns the bytes copied. */
 size_t ff_snapshot_copy(struct ff_snapshot *snapshot, bool save);
 
-/* guard.c. `on_exit` is called, and must not return, when the program would end. */
-bool ff_guard_start(void (*on_exit)(void));
+/* guard.c */
+bool ff_guard_start(void);
 void ff_guard_undo(void);
 _Noreturn void ff_really_exit(int code);
 
+/* snapshot_mode.c. Goes on to the next input. */
+_Noreturn void ff_end_snapshot_run(void);
 /* Ends this runner without blaming the input; the next one forks. */
 _Noreturn void ff_refuse_snapshot_mode(int reason);
 

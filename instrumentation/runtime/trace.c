@@ -3,6 +3,8 @@
 
 #include "runtime.h"
 
+FF_OPTIONAL void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
+
 /* Threads may race here. That corrupts a record at worst, since each index is checked after it is read. */
 static struct ff_record *new_record(struct ff_feedback *feedback, uint32_t site) {
   uint32_t index = ff_load(&feedback->record_count);
@@ -16,9 +18,56 @@ void __ff_trace_numbers(const struct ff_function *function, uint32_t local_site,
                         uint64_t right) {
   struct ff_feedback *feedback = __ff_copy.process->feedback;
   uint32_t site = function->first_site + local_site;
+  uintptr_t stack = (uintptr_t)__builtin_frame_address(0);
+  if (stack < feedback->lowest_stack) feedback->lowest_stack = stack;
+  if (stack > feedback->highest_stack) feedback->highest_stack = stack;
   if (!feedback->budgets[site]) return;
   struct ff_record *record = new_record(feedback, site);
   if (record) record->left = left, record->right = right;
+}
+
+/* The bytes from `address` up to the next that AddressSanitizer has poisoned, or FF_FARTHEST_ROOM. */
+static uint64_t room_at(uintptr_t address) {
+  static size_t scale, offset;
+  if (!scale && __asan_get_shadow_mapping) __asan_get_shadow_mapping(&scale, &offset);
+  if (!scale) return FF_FARTHEST_ROOM;
+  const int8_t *first = (const int8_t *)(address >> scale) + offset, *at = first;
+  const int8_t *end = first + (FF_FARTHEST_ROOM >> scale);
+  for (uint64_t word; at + 8 <= end && (__builtin_memcpy(&word, at, 8), !word);) at += 8;
+  while (at < end && !*at) at++;
+  uintptr_t valid_end = ((address >> scale) + (at - first)) << scale;
+  if (at == end) return FF_FARTHEST_ROOM;
+  valid_end += *at > 0 ? *at : 0;
+  return valid_end > address ? valid_end - address : 0;
+}
+
+/* A fault site keeps one record: the largest value of the run, or the divisor that is nearest to 0. With a
+ * stride, `limit` is the address of the buffer. */
+void __ff_trace_fault(const struct ff_function *function, uint32_t local_site, uint64_t value, uint64_t limit,
+                      uint32_t stride, enum ff_fault_form form) {
+  struct ff_feedback *feedback = __ff_copy.process->feedback;
+  uint32_t site = function->first_site + local_site;
+  if (!feedback->traces_faults || !feedback->budgets[site]) return;
+  if (form == FF_FAULT_STRING) {
+    const volatile char *text = (const char *)value;
+    for (value = 0; text[value];) value++;
+  }
+  /* A negative index is mostly from a pointer into the middle, and its base may be anywhere. */
+  if (stride && value > FF_FARTHEST_ROOM) return;
+  uint32_t index = feedback->fault_records[site];
+  struct ff_record *record = &feedback->records[index % FF_MAX_RECORDS];
+  if (index < feedback->record_count && record->site == site) {
+    if (form == FF_FAULT_ZERO ? value >= record->left : value <= record->left) return;
+  } else if ((record = new_record(feedback, site))) {
+    feedback->fault_records[site] = record - feedback->records;
+    feedback->budgets[site]++;
+  } else {
+    return;
+  }
+  /* A loop mostly stays in one buffer, so its room is looked up again only now and then. */
+  bool same_room = value == record->left + 1 && value & (value - 1) && value < record->right;
+  record->left = value;
+  if (!stride || !same_room) record->right = stride ? room_at(limit) / stride : limit;
 }
 
 /* Copies an operand, without leaving the page where it starts unless the comparison itself would. */

@@ -30,7 +30,7 @@ from fuzzer.engine.state import FuzzerState
 from fuzzer.engine.worker import WorkerConfig
 from fuzzer.findings.history import History, read_history, write_history
 from fuzzer.findings.replayer import State, Verdict, fixed_bugs
-from fuzzer.output.frontier_file import write_branches
+from fuzzer.output.frontier_file import read_closest_inputs, write_branches
 from fuzzer.output.layout import (
     ENRICHMENT_DICTIONARY,
     ENRICHMENT_FOLDER,
@@ -157,6 +157,7 @@ class Campaign:
             dictionary=self._dictionary,
             plugins=self._plugins.new(),
             extra_stages=self.extra_stages,
+            closest=read_closest_inputs(output.folder),
         )
         return [
             dataclasses.replace(
@@ -231,7 +232,7 @@ class Campaign:
                 for text in () if self.stop_reason else message.warnings:
                     self.notify(f"warning: {text}")
             case messages.FrontierSnapshot():
-                write_branches(self.output.folder, message.blockers)
+                write_branches(self.output.folder, message.blockers, message.near_faults)
                 for extension in self._extensions:
                     extension.on_frontier(self, message)
             case messages.Notice():

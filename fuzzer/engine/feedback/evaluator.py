@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fuzzer.engine.clock import Clock
 from fuzzer.engine.feedback.checksums import Checksums
+from fuzzer.engine.feedback.faults import FaultFrontier
 from fuzzer.engine.feedback.frontier import Frontier
 from fuzzer.engine.feedback.hit_counts import HitCountFilter
 from fuzzer.engine.feedback.leaks import Leaks
@@ -17,12 +18,12 @@ from fuzzer.engine.schedulers.corpus import Corpus, CorpusEntry
 from fuzzer.target.arrays import Bytes
 from fuzzer.target.events import Event, EventKind
 from fuzzer.target.executor import Executor
-from fuzzer.target.features import BRANCH_DISTANCES, Features, Seen
+from fuzzer.target.features import BRANCH_DISTANCES, FAULT_DISTANCES, Features, Seen
 from fuzzer.target.observers import Observer, hit_counts
 
 # An input joins the corpus if one of these sees a new feature.
 OBSERVERS: tuple[Observer, ...] = (hit_counts,)
-_NO_EDGE_WIN = 0.15
+_NO_EDGE_WIN, _BUG_WIN = 0.15, 6.0
 
 
 @dataclass(slots=True)
@@ -32,12 +33,14 @@ class Gain:
     edges: int = 0
     finds: int = 0  # new corpus entries
     edge_finds: int = 0  # those of them with a new edge
+    bugs: int = 0  # crashes unlike any before
     closest: list[CorpusEntry] = field(default_factory=list)  # inputs that lowered a branch distance
 
     @property
     def wins(self) -> float:
         """The reward for bandits. Smaller distances earn none: they can go on shrinking and open nothing."""
-        return min(math.pow(self.edges, 0.7) / 2 + _NO_EDGE_WIN * (self.finds - self.edge_finds), 12.0)
+        coverage = math.pow(self.edges, 0.7) / 2 + _NO_EDGE_WIN * (self.finds - self.edge_finds)
+        return min(coverage + _BUG_WIN * self.bugs, 12.0)
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Evaluator:
     seen: Seen
     corpus: Corpus
     frontier: Frontier
+    faults: FaultFrontier
     checksums: Checksums
     objectives: Objectives
     timeouts: Timeouts
@@ -63,7 +67,7 @@ class Evaluator:
         # Called with each new entry, its edges, and how many of those were new.
         self.on_entry: list[Callable[[CorpusEntry, Bytes, int], None]] = []
         # Called when the target has loaded a library.
-        self.on_growth: list[Callable[[], None]] = [self.frontier.grow]
+        self.on_growth: list[Callable[[], None]] = [self.frontier.grow, self.faults.grow]
 
     def evaluate(self, origin: Origin | None, parent: CorpusEntry | None = None) -> Gain:
         """Handle every queued event. With no origin, new entries are kept but not reported."""
@@ -72,7 +76,7 @@ class Evaluator:
         if not self.executor.has_events:
             return gain
         self.clock.allow(None)
-        bypassed = self.checksums.bypassing
+        bypassed, bugs = self.checksums.bypassing, self.objectives.bugs
         self.checksums.bypass(False)
         # Handling an event runs the target, which may queue more.
         while events := self.executor.take_events():
@@ -88,6 +92,7 @@ class Evaluator:
                     self._handle_failure(event, origin or Origin("shared"), bypassed)
             bypassed = False
         self._handled.clear()
+        gain.bugs = self.objectives.bugs - bugs
         return gain
 
     def observe(self, data: bytes) -> list[Features]:
@@ -107,7 +112,12 @@ class Evaluator:
             self.timeouts.note(event, origin, bypassed)
         elif (data := self.objectives.confirm(event, origin, bypassed)) is not None:
             with self.executor.dropping_events():
-                self.frontier.add_crash(self.executor.edges(data))
+                self.add_crash(data)
+
+    def add_crash(self, data: bytes) -> None:
+        """Stop steering towards a crash that is saved."""
+        self.frontier.add_crash(self.executor.edges(data))
+        self.faults.add_crash(data)
 
     def _rerun(self, data: bytes) -> bool:
         self.executor.run(data)
@@ -166,8 +176,15 @@ class Evaluator:
         if not entry:
             like = parent or CorpusEntry(data, digest(data), 1e-5)
             entry = CorpusEntry(data, like.digest, like.cost_s, like.depth)
-        if lowered := self.frontier.measure(entry, list(dict.fromkeys(sites))):
+        sites = list(dict.fromkeys(sites))
+        branches = [site for site in sites if site not in self.faults.sites]
+        faults = [site for site in sites if site in self.faults.sites]
+        lowered = {
+            BRANCH_DISTANCES: self.frontier.measure(entry, branches) if branches else {},
+            FAULT_DISTANCES: self.faults.measure(entry, faults) if faults else {},
+        }
+        if any(lowered.values()):
             gain.closest.append(entry)
             if self.has_siblings and origin and entry.number < 0:
-                novelty = NoveltyKey(self.executor.numbering, [Features.of(BRANCH_DISTANCES, lowered)])
-                self.report(SyncInput(data, novelty=novelty))
+                new = [Features.of(domain, distances) for domain, distances in lowered.items() if distances]
+                self.report(SyncInput(data, novelty=NoveltyKey(self.executor.numbering, [*new])))

@@ -62,6 +62,11 @@ class Objectives:
     def has_found(self) -> bool:
         return bool(self._met or self._saved or self._confirmed)
 
+    @property
+    def bugs(self) -> int:
+        """How many failures with different signatures are saved."""
+        return len(self._saved)
+
     def know(self, fault: Fault) -> None:
         """A failure like this one is saved already."""
         self._saved.add(signature(fault))
@@ -130,7 +135,7 @@ class Objectives:
         is_certain = not bypassed and (
             not had_company or event.kind == EventKind.OUT_OF_MEMORY
         )  # or too costly
-        repeats = False
+        repeats, is_warm = False, executor.warm_up_input is not None
         # The bug may be behind the checksum, or on the path of a wrong one.
         for data in dict.fromkeys(
             (self.checksums.repair(event.data) if bypassed else event.data, event.data)
@@ -155,7 +160,7 @@ class Objectives:
         if event.kind == EventKind.OUT_OF_MEMORY or known in self._saved:
             return finding
         with self.clock.aside():
-            return self.sequences.explain(event, finding, had_company and not repeats)
+            return self.sequences.explain(event, finding, is_warm or (had_company and not repeats))
 
     def _retry(self, finding: Finding, kind: int) -> Finding | None:
         if finding.signature not in self._doubted:

@@ -42,6 +42,8 @@ class Sequences:
             if inputs == []:
                 return finding
             if inputs:
+                warm_up = self._executor.warm_up_input
+                inputs = inputs if warm_up is None else [warm_up, *inputs]
                 self._reported[known] = True
                 changes = {"data": inputs[-1], "sequence": pack(inputs), "earlier_inputs": len(inputs) - 1}
                 return dataclasses.replace(finding, kind=kind, signature=f"{known} in order", **changes)  # type: ignore[arg-type]

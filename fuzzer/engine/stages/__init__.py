@@ -29,7 +29,7 @@ class CorpusStage(abc.ABC):
         return bool(self.state.corpus.entries)
 
     def run(self) -> float:
-        start, number = self.state.clock.now(), self._scheduler.pick() or 0
+        start, number = self.state.mark(), self._scheduler.pick() or 0
         wins = self.fuzz(self.state.corpus.entries[number])
         self._scheduler.reward(number, wins, self.state.rounds_since(start))
         return wins

@@ -75,7 +75,7 @@ class Havoc:
     def run(self, entry: CorpusEntry, focus: Sequence[int] = ()) -> Gain:
         state, executor = self._state, self._state.executor
         mix = self._bandit.choose() if is_on(Technique.BANDITS) else state.random.randrange(len(MIXES))
-        start, runs = state.clock.now(), state.begin_round(entry)
+        start, runs = state.mark(), state.begin_round(entry)
         data = self.prepare(entry, MIXES[mix])
         before, began = executor.executions, state.clock.now()
         self._mutator.run(data, runs, focus)

@@ -125,7 +125,7 @@ class PluginStage:
         return entry, repair(state.executor.havoc.mutants(data, state.settings.max_input, runs))
 
     def run(self) -> float:
-        state, start = self._state, self._state.clock.now()
+        state, start = self._state, self._state.mark()
         arm = self._bandit.choose(list(self._arms))
         loaded, repairs = self._arms[arm]
         try:
