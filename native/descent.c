@@ -9,6 +9,7 @@ struct climb {
   uint8_t *data;
   uint32_t size, site, effort;
   uint64_t best;
+  bool moved; /* some change has moved the distance, either way */
 };
 
 static bool exhausted(const struct climb *climb) { return !climb->effort || ff_must_stop(climb->executor); }
@@ -32,7 +33,7 @@ static uint64_t measure(struct climb *climb) {
 
 static struct climb start(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t site,
                           uint32_t effort) {
-  struct climb climb = {executor, memcpy(ff_allocate(NULL, size), seed, size), size, site, effort, 0};
+  struct climb climb = {executor, memcpy(ff_allocate(NULL, size), seed, size), size, site, effort, 0, false};
   climb.best = measure(&climb);
   return climb;
 }
@@ -76,6 +77,7 @@ static bool try_adding(struct climb *climb, uint32_t at, unsigned width, bool bi
   uint64_t old = ff_get(climb->data + at, width, big);
   ff_put(climb->data + at, width, big, old + step);
   uint64_t distance = measure(climb);
+  climb->moved |= distance != climb->best && distance != FF_UNREACHED;
   if (distance < climb->best) {
     climb->best = distance;
     return true;
@@ -111,10 +113,13 @@ static void walk_string(struct climb *climb, uint32_t at) {
   for (uint32_t misses = 0; at < climb->size && climb->best && misses < MOST_MISSES; at++) {
     uint64_t before = climb->best;
     climb->effort = EFFORT_A_BYTE;
+    climb->moved = false;
     descend_field(climb, at, 1, false);
-    /* It moves the distance, though not smoothly: a table is between. */
-    for (uint32_t step = 1; step < 256 && climb->best < before && climb->best >> 8 == before >> 8; step++)
-      if (try_adding(climb, at, 1, false, step)) step = 0;
+    /* It moves the distance, though not smoothly, so try every value. */
+    uint8_t nearest = climb->data[at];
+    for (unsigned step = 1; step < 256 && climb->moved && climb->best >> 8 == before >> 8; step++)
+      try_adding(climb, at, 1, false, (uint8_t)(nearest + step - climb->data[at]));
+    if (!climb->best) ff_probe(climb->executor, climb->data, climb->size, FF_FAST);
     misses = climb->best >> 8 < before >> 8 ? 0 : misses + 1;
   }
 }
@@ -154,6 +159,8 @@ void ff_descend(struct ff_executor *executor, const uint8_t *seed, uint32_t size
   if (count && climb.best != FF_UNREACHED && executor->sites[site].kind >= FF_SITE_MEMORY) {
     walk_string(&climb, offsets[0]);
     climb.effort = effort;
+    /* The fast variant does not measure strings, so it has not reported the progress. */
+    if (measure(&climb) != FF_UNREACHED) ff_note_distances(executor, climb.data, size);
   }
   /* Single bytes are cheapest. Wider fields carry between bytes, which gets out of the corners that those
    * reach. */

@@ -10,7 +10,6 @@ extern char __ff_program_text[] LOCAL_WEAK, __ff_program_data[] LOCAL_WEAK, __ff
 extern void (*__fini_array_start[])(void) LOCAL_WEAK, (*__fini_array_end[])(void)LOCAL_WEAK;
 FF_OPTIONAL extern char __data_start[], __bss_start[];
 FF_OPTIONAL extern int __asan_option_detect_stack_use_after_return;
-FF_OPTIONAL void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
 FF_OPTIONAL uintptr_t __asan_stack_malloc_0(size_t size);
 FF_OPTIONAL void __asan_stack_free_0(uintptr_t frame, size_t size);
 

@@ -8,6 +8,10 @@
 
 #include "snapshot_mode.h"
 
+/* Not `__asan_init`: the fuzzer takes a program that names that for a sanitized one. */
+FF_OPTIONAL void __asan_get_shadow_mapping(size_t *scale, size_t *offset);
+static inline bool ff_under_asan(void) { return __asan_get_shadow_mapping; }
+
 /* asan_heap.c */
 void ff_watch_heap(int count, char **arguments, char **environment);
 /* Adds the blocks that are allocated now to the snapshot. False if the heap could not be followed. */

@@ -127,8 +127,6 @@ static const uint16_t harmless[] = {SYS_read,
 /* Copies of the standard descriptors, and then the current folder, are kept from FIRST_KEPT on. */
 enum { FIRST_OWN_DESCRIPTOR = 3, FIRST_KEPT = 1000, KEPT_FOLDER = FIRST_KEPT + 3 };
 
-FF_OPTIONAL void __asan_init(void);
-
 struct kernel_action {
   uint64_t handler, flags, restorer, mask;
 };
@@ -172,7 +170,7 @@ static uint64_t whole_pages(uint64_t size) { return (size + 4095) & ~4095ull; }
 
 static long change_mappings(long number, const long *a) {
   /* The sanitizer would keep what it learns of a library, and the loader's records are not restored. */
-  if (number == SYS_mmap && a[2] & PROT_EXEC && __asan_init) ff_refuse_snapshot_mode(number);
+  if (number == SYS_mmap && a[2] & PROT_EXEC && ff_under_asan()) ff_refuse_snapshot_mode(number);
   long own = own_mapping(a[0], a[1]);
   bool makes = number == SYS_mmap && !(a[3] & MAP_FIXED);
   if (makes ? guard->mapping_count == FF_MAX_MAPPINGS : own < 0) ff_refuse_snapshot_mode(number);

@@ -4,7 +4,6 @@
 
 #include "asan_snapshot.h"
 
-FF_OPTIONAL void __asan_init(void);
 FF_OPTIONAL size_t __sanitizer_get_heap_size(void); /* in each sanitizer that replaces malloc */
 
 static struct loop {
@@ -37,7 +36,7 @@ _Noreturn void ff_end_snapshot_run(void) {
 static void restore(struct ff_process *process) {
   struct ff_process progress = *process;
   ff_guard_undo();
-  if (__asan_init) ff_asan_undo();
+  if (ff_under_asan()) ff_asan_undo();
   ff_snapshot_copy(&loop->snapshot, false);
   progress.copies = process->copies; /* the destructors emptied the list */
   *process = progress;
@@ -47,9 +46,9 @@ void ff_snapshot_loop(struct ff_process *process, ff_main *main_function) {
   if (!process->control->snapshot_mode || process->feedback->snapshot_refusal ||
       process->style & FF_STYLE_BUFFER)
     return;
-  if (__sanitizer_get_heap_size && !__asan_init) ff_refuse_snapshot_mode(FF_REFUSED_SANITIZER);
+  if (__sanitizer_get_heap_size && !ff_under_asan()) ff_refuse_snapshot_mode(FF_REFUSED_SANITIZER);
   loop = ff_map_apart(sizeof *loop, MAP_SHARED | MAP_ANONYMOUS, -1);
-  if (loop == MAP_FAILED || !arguments || !ff_snapshot_plan(&loop->snapshot, __asan_init))
+  if (loop == MAP_FAILED || !arguments || !ff_snapshot_plan(&loop->snapshot, ff_under_asan()))
     ff_refuse_snapshot_mode(FF_REFUSED_MEMORY);
   if (!ff_guard_start()) ff_refuse_snapshot_mode(FF_REFUSED_GUARD);
 
