@@ -26,19 +26,24 @@ void __ff_trace_numbers(const struct ff_function *function, uint32_t local_site,
   if (record) record->left = left, record->right = right;
 }
 
-/* The bytes from `address` up to the next that AddressSanitizer has poisoned, or FF_FARTHEST_ROOM. */
-static uint64_t room_at(uintptr_t address) {
+/* How many elements fit from `address` up to the next byte that AddressSanitizer has poisoned. If that is
+ * about a thousand times further than `index` has come, it gives up and returns FF_FARTHEST_ROOM. */
+static uint64_t room_at(uintptr_t address, uint64_t index, uint32_t stride) {
   static size_t scale, offset;
   if (!scale && __asan_get_shadow_mapping) __asan_get_shadow_mapping(&scale, &offset);
   if (!scale) return FF_FARTHEST_ROOM;
   const int8_t *first = (const int8_t *)(address >> scale) + offset, *at = first;
-  const int8_t *end = first + (FF_FARTHEST_ROOM >> scale);
-  for (uint64_t word; at + 8 <= end && (__builtin_memcpy(&word, at, 8), !word);) at += 8;
+  uint64_t wanted = (index + 1) * stride << 10;
+  const int8_t *end = first + ((wanted < FF_FARTHEST_ROOM ? wanted : FF_FARTHEST_ROOM) >> scale);
+  for (uint64_t words[4]; at + sizeof words <= end; at += sizeof words) {
+    __builtin_memcpy(words, at, sizeof words);
+    if (words[0] | words[1] | words[2] | words[3]) break;
+  }
   while (at < end && !*at) at++;
   uintptr_t valid_end = ((address >> scale) + (at - first)) << scale;
   if (at == end) return FF_FARTHEST_ROOM;
   valid_end += *at > 0 ? *at : 0;
-  return valid_end > address ? valid_end - address : 0;
+  return valid_end > address ? (valid_end - address) / stride : 0;
 }
 
 /* A fault site keeps one record: the largest value of the run, or the divisor that is nearest to 0. With a
@@ -64,10 +69,12 @@ void __ff_trace_fault(const struct ff_function *function, uint32_t local_site, u
   } else {
     return;
   }
-  /* A loop mostly stays in one buffer, so its room is looked up again only now and then. */
-  bool same_room = value == record->left + 1 && value & (value - 1) && value < record->right;
-  record->left = value;
-  if (!stride || !same_room) record->right = stride ? room_at(limit) / stride : limit;
+  /* A loop mostly stays in one buffer, whose room is then looked up again only when the value has doubled. */
+  static uintptr_t buffers[256];
+  bool same_room =
+      buffers[site % 256] == limit && value < record->right && (value ^ record->left) < record->left;
+  buffers[site % 256] = limit, record->left = value;
+  if (!stride || !same_room) record->right = stride ? room_at(limit, value, stride) : limit;
 }
 
 /* Copies an operand, without leaving the page where it starts unless the comparison itself would. */

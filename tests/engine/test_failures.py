@@ -112,6 +112,27 @@ def test_an_exit_is_saved_and_named_and_fails_only_on_request(workdir, how):
     workdir.fuzzer(f"regress -i out -- {target}")
 
 
+@pytest.mark.parametrize("sanitizer", ["address", "memory"])
+def test_a_call_through_a_wild_pointer_is_a_crash_under_a_sanitizer(workdir, sanitizer):
+    source = """HARNESS { void (*volatile call)(void) = (void (*)(void))0x4141414141;
+      if (n && *d == 'X') call();
+      return 0; }"""
+    target = workdir.compile(source, f"-fsanitize={sanitizer}")
+    summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 3000 --fail-on-finding --json -- {target}", code=1)
+    [bug] = summary["bugs"]
+    assert workdir.shell(bug["reproduce"]).returncode
+    workdir.fuzzer(f"regress -i out -- {target}", code=1)
+
+
+def test_a_fault_in_a_child_that_the_target_ignores_is_saved(workdir):
+    source = """#include <sys/wait.h>
+    int main(void) { int c = getchar();
+      if (!fork()) { if (c == 'X') *(volatile int *)8 = 1; _exit(0); }
+      wait(0); }"""
+    summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 1000 --json -- {workdir.compile(source)}")
+    assert [place["title"] for place in summary["exit_places"]] == ["null-dereference (write) in main"]
+
+
 def test_a_handler_that_mends_its_fault_is_no_finding(workdir):
     source = """#include <sys/mman.h>
     static char *page;

@@ -45,6 +45,18 @@ def test_checks_that_end_in_one_logger(workdir):
     assert counts(workdir, summary) == (2, 2, 2)
 
 
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_checks_that_share_a_function_with_no_telling_name(workdir, level):
+    source = """__attribute__((noinline)) void need(int ok) { if (!ok) abort(); }
+    HARNESS { if (n < 2) return 0;
+      need(d[0] != 'H');
+      need(d[1] != 'B');
+      return 0; }"""
+    workdir.seed(first=b"H.", second=b".B")
+    summary = workdir.fuzzer(f"-i seeds -o out -E 0 --json -- {workdir.compile(source, level)}")
+    assert counts(workdir, summary) == (2, 2, 2)
+
+
 def test_a_helper_is_known_by_its_name_in_another_compilers_build(workdir):
     source = """__attribute__((noinline)) void log_message(int level) { if (level > 2) abort(); }
     int main(void) { int c = getchar();

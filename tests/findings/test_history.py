@@ -31,6 +31,10 @@ def test_passing_on_the_same_build_is_not_a_fix(workdir):
     (workdir.folder / "calm").touch()
     result = workdir.fuzzer("triage out --json")
     assert len(result["not_reproduced"]) == 1 and result["fixed"] == []
+    # Nor is passing on a later build, now that it is known to come and go.
+    workdir.compile(MENDED)
+    result = workdir.fuzzer("triage out --json")
+    assert len(result["not_reproduced"]) == 1 and result["fixed"] == []
 
 
 def test_dropping_the_sanitizer_is_not_a_fix(workdir):

@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness
+from tests.quality.support import PUZZLES, TOOLS, build, campaign, fuzzer, harness
 
 
 def opens(folder, executions, least=5, **options):
@@ -30,6 +30,8 @@ def opens(folder, executions, least=5, **options):
         ("length", 50_000),
         ("checksum", 200_000),
         ("distance", 2_000_000),
+        ("dispatch", 2_000_000),
+        ("recoded", 500_000),
     ],
 )
 def test_a_puzzle_opens_from_hello_and_the_input_aborts_a_plain_build(tmp_path, puzzle, executions):
@@ -64,6 +66,9 @@ ENCODINGS = {
     "decimal": TEXT + "if (strtol(text, 0, 10) == -918273645012) abort();",
     "hex": TEXT + "if (strtoul(text, 0, 16) == 0xfeedface1234) abort();",
     "double": "double d; memcpy(&d, data, 8); if (d > 3.14159 && d < 3.1416) abort();",
+    "long double": "long double d = 0; memcpy(&d, data, 10); if (d > 2.71828L && d < 2.71829L) abort();",
+    "constraints on the same bytes": "uint32_t n; memcpy(&n, data, 4); volatile uint32_t v = n;"
+    "if (v % 1009 == 77) if (v >> 20 == 0x5a1) if ((v & 0xf) == 9) abort();",
     "128 bits": "unsigned __int128 v; memcpy(&v, data, 16);"
     "if (v == ((unsigned __int128)0x1122334455667788 << 64 | 0x99aabbccddeeff11)) abort();",
     "merged conditions": "uint64_t w[2]; memcpy(w, data, 16);"
@@ -105,6 +110,56 @@ def test_branches_lists_the_place_operands_and_distance(tmp_path):
     assert (branch["wanted"], branch["right"]) == ("==", "0x51f3a2c6")
     assert 0 < branch["distance"] == abs(int(branch["left"], 16) - 0x51F3A2C6) < 1 << 20
     assert f"agent_impossible.c:{branch['line']}" in fuzzer(tmp_path, "branches", "out").stdout
+
+
+def test_a_state_machine_in_a_table_guides_the_search(tmp_path):
+    body = """static const uint8_t next[8][256] = {
+      [0][0xc3] = 1, [1][0x19] = 2, [2][0x8e] = 3, [3][0xf4] = 4, [4][0xa7] = 5, [5][0x92] = 6};
+    static const uint8_t accepts[8] = {[6] = 1};
+    int state = 0;
+    for (size_t at = 0; at < size && at < 6; at++) state = next[state][data[at]];
+    if (*(const volatile uint8_t *)&accepts[state]) abort();"""
+    build(tmp_path, harness(body))
+    assert {crash.read_bytes()[:6] for crash in opens(tmp_path, 2_000_000)} == {b"\xc3\x19\x8e\xf4\xa7\x92"}
+
+
+def test_the_closest_input_survives_a_resume(tmp_path):
+    body = """uint32_t h = 2166136261u;
+    for (size_t i = 0; i < size && i < 32; i++) h = (h ^ data[i]) * 16777619u, h ^= h >> 15;
+    if ((uint64_t)h * h == 0x2f0e1d2c3b4a5968) abort();"""
+    build(tmp_path, harness(body), flags=["-O1", "-fsanitize=fuzzer"])
+
+    def distance():
+        return max(
+            row["distance"] for row in json.loads(fuzzer(tmp_path, "branches", "out", "--json").stdout)
+        )
+
+    campaign(tmp_path, "-s", 1, "-E", 300_000)
+    before = distance()
+    assert fuzzer(tmp_path, "-i", "-", "-o", "out", "-E", 0, "--", "./target").returncode == 0
+    assert distance() == before
+
+
+def test_a_string_objects_operand_is_its_characters(tmp_path):
+    source = """#include <string>
+    extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+      if (size && std::string(8, data[0] & 1 ? 'a' : 'b') == "KEYWORD1") abort();
+      return 0;
+    }"""
+    build(tmp_path, source, flags=["-O1", "-fsanitize=fuzzer", "-xc++"], compiler=TOOLS / "fuzzer-c++")
+    campaign(tmp_path, "-s", 1, "-E", 20_000)
+    rows = json.loads(fuzzer(tmp_path, "branches", "out", "-n", 0, "--json").stdout)
+    assert {"'aaaaaaaa'", "'bbbbbbbb'"} & {row["left"] for row in rows}
+
+
+def test_a_slow_first_call_is_not_repeated_after_each_crash(tmp_path):
+    body = """static int ready;
+    if (!ready++) { FILE *log = fopen("starts", "a"); fputc('.', log); fclose(log); usleep(50000); }
+    if (size && data[0] % 8 == 1) abort();"""
+    build(tmp_path, harness(body))
+    summary = campaign(tmp_path, "-V", 5)
+    # One run in some dozens crashes. Fresh processes, which confirm and triage, do start cold.
+    assert summary["executions"] > 200 * (tmp_path / "starts").stat().st_size
 
 
 def test_an_overflow_of_a_large_block_does_not_reach_the_fuzzers_memory(tmp_path):

@@ -12,7 +12,10 @@ PROGRAM = """
 #include <locale.h>
 #include <pthread.h>
 #include <signal.h>
+#include <time.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 static int runs, ended;
 static char large[8 << 20];
@@ -48,6 +51,16 @@ RESTORED = """
   if (fputs("text", stdout) < 0 || fclose(stdout)) abort();
   atexit(at_end);
 """
+SETTINGS = """
+  if (alarm(100) || umask(0123) == 0123) abort();
+  if (access("seeds", F_OK) || chdir("seeds")) abort();
+  struct rlimit limit;
+  getrlimit(RLIMIT_MSGQUEUE, &limit);
+  if (limit.rlim_cur == 777) abort();
+  limit.rlim_cur = 777;
+  setrlimit(RLIMIT_MSGQUEUE, &limit);
+  if (write(1, "", 0) || dup2(open("/dev/null", O_RDONLY), 1) != 1) abort();
+"""
 
 
 def run(folder, body, *flags, build_flags=("-O1",)):
@@ -58,11 +71,15 @@ def run(folder, body, *flags, build_flags=("-O1",)):
     return summary, len(set(pids)) / len(pids)
 
 
-def test_globals_heap_descriptors_signals_and_libc_are_restored(tmp_path):
-    summary, processes_a_run = run(tmp_path, RESTORED)
+@pytest.mark.parametrize("body", [RESTORED, SETTINGS], ids=["memory", "settings"])
+@pytest.mark.parametrize("sanitizers", ["", "address", "undefined", "address,undefined"])
+def test_all_that_a_run_changes_is_restored(tmp_path, body, sanitizers):
+    flags = ("-O1", f"-fsanitize={sanitizers}") if sanitizers else ("-O1",)
+    summary, processes_a_run = run(tmp_path, body, "-m", 1000, build_flags=flags)
     assert "forking" not in summary["stderr"]
     assert processes_a_run < 0.1
     assert summary["stability"] == 1
+    assert len(summary["checked"]["sanitizers"]) == len(sanitizers.replace(",", " ").split())
 
 
 def test_a_flag_forces_forking(tmp_path):
@@ -78,8 +95,8 @@ def test_a_flag_forces_forking(tmp_path):
             "forking for each input",
         ),
         ("if (!fork()) _exit(0); wait(0);", (), "starts a thread or process"),
-        ("alarm(100);", (), "sets a timer"),
-        ("", ("-fsanitize=address",), "sanitizer"),
+        ("timer_t timer; timer_create(CLOCK_MONOTONIC, 0, &timer);", (), "sets a timer"),
+        ("", ("-fsanitize=memory",), "only ASan and UBSan"),
     ],
 )
 def test_what_cannot_be_undone_means_forking(tmp_path, body, flags, reason):
