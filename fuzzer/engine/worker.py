@@ -23,7 +23,7 @@ from fuzzer.engine.stages.plugins import PluginStage
 from fuzzer.engine.stages.slow import SlowStage
 from fuzzer.engine.stages.stretch import StretchStage
 from fuzzer.engine.state import FuzzerState
-from fuzzer.target.executor import Executor
+from fuzzer.target.executor import Executor, RunStatus
 from fuzzer.target.forkserver import StoppedError
 from fuzzer.target.snapshot_mode import SnapshotMode
 
@@ -98,6 +98,11 @@ class Worker:
         for path in config.pending_crashes if config.is_main else ():
             self._confirm_pending(path.read_bytes())
         failed = dry_run.run_seeds(state, self._seeds())
+        if self._snapshot_mode.active and (crashing := failed.get(RunStatus.CRASHED)):
+            sample = [seed for seed in config.seeds if seed.path in crashing[:_SNAPSHOT_MODE_SAMPLE]]
+            self._snapshot_mode.check([seed.read(config.settings.max_input) for seed in sample])
+            if not self._snapshot_mode.active:  # the mode itself was to blame
+                failed = dry_run.run_seeds(state, self._seeds())
         if not self._channel.stop[0]:
             dry_run.report_failures(state, failed, len(config.seeds))
             dry_run.calibrate(state)

@@ -303,8 +303,8 @@ static bool install_filter(void) {
     *next++ = JUMP(BPF_JEQ, harmless[index], HARMLESS - index + REST - 2, 0);
   *next++ = JUMP(BPF_JEQ, SYS_close, 0, 3);
   *next++ = LOAD(args, 0);
-  *next++ = JUMP(BPF_JGE, FIRST_KEPT, 5, 0);
-  *next++ = JUMP(BPF_JGE, FIRST_OWN_DESCRIPTOR, 5, 4);
+  *next++ = JUMP(BPF_JGE, FIRST_KEPT, 1, 0);
+  *next++ = JUMP(BPF_JGE, FIRST_OWN_DESCRIPTOR, 5, 0);
   *next++ = LOAD(instruction_pointer, 0);
   *next++ = JUMP(BPF_JEQ, (uint32_t)(uintptr_t)ff_after_free_call, 0, 2);
   *next++ = LOAD(instruction_pointer, 4);

@@ -1,6 +1,6 @@
 # xls2csv, from catdoc. It reads its character sets from where they were installed.
 unpack_source catdoc
 ./configure --prefix="$PWD/installed" --disable-wordview
-make -C src xls2csv
+make -C src xls2csv CC="$CC $CFLAGS" # its link command leaves the flags out
 make -C charsets install
 cp src/xls2csv "$out/program"

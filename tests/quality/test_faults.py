@@ -1,6 +1,5 @@
 """Aiming at faults: bugs that need a value, in code whose every edge the seed has covered."""
 
-import os
 import struct
 
 import pytest
@@ -16,7 +15,7 @@ DESCEND = """__attribute__((noinline)) static const uint8_t *nested(const uint8_
 }"""
 # The code before the harness, its body, the seed, and the kind of bug.
 BUGS = {
-    "divisor": ("", WORDS + "sink = 1000 / (int)(w[1] * 3 - 0x5a17c3e1);", bytes(16), "division"),
+    "divisor": ("", WORDS + "sink = 1000 / (int)(w[1] * 3 - 0x5a17c3e2);", bytes(16), "arithmetic-fault"),
     "index": (
         "static volatile char table[50000];",
         WORDS + "int sum = 0; for (int i = 0; i < 16; i++) sum += (data[i] ^ 0x5a) * 13; sink = table[sum];",
@@ -26,30 +25,24 @@ BUGS = {
     "long word": (
         "",
         """char *word = malloc(20000); size_t used = 0;
-        for (size_t at = 0; at + 1 < size && data[at] == '%' && data[at + 1] == 'x'; at += 2) word[used++] = 1;
+        for (size_t at = 0; at + 1 < size && data[at] == '%' && data[at + 1] == 'x'; at += 2)
+          word[used++] = 1;
         sink = used ? word[used / 2] : 0; free(word);""",
         b"%x%x rest",
         "heap-buffer-overflow",
     ),
-    "recursion": (DESCEND, "nested(data, data + size);", b"<a><a>text", "stack-overflow"),
+    "recursion": (DESCEND, "if (size) sink = data[(nested(data, data + size) - data) / 2];", b"<a><a>text", "stack-overflow"),
 }
-
-
-def titles(folder, name, number, without=""):
-    environment = os.environ | {"FUZZER_WITHOUT": without}
-    flags = ("-s", number, "-E", 30_000, "--stop-on-crash")
-    summary = campaign(folder, *flags, seed=BUGS[name][2], env=environment)
-    (folder / "out").rename(folder / f"out-{number}-{without}")
-    return [bug["title"] for bug in summary["bugs"]]
 
 
 @pytest.mark.parametrize("name", BUGS)
 def test_a_bug_that_needs_a_value_is_found(tmp_path, name):
-    before, body, _, kind = BUGS[name]
+    before, body, seed, kind = BUGS[name]
     build(tmp_path, harness(body, f"volatile int sink;\n{before}"), flags=ASAN)
     for number in (1, 2, 3):
-        [title] = titles(tmp_path, name, number)
-        assert kind in title
+        [bug] = campaign(tmp_path, "-s", number, "-E", 30_000, "--stop-on-crash", seed=seed)["bugs"]
+        assert kind in bug["title"]
+        (tmp_path / "out").rename(tmp_path / f"out-{number}")
 
 
 def test_a_size_that_wraps_around_is_found(tmp_path):

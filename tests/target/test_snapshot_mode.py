@@ -111,6 +111,12 @@ def test_a_difference_from_forked_runs_means_forking(tmp_path):
     assert "took another path" in summary["stderr"]
 
 
+def test_a_seed_that_crashes_only_in_snapshot_mode_means_forking(tmp_path):
+    # The runtime keeps a copy of the standard input there.
+    summary, _ = run(tmp_path, "if (fcntl(1000, F_GETFD) >= 0) abort();")
+    assert "took another path" in summary["stderr"]
+
+
 def test_the_input_file_in_memory_is_removed(tmp_path):
     run(tmp_path, 'FILE *note = fopen("path", "w"); fputs(argv[2], note); fclose(note);')
     assert not os.path.exists(os.path.dirname((tmp_path / "path").read_text()))
