@@ -2,5 +2,5 @@
 unpack_source catdoc
 ./configure --prefix="$PWD/installed" --disable-wordview
 make -C src xls2csv CC="$CC $CFLAGS" # its link command leaves the flags out
-make -C charsets install
+make -j1 -C charsets install
 cp src/xls2csv "$out/program"

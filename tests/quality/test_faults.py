@@ -15,7 +15,7 @@ DESCEND = """__attribute__((noinline)) static const uint8_t *nested(const uint8_
 }"""
 # The code before the harness, its body, the seed, and the kind of bug.
 BUGS = {
-    "divisor": ("", WORDS + "sink = 1000 / (int)(w[1] * 3 - 0x5a17c3e2);", bytes(16), "arithmetic-fault"),
+    "divisor": ("", WORDS + "sink = 1000 / (int)(w[1] / 3 - 0x1a17c3e2);", bytes(16), "arithmetic-fault"),
     "index": (
         "static volatile char table[50000];",
         WORDS + "int sum = 0; for (int i = 0; i < 16; i++) sum += (data[i] ^ 0x5a) * 13; sink = table[sum];",
