@@ -202,6 +202,14 @@ def failures_in(run: FreshRun, cwd: str) -> list[Failure]:
     return list({failure.key: failure for failure in failures}.values())
 
 
+def failure_in_child(run: FreshRun, cwd: str) -> Failure | None:
+    """For a run that ended well: a fatal report with a stack can only be from a process that it started."""
+    report = sanitizer.read_report(run.stderr) if run.ending is ExitKind.EXITED else None
+    if not report or report.kind == LEAK or not any(frame.module for frame in report.frames):
+        return None
+    return Failure(ExitKind.EXITED, _named(report, cwd))
+
+
 def failure_of(fault: Fault) -> Failure:
     """A failure under the fuzzer. It has the stack, but not all that a sanitizer's report says."""
     ending = _ENDINGS[EventKind(fault.kind)]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError, UsageError
-from fuzzer.findings.bugs import LEAK, Failure, failure_of, failures_in, run_for_report
+from fuzzer.findings.bugs import LEAK, Failure, failure_in_child, failure_of, failures_in, run_for_report
 from fuzzer.findings.sanitizer import HARNESS_EXIT, Report
 from fuzzer.mutators.batch import pack
 from fuzzer.target import binary
@@ -61,6 +61,8 @@ class Build:
         # A harness that returns leaves 0. This one called _exit from code that is not instrumented.
         if not failures and self.exits and self.harness and run.code > 0:
             return [Failure(ExitKind.EXITED, Report("", HARNESS_EXIT, f"the harness exited with {run.code}"))]
+        if not failures and self.exits and (hidden := failure_in_child(run, self.target.cwd)):
+            return [hidden]
         return failures
 
     def failures(self, data: bytes) -> list[Failure]:

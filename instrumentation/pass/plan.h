@@ -201,6 +201,12 @@ class Plan {
   // that the names do not depend on which way round the optimiser left the condition.
   void addTwoWay(Instruction &I, Value *Condition, uint32_t IfTrue, uint32_t IfFalse) {
     if (auto *Frozen = dyn_cast<FreezeInst>(Condition)) Condition = Frozen->getOperand(0);
+    // `a && b` and `a || b` may arrive as a merge of constants with the last comparison.
+    if (auto *Merge = dyn_cast<PHINode>(Condition)) {
+      auto IsComputed = [](Value *V) { return !isa<Constant>(V); };
+      if (count_if(Merge->incoming_values(), IsComputed) == 1)
+        Condition = *find_if(Merge->incoming_values(), IsComputed);
+    }
     Branch Found{&I, EdgeOf[I.getParent()], None32, {{IfTrue, "true"}, {IfFalse, "false"}}};
     if (auto *Compare = dyn_cast<CmpInst>(Condition)) {
       CmpInst::Predicate Predicate = Compare->getPredicate();

@@ -1,8 +1,8 @@
 /* How a fuzzed process ends: with its stack recorded, with no core dump, and never after its parent.
  *
- * Two endings look harmless from outside: a harness that calls exit, and a fault that the program's own
- * handler turns into an exit. The pass routes both through here. Under the fuzzer they are recorded like a
- * crash. In a replay with FUZZER_REPORT_EXITS=1 they are printed. */
+ * Some endings look harmless from outside: a harness that calls exit, a fault that the program's own handler
+ * turns into an exit, and one in a child process. All come through here. Under the fuzzer they are recorded
+ * like a crash. In a replay with FUZZER_REPORT_EXITS=1 they are printed. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -21,7 +21,6 @@
 FF_OPTIONAL int __asan_report_present(void);
 FF_OPTIONAL const char *__asan_get_report_description(void);
 FF_OPTIONAL int __asan_get_report_access_type(void);
-FF_OPTIONAL void __sanitizer_print_stack_trace(void);
 
 enum { SPARE_STACK_BYTES = 256 << 10, OUR_FLAGS = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER };
 
@@ -55,10 +54,15 @@ static void record_signal(int number, struct fault fault) {
 
 static void on_fault(int number, siginfo_t *details, void *context) {
   prctl(PR_SET_DUMPABLE, 0);
-  record_signal(number, examine_fault(number, details, context));
+  struct fault fault = examine_fault(number, details, context);
   /* The program may well ignore the death of a process that it forked. */
-  struct ff_feedback *feedback = __ff_copy.process->feedback;
-  feedback->fault.handled |= getpid() != feedback->runner_pid && getpid() != feedback->program_pid;
+  if (__ff_copy.process) {
+    struct ff_feedback *feedback = __ff_copy.process->feedback;
+    record_signal(number, fault);
+    feedback->fault.handled |= getpid() != feedback->runner_pid && getpid() != feedback->program_pid;
+  } else if (getpid() != ff_loaded_by) {
+    print_fault(fault, details, " (in a child process)");
+  }
   raise(number);
 }
 

@@ -16,8 +16,6 @@ uint64_t __ff_allocation_limit = UINT64_MAX;
 
 pid_t ff_loaded_by;
 
-FF_OPTIONAL void __sanitizer_print_stack_trace(void);
-
 #define LOCAL_WEAK __attribute__((weak, visibility("hidden")))
 extern struct ff_function __start_ff_functions[] LOCAL_WEAK, __stop_ff_functions[] LOCAL_WEAK;
 extern const char __ff_has_main LOCAL_WEAK, __ff_harness LOCAL_WEAK, __ff_loop LOCAL_WEAK,
@@ -210,6 +208,7 @@ static void load(void) {
   ff_loaded_by = getpid();
   const char *resident_mb = getenv("FUZZER_RSS_LIMIT_MB");
   if (!process && resident_mb && atol(resident_mb) > 0) ff_limit_resident_memory(atol(resident_mb));
+  if (!process && __ff_watched && !__sanitizer_print_stack_trace) ff_watch_faults();
   if (!process) return;
   if (survey.has_other_version) { /* that module would give no coverage */
     process->feedback->protocol = UINT32_MAX;

@@ -16,6 +16,7 @@
 
 /* Defined by a sanitizer or by the user, possibly in another module, or not at all. */
 #define FF_OPTIONAL __attribute__((weak, visibility("default")))
+FF_OPTIONAL void __sanitizer_print_stack_trace(void);
 
 /* The pass emits one for each function, in the section `ff_functions`. */
 struct ff_function {

@@ -1,5 +1,5 @@
 # GNU indent. Without -st it rewrites the file that it is given.
 unpack_source indent
-./configure --disable-nls
+./configure
 make -C src indent
 cp src/indent "$out/program"

@@ -124,13 +124,16 @@ def test_a_call_through_a_wild_pointer_is_a_crash_under_a_sanitizer(workdir, san
     workdir.fuzzer(f"regress -i out -- {target}", code=1)
 
 
-def test_a_fault_in_a_child_that_the_target_ignores_is_saved(workdir):
+@pytest.mark.parametrize("flags", [(), ("-fsanitize=address",)])
+def test_a_fault_in_a_child_that_the_target_ignores_is_saved(workdir, flags):
     source = """#include <sys/wait.h>
     int main(void) { int c = getchar();
       if (!fork()) { if (c == 'X') *(volatile int *)8 = 1; _exit(0); }
       wait(0); }"""
-    summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 1000 --json -- {workdir.compile(source)}")
-    assert [place["title"] for place in summary["exit_places"]] == ["null-dereference (write) in main"]
+    summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 1000 --json -- {workdir.compile(source, *flags)}")
+    [place] = summary["exit_places"]
+    assert place["title"] == "null-dereference (write) in main"
+    assert "SEGV" in workdir.shell(place["reproduce"]).stderr
 
 
 def test_a_handler_that_mends_its_fault_is_no_finding(workdir):

@@ -31,7 +31,12 @@ BUGS = {
         b"%x%x rest",
         "heap-buffer-overflow",
     ),
-    "recursion": (DESCEND, "if (size) sink = data[(nested(data, data + size) - data) / 2];", b"<a><a>text", "stack-overflow"),
+    "recursion": (
+        DESCEND,
+        "if (size) sink = data[(nested(data, data + size) - data) / 2];",
+        b"<a><a>text",
+        "stack-overflow",
+    ),
 }
 
 

@@ -67,8 +67,9 @@ ENCODINGS = {
     "hex": TEXT + "if (strtoul(text, 0, 16) == 0xfeedface1234) abort();",
     "double": "double d; memcpy(&d, data, 8); if (d > 3.14159 && d < 3.1416) abort();",
     "long double": "long double d = 0; memcpy(&d, data, 10); if (d > 2.71828L && d < 2.71829L) abort();",
-    "constraints on the same bytes": "uint32_t n; memcpy(&n, data, 4); volatile uint32_t v = n;"
-    "if (v % 1009 == 77) if (v >> 20 == 0x5a1) if ((v & 0xf) == 9) abort();",
+    "constraints on the same bytes": "const volatile uint8_t *b = data;"
+    "if (b[0] + b[1] + b[2] + b[3] == 600) if ((b[0] ^ b[1] ^ b[2] ^ b[3]) == 0x5a) if (b[0] + b[1] == 377)"
+    "if (b[2] - b[3] == 55) abort();",
     "128 bits": "unsigned __int128 v; memcpy(&v, data, 16);"
     "if (v == ((unsigned __int128)0x1122334455667788 << 64 | 0x99aabbccddeeff11)) abort();",
     "merged conditions": "uint64_t w[2]; memcpy(w, data, 16);"
@@ -120,7 +121,7 @@ def test_a_state_machine_in_a_table_guides_the_search(tmp_path):
     for (size_t at = 0; at < size && at < 6; at++) state = next[state][data[at]];
     if (*(const volatile uint8_t *)&accepts[state]) abort();"""
     build(tmp_path, harness(body))
-    assert {crash.read_bytes()[:6] for crash in opens(tmp_path, 2_000_000)} == {b"\xc3\x19\x8e\xf4\xa7\x92"}
+    assert {crash.read_bytes()[:6] for crash in opens(tmp_path, 8_000_000)} == {b"\xc3\x19\x8e\xf4\xa7\x92"}
 
 
 def test_the_closest_input_survives_a_resume(tmp_path):

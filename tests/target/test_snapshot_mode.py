@@ -113,8 +113,10 @@ def test_a_difference_from_forked_runs_means_forking(tmp_path):
 
 def test_a_seed_that_crashes_only_in_snapshot_mode_means_forking(tmp_path):
     # The runtime keeps a copy of the standard input there.
-    summary, _ = run(tmp_path, "if (fcntl(1000, F_GETFD) >= 0) abort();")
+    build(tmp_path, PROGRAM.replace("BODY", "if (fcntl(1000, F_GETFD) >= 0) abort();"), flags=["-O1"])
+    summary = campaign(tmp_path, "-s", 1, "-E", 500, command=("./target", "@@"))
     assert "took another path" in summary["stderr"]
+    assert (summary["checked"]["mode"], summary["bugs"]) == ("fork", [])
 
 
 def test_the_input_file_in_memory_is_removed(tmp_path):

@@ -51,7 +51,7 @@ class Timeouts:
         self._executor, self._seen, self._report = executor, seen, report
         self._checksums = checksums
         self.hang_limit_ms = self.working_limit_ms = hang_limit_ms
-        self.novel: deque[Late] = deque()  # each hit a counter that no late input had
+        self.novel: deque[Late] = deque()  # each hit a counter that no late input had, or is a likely hang
         self.samples: deque[Late] = deque(maxlen=_KEPT_SAMPLES)  # the latest of the others
         self.slow: list[SlowEntry] = []
         self.hangs = 0
@@ -75,7 +75,9 @@ class Timeouts:
             return
         # A hang may take the very path of a slow input, so those like it must keep coming.
         self._executor.forget_failure(event, counters=False)
-        (self.novel if event.keys else self.samples).append(late)
+        # One that overran even a slow input's limit is the likeliest hang of all.
+        is_suspect = self.is_raised and not self.hangs and not self.novel
+        (self.novel if event.keys or is_suspect else self.samples).append(late)
 
     def verify(self, late: Late) -> None:
         """Run it from the fork point and with the hang limit. If it ends, it leaves its events queued."""

@@ -16,7 +16,8 @@ from fuzzer.engine.stages.input_to_state import InputToStateStage
 from fuzzer.engine.state import FuzzerState
 
 _SHARE, _STALLED_SHARE, _ALLOWANCE_S = 0.025, 0.35, 1.0
-_SAMPLE_SHARE = 0.015  # for late inputs with nothing new, among which a hang may hide
+# For late inputs with nothing new, among which a hang may hide. The second is for a stall with no hang yet.
+_SAMPLE_SHARE, _STALLED_SAMPLE_SHARE = 0.015, 0.1
 _RUNS_A_ROUND, _LONGEST_ROUND_S = 4, 0.4
 _FINISH_S = 2.5
 _RUNS_A_TURN = 50  # about what input-to-state takes
@@ -35,6 +36,7 @@ class SlowStage:
         """Call between rounds."""
         timeouts, stalled = self._timeouts, self._state.is_stalled
         self._time.share = _STALLED_SHARE if stalled else _SHARE
+        self._sampling.share = _STALLED_SAMPLE_SHARE if stalled and not timeouts.hangs else _SAMPLE_SHARE
         if self._time.allows() and timeouts.novel:
             with self._time.spending():
                 self._verify(timeouts.novel.popleft())
