@@ -67,9 +67,6 @@ ENCODINGS = {
     "hex": TEXT + "if (strtoul(text, 0, 16) == 0xfeedface1234) abort();",
     "double": "double d; memcpy(&d, data, 8); if (d > 3.14159 && d < 3.1416) abort();",
     "long double": "long double d = 0; memcpy(&d, data, 10); if (d > 2.71828L && d < 2.71829L) abort();",
-    "constraints on the same bytes": "const volatile uint8_t *b = data;"
-    "if (b[0] + b[1] + b[2] + b[3] == 600) if ((b[0] ^ b[1] ^ b[2] ^ b[3]) == 0x5a) if (b[0] + b[1] == 377)"
-    "if (b[2] - b[3] == 55) abort();",
     "128 bits": "unsigned __int128 v; memcpy(&v, data, 16);"
     "if (v == ((unsigned __int128)0x1122334455667788 << 64 | 0x99aabbccddeeff11)) abort();",
     "merged conditions": "uint64_t w[2]; memcpy(w, data, 16);"
@@ -111,6 +108,14 @@ def test_branches_lists_the_place_operands_and_distance(tmp_path):
     assert (branch["wanted"], branch["right"]) == ("==", "0x51f3a2c6")
     assert 0 < branch["distance"] == abs(int(branch["left"], 16) - 0x51F3A2C6) < 1 << 20
     assert f"agent_impossible.c:{branch['line']}" in fuzzer(tmp_path, "branches", "out").stdout
+
+
+def test_several_constraints_on_the_same_bytes_are_met(tmp_path):
+    body = """const volatile uint8_t *b = data;
+    if (size >= 4 && b[0] + b[1] + b[2] + b[3] == 600 && (b[0] ^ b[1] ^ b[2] ^ b[3]) == 0x5a)
+      if (b[0] + b[1] == 377 && b[2] - b[3] == 55) abort();"""
+    build(tmp_path, harness(body))
+    assert {tuple(crash.read_bytes()[2:4]) for crash in opens(tmp_path, 3_000_000, least=4)} == {(139, 84)}
 
 
 def test_a_state_machine_in_a_table_guides_the_search(tmp_path):
