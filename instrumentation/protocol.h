@@ -148,8 +148,9 @@ struct ff_feedback {
   int32_t runner_pid, program_pid;
   int32_t delivery_errno; /* the input file could not be written */
   uint8_t closer, rejected, out_of_memory;
-  uint8_t unfreed;     /* the last input's allocations less its frees, held below FF_LEAK_CLASSES */
-  uint8_t ran_program; /* an input has started another program */
+  uint8_t unfreed;           /* the last input's allocations less its frees, held below FF_LEAK_CLASSES */
+  uint8_t failed_allocation; /* the input asked for more memory than any machine has, and ran on */
+  uint8_t ran_program;       /* an input has started another program */
   struct ff_fault fault;
   uint32_t record_count, byte_record_count, mutated_size;
   uint64_t lowest_stack, highest_stack; /* of the comparisons in the last trace */

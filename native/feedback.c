@@ -66,6 +66,7 @@ void ff_read_fault(struct ff_target *target, enum ff_outcome outcome) {
   /* Otherwise it is left from a fault that the program recovered from. */
   bool fatal = outcome == FF_COMPLETED ? target->exited && !fault->signal
                                        : WIFSIGNALED(target->status) && fault->signal;
+  fatal |= outcome == FF_OUT_OF_MEMORY && target->shared->feedback.failed_allocation;
   if (!fatal && !fault->handled) return;
   target->exited = outcome == FF_COMPLETED;
   target->fault = *fault;

@@ -266,7 +266,8 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
 
   feedback->cursor = first;
   feedback->running = feedback->forwarded_status = feedback->out_of_memory = feedback->unfreed = 0;
-  feedback->delivery_errno = feedback->fault.kind[0] = feedback->fault.handled = 0;
+  feedback->delivery_errno = feedback->fault.kind[0] = feedback->fault.handled = feedback->failed_allocation =
+      0;
   feedback->served = control->requests;
   control->count = count;
   control->variant = variant;
@@ -292,6 +293,8 @@ enum ff_outcome ff_target_run(struct ff_target *target, uint32_t first, uint32_t
   uint32_t finished = target->cursor + (outcome == FF_COMPLETED && target->runner_alive);
   target->runner_inputs += finished - first;
   if (target->log && !control->mutate_seed) log_inputs(target, first, finished);
+  if (outcome == FF_COMPLETED && feedback->failed_allocation && !feedback->fault.handled)
+    outcome = FF_OUT_OF_MEMORY, target->exited = false, target->status = SIGABRT;
   ff_read_fault(target, outcome);
   if ((outcome != FF_HALTED && outcome != FF_LOST) || target->cursor > first) target->idle_deaths = 0;
   target->lost |= outcome == FF_LOST;

@@ -183,6 +183,8 @@ def run_for_report(
 
 def _failure(run: FreshRun, cwd: str) -> Failure | None:
     report = sanitizer.read_report(run.stderr) if run.ending is not ExitKind.HUNG else None
+    if report and b"Sanitizer failed to allocate" in run.stderr:
+        report = dataclasses.replace(report, after_failed_allocation=True)
     is_exit = report is not None and (report.caught or report.kind == HARNESS_EXIT)
     if run.ending is ExitKind.EXITED:
         # libFuzzer ends with an exit code. Without a stack, the words are only the program's own.

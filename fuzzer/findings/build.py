@@ -109,9 +109,9 @@ class Build:
             add("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
         if report.kind == LEAK and target.wants_leaks is False:
             add("ASAN_OPTIONS", "detect_leaks=1")
-        # Without our limit on one allocation, a huge one returns null under us, where ASan would stop.
-        if report.kind == "null-dereference" and report.tool == "AddressSanitizer" and not target.limit_mb:
-            add("ASAN_OPTIONS", "allocator_may_return_null=1")
+        if report.after_failed_allocation:
+            options = "MSAN_OPTIONS" if report.tool == "MemorySanitizer" else "ASAN_OPTIONS"
+            add(options, "allocator_may_return_null=1")
         if ending is ExitKind.OUT_OF_MEMORY:
             variables["FUZZER_ALLOCATION_LIMIT_MB"] = variables["FUZZER_RSS_LIMIT_MB"] = str(target.limit_mb)
         if ending is ExitKind.EXITED:

@@ -108,6 +108,7 @@ class Report:
     related: tuple[Stack, ...] = ()  # where the memory was allocated, freed, or touched by another thread
     access: str = ""  # read or write
     size: int = 0  # bytes accessed or leaked
+    after_failed_allocation: bool = False  # by default, the sanitizer would have stopped there
 
     @property
     def caught(self) -> bool:

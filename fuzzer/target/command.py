@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import enum
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -28,6 +29,9 @@ _OWN_ARGUMENTS_FOLLOW = "-ignore_remaining_args=1"
 NESTED_FAULT = b"Sanitizer: nested bug in the same thread"
 LEAVE_SIGNALS = "handle_segv=0:handle_sigbus=0:handle_sigfpe=0:handle_sigill=0"
 _OUT_OF_MEMORY_SIGNS = (b": out-of-memory", b": allocation-size-too-big", b": out of memory: allocator")
+_REFUSED_ALLOCATION = re.compile(rb"out-of-memory \(one allocation of (\d{1,20}) bytes\)")
+_IMPOSSIBLE_BYTES = 1 << 40  # as in instrumentation/runtime/faults.c
+_MEMORY_ERROR = re.compile(rb"ERROR: AddressSanitizer: (?!ABRT)")
 
 # The user's own options come after the first of each pair, and so override it; nothing overrides the second.
 _ABORT = "abort_on_error=1:disable_coredump=1"
@@ -237,7 +241,22 @@ class Target:
         variables: Mapping[str, str] | None = None,
         scratch: Path | None = None,
     ) -> FreshRun:
-        """Run it once, as a user would, with no fuzzer attached. The input file is made under `scratch`."""
+        """Run it as a user would, with no fuzzer attached. The input file is made under `scratch`.
+
+        An allocation that no machine could serve is out of memory, unless the program faults once it fails.
+        """
+        environment = self.environment(sanitizer_options) | dict(variables or {})
+        run = self._run(data, timeout_s, environment, scratch)
+        refused = run.ending is ExitKind.OUT_OF_MEMORY and _REFUSED_ALLOCATION.search(run.stderr)
+        if not refused or int(refused[1]) <= _IMPOSSIBLE_BYTES:
+            return run
+        failed = self._run(data, timeout_s, environment | {"FUZZER_ALLOCATION_LIMIT_MB": "0"}, scratch)
+        faults = failed.code != -signal.SIGABRT or _MEMORY_ERROR.search(failed.stderr)
+        return failed if failed.ending is ExitKind.CRASHED and faults else run
+
+    def _run(
+        self, data: bytes, timeout_s: float, environment: dict[str, str], scratch: Path | None
+    ) -> FreshRun:
         from fuzzer.target.launch import Process  # loads the C core, which many commands do not need
 
         with contextlib.ExitStack() as stack:
@@ -246,7 +265,6 @@ class Target:
             with contextlib.suppress(OSError):  # the target may have left it read-only
                 os.chmod(path, os.stat(path).st_mode | 0o600)
             Path(path or folder / "input").write_bytes(data)
-            environment = self.environment(sanitizer_options) | dict(variables or {})
             reading, writing = os.pipe()
             stack.callback(os.close, reading)
             with (

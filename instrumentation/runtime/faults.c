@@ -24,6 +24,8 @@ FF_OPTIONAL int __asan_get_report_access_type(void);
 
 enum { SPARE_STACK_BYTES = 256 << 10, OUR_FLAGS = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_NODEFER };
 
+static const uint64_t IMPOSSIBLE_BYTES = 1ull << 40; /* AddressSanitizer's limit; also in target/command.py */
+
 static bool record_frame(struct place place, unsigned number) {
   struct ff_fault *fault = &__ff_copy.process->feedback->fault;
   const struct ff_copy *copy = __ff_copy.process->copies;
@@ -46,8 +48,14 @@ static void record_fault(int signal_number, const char *kind, bool writes) {
 }
 
 static void record_signal(int number, struct fault fault) {
-  if (__asan_report_present && __asan_report_present())
-    record_fault(number, __asan_get_report_description(), __asan_get_report_access_type());
+  struct ff_feedback *feedback = __ff_copy.process->feedback;
+  const char *reported =
+      __asan_report_present && __asan_report_present() ? __asan_get_report_description() : NULL;
+  /* Giving up is a fair answer to a failed allocation. */
+  if (feedback->failed_allocation && number == SIGABRT && (!reported || strstr(reported, "too-big")))
+    feedback->out_of_memory = 1;
+  else if (reported)
+    record_fault(number, reported, __asan_get_report_access_type());
   else
     record_fault(number, fault.kind, fault.access && *fault.access == 'W');
 }
@@ -86,8 +94,15 @@ void ff_die_with_parent(int signal_number, long parent) {
   if (getppid() != parent) _exit(1);
 }
 
-/* Called by instrumented code before an allocation over FUZZER_ALLOCATION_LIMIT_MB. */
+/* Called by instrumented code before an allocation over FUZZER_ALLOCATION_LIMIT_MB. One that fails
+ * everywhere, such as one of a negative size, is left to fail: what the program does next is often a bug. If
+ * it is none, the run still counts as out of memory. */
 void __ff_allocation_too_large(uint64_t size) {
+  if (__ff_copy.process && size > IMPOSSIBLE_BYTES) {
+    if (!__ff_copy.process->feedback->failed_allocation) record_fault(0, "out-of-memory", false);
+    __ff_copy.process->feedback->failed_allocation = 1;
+    return;
+  }
   if (__ff_copy.process) {
     __ff_copy.process->feedback->out_of_memory = 1;
   } else {

@@ -40,9 +40,9 @@ void ff_end_input(struct ff_process *process) {
     feedback->patterns[feedback->cursor % FF_MAX_BATCH] =
         ff_pattern_hash(feedback->counters, feedback->counter_count);
   bool wanted = control->inspect == FF_INSPECT_ALL || feedback->closer || feedback->fault.handled ||
-                control->wanted_leaks[feedback->unfreed % FF_LEAK_CLASSES];
+                feedback->failed_allocation || control->wanted_leaks[feedback->unfreed % FF_LEAK_CLASSES];
   if (control->inspect == FF_INSPECT_NONE) {
-    feedback->fault.handled = false;
+    feedback->fault.handled = feedback->failed_allocation = false;
   } else if (feedback->rejected && !wanted) {
     memset(feedback->counters, 0, feedback->counter_count);
   } else if (wanted || ff_sweep(feedback->counters, control->runner_seen, feedback->counter_count)) {

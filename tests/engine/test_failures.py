@@ -136,6 +136,26 @@ def test_a_fault_in_a_child_that_the_target_ignores_is_saved(workdir, flags):
     assert "SEGV" in workdir.shell(place["reproduce"]).stderr
 
 
+@pytest.mark.parametrize("flags", [(), ("-fsanitize=address",)])
+@pytest.mark.parametrize("start", ["HARNESS { int c = n ? *d : 0;", "int main(void) { int c = getchar();"])
+def test_a_fault_after_an_impossible_allocation_is_a_crash(workdir, start, flags):
+    source = """ volatile int size = c == 'X' || c == 'Y' || c == 'Z' ? -8 : 8;
+      char *volatile block = malloc(size);
+      if (c == 'X') *block = 1;
+      if (c == 'Y' && !block) abort();
+      free(block);
+      return 0; }"""
+    workdir.seed(fine=b"A", gives_up=b"Y", goes_on=b"Z")
+    target = workdir.compile(start + source, *flags)
+    summary = workdir.fuzzer(f"-i seeds -o out -s 1 -E 3000 --json -- {target}")
+    [bug] = summary["bugs"]
+    assert bug["title"].startswith("null-dereference (write)")
+    assert {data[:1] for data in workdir.saved("crashes")} == {b"X"}
+    assert {data[:1] for data in workdir.saved("ooms")} == {b"Y", b"Z"}
+    replayed = workdir.shell(bug["reproduce"])
+    assert replayed.returncode and "too-big" not in replayed.stderr
+
+
 def test_a_handler_that_mends_its_fault_is_no_finding(workdir):
     source = """#include <sys/mman.h>
     static char *page;
