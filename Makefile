@@ -12,7 +12,7 @@ C_FILES := '*.c' '*.h' '*.cc' '*.cpp' '*.hpp'
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: help demo install dev test lint bench lock base-packages ruff format-check mypy imports c-format
+.PHONY: help demo install dev test lint bench bench-packages bench-bugs bench-branches lock base-packages ruff format-check mypy imports c-format
 # Two runs of apt or pip at once would collide.
 .NOTPARALLEL:
 
@@ -21,7 +21,7 @@ help:
 	@echo "make install  only set up .venv/bin/fuzzer and .venv/bin/fuzzer-cc"
 	@echo "make test     run the tests            (ARGS='tests/targets -k cjson')"
 	@echo "make lint     check style, types and imports"
-	@echo "make bench    compare with AFL++ and libFuzzer   (ARGS=--help)"
+	@echo "make bench    compare with AFL++ and libFuzzer; or bench-bugs, bench-branches   (ARGS=--help)"
 	@echo "make lock     bring $(LOCK) in line with pyproject.toml   (ARGS=--upgrade)"
 
 demo: install
@@ -33,8 +33,16 @@ test: dev
 	@.ci/run-setups $(wildcard tests/*/setup.sh)
 	$(BIN)/pytest -n 2 $(ARGS)
 
-bench: dev
+# The two benchmarks take different flags, so ARGS chooses the branch benchmark alone.
+bench: $(if $(ARGS),,bench-bugs) bench-branches
+
+bench-packages: dev
 	@.ci/install-packages benchmarks/packages.txt $(wildcard targets/*/packages.txt)
+
+bench-bugs: bench-packages
+	$(BIN)/python -m benchmarks.bugs $(ARGS)
+
+bench-branches: bench-packages
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: ruff format-check mypy imports c-format

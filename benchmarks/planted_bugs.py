@@ -87,7 +87,7 @@ class Program:
 
 def generate(seed: int, mode: str) -> Program:
     rng = random.Random(seed)
-    sanitizers = "" if mode == "snapshot" else rng.choice(("", "address", "address,undefined"))
+    sanitizers = rng.choice(("", "address", "address,undefined"))
     lines = _ANY_BUILD | (_ASAN if sanitizers else {}) | (_UBSAN if "undefined" in sanitizers else {})
     kinds = rng.choices(list(lines), k=rng.randint(4, 6))
     for kind in ("hang", "exit")[: 1 + (mode == "harness")]:

@@ -8,7 +8,7 @@
 #define LOCAL_WEAK __attribute__((weak, visibility("hidden")))
 extern char __ff_program_text[] LOCAL_WEAK, __ff_program_data[] LOCAL_WEAK, __ff_program_bss[] LOCAL_WEAK;
 extern void (*__fini_array_start[])(void) LOCAL_WEAK, (*__fini_array_end[])(void)LOCAL_WEAK;
-FF_OPTIONAL extern char __data_start[], __bss_start[];
+extern char *const __ff_data_start LOCAL_WEAK, *const __ff_bss_start LOCAL_WEAK;
 FF_OPTIONAL extern int __asan_option_detect_stack_use_after_return;
 FF_OPTIONAL uintptr_t __asan_stack_malloc_0(size_t size);
 FF_OPTIONAL void __asan_stack_free_0(uintptr_t frame, size_t size);
@@ -67,7 +67,7 @@ static bool add_moved_variables(struct ff_snapshot *snapshot, const struct dl_ph
   for (size_t index = 0; index < tags[DT_RELASZ] / sizeof *moves; index++) {
     uintptr_t start = program->dlpi_addr + moves[index].r_offset;
     size_t size = ((const ElfW(Sym) *)tags[DT_SYMTAB])[ELF64_R_SYM(moves[index].r_info)].st_size;
-    if (ELF64_R_TYPE(moves[index].r_info) == R_X86_64_COPY && start >= (uintptr_t)__bss_start &&
+    if (ELF64_R_TYPE(moves[index].r_info) == R_X86_64_COPY && start >= (uintptr_t)__ff_bss_start &&
         !ff_snapshot_add(snapshot, start, start + size, false))
       return false;
   }
@@ -76,9 +76,9 @@ static bool add_moved_variables(struct ff_snapshot *snapshot, const struct dl_ph
 
 static bool add_program(struct ff_snapshot *snapshot, const struct dl_phdr_info *program) {
   uintptr_t borders[] = {0,
-                         (uintptr_t)__data_start,
+                         (uintptr_t)__ff_data_start,
                          (uintptr_t)__ff_program_data,
-                         (uintptr_t)__bss_start,
+                         (uintptr_t)__ff_bss_start,
                          (uintptr_t)__ff_program_bss,
                          UINTPTR_MAX};
   /* A linker script may have put things in another order. */
@@ -121,12 +121,8 @@ void ff_asan_undo(void) {
 }
 
 /* The loader would call the destructors next, and note in memory of its own that it has. */
-static void run_destructors(void) {
+void ff_run_destructors(void) {
   for (void (**next)(void) = __fini_array_end; active && next > __fini_array_start;) (*--next)();
-}
-
-void ff_watch_exit(void) {
-  if (__ff_copy.process) atexit(run_destructors);
 }
 
 void ff_after_destructors(void) {

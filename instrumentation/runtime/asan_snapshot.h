@@ -21,7 +21,7 @@ bool ff_spare_old_block(uintptr_t block);
 void ff_free_new_blocks(void);
 
 /* asan_snapshot.c */
-void ff_watch_exit(void);
+void ff_run_destructors(void);
 void ff_after_destructors(void);
 bool ff_asan_plan(struct ff_snapshot *snapshot);
 /* Adds a range, and the shadow memory that says which of its bytes are valid. */

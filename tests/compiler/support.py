@@ -8,7 +8,7 @@ import numpy as np
 
 from fuzzer.target.command import Target
 from fuzzer.target.coverage import open_executor
-from fuzzer.target.elf import NONE
+from fuzzer.target.elf import NONE, read_module
 from fuzzer.target.executor import RunStatus
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -67,7 +67,10 @@ def assert_variants_agree(executor, data):
     full, graph = taken(executor, data), executor.graph
     assert executor.run(data) == RunStatus.COMPLETED
     counted = np.flatnonzero(graph.edges["counter"] != NONE)
-    fast = set(counted[executor.hit_counts().keys].tolist())
+    # Each module's counters are followed by its lookup counters, which stand for no edge.
+    ends = np.cumsum([len(read_module(path).tables["edges"]) for path in graph.paths])
+    edge_of_counter = np.insert(counted, np.searchsorted(counted, ends).repeat(2048), -1)
+    fast = set(edge_of_counter[executor.hit_counts().keys].tolist()) - {-1}
     assert fast
     assert [graph.edge_place(edge) for edge in fast ^ full.intersection(counted.tolist())] == []
     traced = set(executor.comparisons.trace(data, 1)["site"].tolist())

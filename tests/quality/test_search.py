@@ -158,6 +158,32 @@ def test_a_string_objects_operand_is_its_characters(tmp_path):
     assert {"'aaaaaaaa'", "'bbbbbbbb'"} & {row["left"] for row in rows}
 
 
+def test_inlined_copies_with_different_constants_are_listed_apart(tmp_path):
+    before = """static inline __attribute__((always_inline)) void expect(uint64_t hash, uint64_t wanted) {
+      if (hash == wanted) puts("found"); }"""
+    body = """uint64_t h = 1;
+    for (size_t i = 0; i < size; i++) h = (h ^ h >> 29 ^ data[i]) * 0xbf58476d1ce4e5b9;
+    expect(h, 0x1111222233334444), expect(h, 0x5555666677778888);"""
+    build(tmp_path, harness(body, before), flags=["-O1", "-fsanitize=fuzzer"])
+    campaign(tmp_path, "-s", 1, "-E", 5_000)
+    rows = json.loads(fuzzer(tmp_path, "branches", "out", "-n", 0, "--json").stdout)
+    ids = {row["right"]: row["id"] for row in rows if row["function"] == "expect"}
+    assert set(ids) == {"0x1111222233334444", "0x5555666677778888"} and len(set(ids.values())) == 2
+
+
+def test_code_behind_a_function_pointer_counts_for_its_branch(tmp_path):
+    before = f"""static void large(int n) {{ {'printf("%d", n);' * 200} }}
+    static void (*volatile handlers[])(int) = {{large}};"""
+    body = """uint64_t h = 1;
+    for (size_t i = 0; i < size; i++) h = (h ^ h >> 29 ^ data[i]) * 0xbf58476d1ce4e5b9;
+    if (h == 0x1111222233334444) handlers[0](size);
+    if (h == 0x5555666677778888) puts("a"), puts("b"), puts("c"), puts("d"), puts("e"), puts("f");"""
+    build(tmp_path, harness(body, before), flags=["-O0", "-fsanitize=fuzzer"])
+    campaign(tmp_path, "-s", 1, "-E", 5_000)
+    best = json.loads(fuzzer(tmp_path, "branches", "out", "--json").stdout)[0]
+    assert best["right"] == "0x1111222233334444" and best["behind"] > 200
+
+
 def test_a_slow_first_call_is_not_repeated_after_each_crash(tmp_path):
     body = """static int ready;
     if (!ready++) { FILE *log = fopen("starts", "a"); fputc('.', log); fclose(log); usleep(50000); }

@@ -84,6 +84,7 @@ class Validation:
             [sys.executable, "-P", "-B", "-m", "fuzzer.agents.harness.probe", self.program, name, *files],
             [self.folder, root / "fuzzer"],
             env={"PYTHONPATH": str(root), "OPENBLAS_NUM_THREADS": "1"},
+            file_mb=512,  # the memory shared with the target counts as a file, though little of it is touched
             timeout_s=_TIMEOUT_S,
         )
         try:
