@@ -1,6 +1,8 @@
 """Running build commands, and asking a built target what it covers."""
 
+import linecache
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -75,7 +77,9 @@ def assert_variants_agree(executor, data):
     assert [graph.edge_place(edge) for edge in fast ^ full.intersection(counted.tolist())] == []
     traced = set(executor.comparisons.trace(data, 1)["site"].tolist())
     decided = set(graph.sides["branch"][np.isin(graph.sides["edge"], list(full))].tolist())
-    assert [graph.branch_place(b) for b in decided if graph.branches["site"][b] not in {*traced, NONE}] == []
+    untraced = [graph.branch_place(b) for b in decided if graph.branches["site"][b] not in {*traced, NONE}]
+    # The branch on `a && b` belongs to `b`, which does not run if `a` decides.
+    assert [at for at in untraced if not re.search(r"&&|\|\|", linecache.getline(at.file, at.line))] == []
 
 
 def assert_library_is_covered(*argv):
