@@ -21,6 +21,7 @@ class Technique(enum.StrEnum):
     FAULT_DISTANCES = "fault-distances"
     STRETCH = "stretch"
     FAULT_CHARGES = "fault-charges"
+    LEAST_SHARES = "least-shares"
 
 
 @functools.cache

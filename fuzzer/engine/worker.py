@@ -10,6 +10,7 @@ from pathlib import Path
 from fuzzer.corpus.files import SeedFile
 from fuzzer.engine import blind_spots, dry_run, messages
 from fuzzer.engine.ablation import Technique, is_on
+from fuzzer.engine.clock import TimeShare
 from fuzzer.engine.messages import Channel, FromWorker, Notice, Origin, Plugin
 from fuzzer.engine.schedulers.bandit import Bandit
 from fuzzer.engine.settings import Settings
@@ -30,6 +31,8 @@ from fuzzer.target.snapshot_mode import SnapshotMode
 _PROGRESS_S = 0.25
 _FRONTIER_S, _FRONTIER_SHARE = 2.0, 0.01  # a frontier snapshot is sent that often, within that share of time
 _UNBYPASSED_SHARE = 0.1  # of rounds, so that the code for wrong checksums is fuzzed too
+# Stages that aim at faults earn nothing until they find one, so each gets at least this share of the time.
+_AIMING_SHARE = 0.12
 _RECHECK_ROUNDS = 2000
 _SNAPSHOT_MODE_SAMPLE = 12
 
@@ -57,16 +60,19 @@ class Worker:
         )
         havoc, input_to_state = Havoc(state, config.dictionary), InputToStateStage(state)
         self._mutational, self._plugins = MutationalStage(state, havoc), PluginStage(state, havoc)
+        aiming = (FrontierStage(state, state.faults, havoc, input_to_state), StretchStage(state))
         self._stages: list[Stage] = [
             self._mutational,
             FrontierStage(state, state.frontier, havoc, input_to_state),
             input_to_state,
             HarnessMutatorStage(state),
             self._plugins,
-            FrontierStage(state, state.faults, havoc, input_to_state),
-            StretchStage(state),
+            *aiming,
             *(make(state) for make in config.extra_stages),
         ]
+        self._least_shares = {
+            self._stages.index(one): TimeShare(state.clock, _AIMING_SHARE) for one in aiming
+        }
         self._slow = SlowStage(state, havoc, input_to_state)
         self._bandit = Bandit(state.rng, 0.9995, len(self._stages))
         self._snapshot_mode = SnapshotMode(
@@ -131,15 +137,25 @@ class Worker:
             state.evaluator.leaks.tend()
             state.evaluator.sanitizer_builds.tend(state.checksums.repair)
             state.checksums.bypass(state.random.random() > _UNBYPASSED_SHARE)
-            ready = [arm for arm, stage in enumerate(self._stages) if stage.ready()]
-            arm = self._bandit.choose(ready) if is_on(Technique.BANDITS) else state.random.choice(ready)
-            start, state.clock.aside_s = state.mark(), 0
-            self._bandit.reward(arm, self._stages[arm].run(), state.rounds_since(start))
+            self._run_round()
             if self._snapshot_mode.active and (rounds & (rounds - 1) == 0 or rounds % _RECHECK_ROUNDS == 0):
                 self._check_snapshot_mode()
             rounds += 1
             if rounds % _RECHECK_ROUNDS == 0:
                 state.evaluator.hit_counts.resync()
+
+    def _run_round(self) -> None:
+        state, shares = self._state, self._least_shares
+        ready = [arm for arm, stage in enumerate(self._stages) if stage.ready()]
+        owed = [arm for arm in ready if arm in shares and shares[arm].allows(state.round_s)]
+        if owed and is_on(Technique.LEAST_SHARES):
+            arm = owed[0]
+        else:
+            arm = self._bandit.choose(ready) if is_on(Technique.BANDITS) else state.random.choice(ready)
+        start, state.clock.aside_s = state.mark(), 0
+        with shares[arm].spending() if arm in shares else contextlib.nullcontext():
+            wins = self._stages[arm].run()
+        self._bandit.reward(arm, wins, state.rounds_since(start))
 
     def _check_snapshot_mode(self) -> None:
         state, entries = self._state, self._state.corpus.entries

@@ -31,7 +31,8 @@ class FrontierStage:
         self._scheduler = ThompsonScheduler(state.rng, frontier.weights)
 
     def ready(self) -> bool:
-        return bool(self._frontier.open) and is_on(Technique.FRONTIER)
+        technique = Technique.FRONTIER if isinstance(self._frontier, Frontier) else Technique.FAULT_DISTANCES
+        return bool(self._frontier.open) and is_on(technique)
 
     def run(self) -> float:
         state, start = self._state, self._state.mark()

@@ -41,6 +41,9 @@ MIXES = (
     Mix("aside", _VALUES + 2 * _TOKENS, 0, two_steps=True),
 )
 _FIRST_STEP = Mix("", 4 * _OPERAND + operators("REPEAT SPLICE_PHRASE"), 0)
+# The mix that finds most edges, often tokens, takes nearly every round, though it seldom breaks a buffer. So
+# under ASan this share of rounds has a mix chosen at random.
+_RANDOM_MIX_SHARE = 0.4
 _RECORDS_A_SITE = (4, 4, 16, 64)
 
 
@@ -72,9 +75,18 @@ class Havoc:
         self._select(data, mix)
         return data
 
+    def _choose_mix(self) -> int:
+        random, has_asan = self._state.random, self._state.executor.comparisons.has_fault_sites
+        explores = has_asan and is_on(Technique.LEAST_SHARES) and random.random() < _RANDOM_MIX_SHARE
+        return (
+            random.randrange(len(MIXES))
+            if explores or not is_on(Technique.BANDITS)
+            else self._bandit.choose()
+        )
+
     def run(self, entry: CorpusEntry, focus: Sequence[int] = ()) -> Gain:
         state, executor = self._state, self._state.executor
-        mix = self._bandit.choose() if is_on(Technique.BANDITS) else state.random.randrange(len(MIXES))
+        mix = self._choose_mix()
         start, runs = state.mark(), state.begin_round(entry)
         data = self.prepare(entry, MIXES[mix])
         before, began = executor.executions, state.clock.now()
