@@ -160,7 +160,9 @@ class Objectives:
         if event.kind == EventKind.OUT_OF_MEMORY or known in self._saved:
             return finding
         with self.clock.aside():
-            return self.sequences.explain(event, finding, is_warm or (had_company and not repeats))
+            return self.sequences.explain(
+                event, finding, is_warm or (had_company and not repeats), bypassed and not repeats
+            )
 
     def _retry(self, finding: Finding, kind: int) -> Finding | None:
         if finding.signature not in self._doubted:

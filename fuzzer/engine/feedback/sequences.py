@@ -29,7 +29,7 @@ class Sequences:
         self._time = TimeShare(clock, _SHARE, _ALLOWANCE_S)
         self._reported: dict[str, bool] = {}  # by signature: whether with a sequence that repeats it
 
-    def explain(self, event: Event, finding: Finding, after_others: bool) -> Finding:
+    def explain(self, event: Event, finding: Finding, after_others: bool, bypassed: bool) -> Finding:
         """What to save of a failure that no fresh process repeats. With no kind, nothing."""
         known = finding.signature
         kind = FindingKind.EXIT if event.kind == EventKind.EXIT else FindingKind.UNCONFIRMED
@@ -49,7 +49,8 @@ class Sequences:
                 return dataclasses.replace(finding, kind=kind, signature=f"{known} in order", **changes)  # type: ignore[arg-type]
             # If it happens again, all that led to it will be known.
             self._executor.keep_history()
-        if known in self._reported:
+        # The bypassed test may have been given up since, and then nothing can show that it was to blame.
+        if known in self._reported or bypassed:
             return finding
         self._reported[known] = False
         if not after_others:
