@@ -33,8 +33,10 @@ class Coverage:
 class Judge:
     """Accumulates coverage of one judge build. `scratch` is an empty folder."""
 
-    def __init__(self, folder: Path, scratch: Path, *, program: bool = False) -> None:
-        self._binary = folder / ("program" if program else "harness")
+    def __init__(
+        self, folder: Path, scratch: Path, *, program: bool = False, binary: Path | None = None
+    ) -> None:
+        self._binary = binary or folder / ("program" if program else "harness")
         self._source = folder / "src"
         self._scratch = scratch
         self._program = program

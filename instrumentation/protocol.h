@@ -114,6 +114,7 @@ struct ff_control {
   uint32_t spawns;   /* futex: the server forks a runner whenever this differs from `deaths` */
   uint32_t requests; /* futex: the runner starts a batch whenever this differs from `served` */
   uint32_t count, variant;
+  uint32_t start_variant;  /* the one that runs before the first input */
   uint32_t inspect;        /* an ff_inspect */
   uint32_t halt;           /* hand the batch back at the next input */
   uint32_t bounds_version; /* changes whenever the fuzzer has written a distance bound */

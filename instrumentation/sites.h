@@ -18,8 +18,8 @@ enum ff_site_flag {
   FF_SITE_SIGNED = 4,
   FF_SITE_BOUNDED = 8,     /* the fast variant can report its distance */
   FF_SITE_BYPASSABLE = 16, /* the fast variant can be told to treat its operands as equal */
-  FF_SITE_FAULT =
-      32 /* not the program's: it would fault if the left operand reached the right (pass/faults.h) */
+  FF_SITE_FAULT = 32,      /* not the program's: it would fault if the left operand reached the right */
+  FF_SITE_RESULT = 64      /* it tests what a call gave */
 };
 
 enum ff_variant { FF_FAST, FF_FULL, FF_TRACE };

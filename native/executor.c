@@ -36,6 +36,10 @@ void ff_set_warm_up(struct ff_target *target, const uint8_t *data, uint32_t size
   if (data) memcpy(control->warm_up_input, data, control->warm_up_size = ff_min(size, FF_MAX_INPUT));
 }
 
+void ff_set_start_variant(struct ff_target *target, enum ff_variant variant) {
+  target->shared->control.start_variant = variant;
+}
+
 void ff_hash_patterns(struct ff_target *target) { target->shared->control.hash_patterns = true; }
 
 void ff_set_distance_bound(struct ff_executor *executor, uint32_t site, uint64_t value) {

@@ -105,6 +105,7 @@ int ff_snapshot_refusal(const struct ff_target *target);
 void ff_forget_snapshot_refusal(struct ff_target *target);
 /* The server runs this input before it forks the next runner. Null asks a later server not to. */
 void ff_set_warm_up(struct ff_target *target, const uint8_t *data, uint32_t size);
+void ff_set_start_variant(struct ff_target *target, enum ff_variant variant);
 void ff_hash_patterns(struct ff_target *target);
 void ff_set_distance_bound(struct ff_executor *executor, uint32_t site, uint64_t value);
 void ff_restore_distance_bounds(struct ff_executor *executor);

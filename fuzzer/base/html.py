@@ -4,8 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from fuzzer import __version__
 from fuzzer.base.text import printable
+from fuzzer.base.version import __version__
 
 _SHARED_TEMPLATES = Path(__file__).with_name("templates")
 

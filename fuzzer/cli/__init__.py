@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
-from fuzzer import __version__
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.version import __version__
 from fuzzer.cli._other_fuzzers import refuse_their_flags
 from fuzzer.cli._output import notify_lines
 

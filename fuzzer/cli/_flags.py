@@ -83,5 +83,6 @@ def whole_number(least: int, most: int | None = None) -> Callable[[str], int]:
 
 
 amount: Callable[[str], float] = _parser("a number of 0 or more", lambda n: n >= 0, float)
+percentage: Callable[[str], float] = _parser("a number from 0 to 100", lambda n: 0 <= n <= 100, float)
 rate: Callable[[str], float] = _parser("a number above 0", lambda n: float(n) > 0, float)
 seconds: Callable[[str], float] = _parser("a number of seconds over 0", lambda n: float(n) > 0, float)

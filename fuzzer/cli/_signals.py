@@ -1,9 +1,27 @@
-"""Stopping a campaign on Ctrl-C, SIGTERM or SIGHUP."""
+"""Stopping a campaign or a project on Ctrl-C, SIGTERM or SIGHUP."""
 
+import contextlib
 import signal
+from collections.abc import Callable, Iterator
 
 from fuzzer.engine.campaign.extension import Extension
 from fuzzer.engine.campaign.supervisor import Campaign
+
+
+@contextlib.contextmanager
+def stopping_on_signals(stop: Callable[[str], None]) -> Iterator[None]:
+    def handle(number: int, _: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
+        stop(f"stopped by {signal.Signals(number).name}")
+
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup)
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 class StopOnSignals(Extension):
@@ -12,15 +30,12 @@ class StopOnSignals(Extension):
     received = False
 
     def start(self, campaign: Campaign) -> None:
-        def handle(number: int, _: object) -> None:
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
+        def stop(reason: str) -> None:
             self.received = True
-            campaign.stop(f"stopped by {signal.Signals(number).name}")
+            campaign.stop(reason)
 
-        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-        numbers = [signal.SIGINT, signal.SIGTERM] + [signal.SIGHUP] * (not under_nohup)
-        self._before = {number: signal.signal(number, handle) for number in numbers}
+        self._handlers = contextlib.ExitStack()
+        self._handlers.enter_context(stopping_on_signals(stop))
 
     def close(self) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
+        self._handlers.close()

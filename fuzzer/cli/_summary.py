@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.text import counted, duration
+from fuzzer.cli._lines import outcome_lines
 from fuzzer.cli._output import print_json, print_lines
 from fuzzer.cli._view import agent_lines
 from fuzzer.engine.campaign.live_triage import Bug
@@ -16,6 +17,7 @@ from fuzzer.output.layout import FindingKind
 
 if TYPE_CHECKING:
     from fuzzer.agents.mutator.loop import MutatorAgent
+    from fuzzer.project.result import ProjectResult
 
 _LISTED = 5
 _HEADINGS = {
@@ -28,7 +30,7 @@ _HEADINGS = {
 }
 
 
-def _as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
+def as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
     return {
         "stopped": result.stop_reason,
         "seconds": round(result.seconds, 2),
@@ -47,12 +49,13 @@ def _as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
         "fixed": list(map(dataclasses.asdict, result.fixed)),
         "checked": result.checks and dataclasses.asdict(result.checks),
         "warnings": result.warnings,
+        "wanted_lines": list(map(dataclasses.asdict, result.wanted_lines)),
         "mutators": {name: dataclasses.asdict(tally) for name, tally in result.mutators.items()},
         "requests": list(map(dataclasses.asdict, agent.requests.all() if agent else ())),
     }
 
 
-def _checked(checks: Checks) -> str:
+def checked_line(checks: Checks) -> str:
     sanitizers = ", ".join(checks.sanitizers) or "no sanitizer, so most memory errors pass unseen"
     on_finds = f"; finds also with {', '.join(checks.sanitizers_on_finds)}" * bool(checks.sanitizers_on_finds)
     leaks = "leaks checked" if checks.leaks else "leaks not checked"
@@ -72,10 +75,11 @@ def _listing(heading: str, saved: list[SavedFinding]) -> list[str]:
     lines = [f"{heading}: {len(saved)}; to reproduce:"]
     for one in saved[:_LISTED]:
         lines += [f"  {one.reproduce}", *[f"    cannot be checked: {one.why}"] * bool(one.why)]
-    return lines + [f"  and likewise for the rest of {saved[0].file.parent}"] * (len(saved) > _LISTED)
+    folders = ", ".join(dict.fromkeys(str(one.file.parent) for one in saved[_LISTED:]))
+    return lines + [f"  and likewise for the rest of {folders}"] * (len(saved) > _LISTED)
 
 
-def _finding_lines(result: Result) -> list[str]:
+def finding_lines(result: "Result | ProjectResult") -> list[str]:
     grouped = counted(sum(bug.crashes for bug in result.bugs), "input")
     lines = (
         [f"{counted(len(result.bugs), 'bug')} in {grouped}:", *_bug_lines(result.bugs)] if result.bugs else []
@@ -96,14 +100,14 @@ def _finding_lines(result: Result) -> list[str]:
     return lines
 
 
-def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", as_json: bool = False) -> None:
-    if as_json:
-        return print_json(_as_json(result, agent))
+def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", in_json: bool = False) -> None:
+    if in_json:
+        return print_json(as_json(result, agent))
     coverage, folder = result.coverage, shlex.quote(str(out))
     next_step = (
         f"`fuzzer triage {folder}` gives each bug's stack and severity"
         if result.bugs or result.exits or result.findings[FindingKind.CRASH]
-        else f"`fuzzer branches {folder}` shows what blocks progress"
+        else f"`fuzzer coverage {folder}` and `fuzzer branches {folder}` show what blocks progress"
     )
     print_lines(
         f"Done after {duration(result.seconds)}: {result.stop_reason}.",
@@ -111,8 +115,9 @@ def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", as_js
         f"{coverage.edges:,} of {coverage.total_edges:,} edges; "
         f"{counted(result.corpus_size, 'input')}; stability {coverage.stability:.1%}",
         *agent_lines(agent, result.mutators),
-        *([_checked(result.checks)] if result.checks else []),
-        *_finding_lines(result),
+        *([checked_line(result.checks)] if result.checks else []),
+        *outcome_lines(result.wanted_lines),
+        *finding_lines(result),
         *(f"Warning: {text}." for text in result.warnings),
         f"Next: {next_step}; -i - resumes.",
     )

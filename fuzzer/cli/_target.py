@@ -1,6 +1,7 @@
 """The flags that say how to run a target, shared by every command that runs one."""
 
 import argparse
+import dataclasses
 import os
 import re
 
@@ -23,9 +24,9 @@ def _memory(text: str) -> int:
     return whole_number(0, 1 << 30)(text)
 
 
-def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    """`args.timeout` is (milliseconds, whether that is only a ceiling); `args.command` follows `--`."""
-    add = flag_adder(parser.add_argument_group("target"))
+def add_limit_arguments(parser: "argparse._ActionsContainer") -> None:
+    """`args.timeout` is (milliseconds, whether that is only a ceiling)."""
+    add = flag_adder(parser)
     add(
         "-t MS[+]",
         "time for one input; with +, measured from the seeds, up to this",
@@ -46,6 +47,12 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
         f"(default: $AFL_FORKSRV_INIT_TMOUT, or the longer of {Target.start_timeout_ms} and -t)",
         _MILLISECONDS,
     )
+
+
+def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+    """The limits too. `args.command` follows `--`."""
+    add_limit_arguments(group := parser.add_argument_group("target"))
+    add = flag_adder(group)
     add("-f FILE", "the fixed file that the target reads", dest="input_file")
     add("-e EXT", "the extension of the file that @@ stands for", dest="extension", default="")
     add("--preload LIBS", "LD_PRELOAD for the target alone (default: $AFL_PRELOAD)")
@@ -86,13 +93,14 @@ def target_from(args: argparse.Namespace) -> Target:
     for library in re.split("[: ]", preload or ""):
         _check_library(library)
     argv = args.command[1:] if args.command[:1] == ["--"] else args.command
-    return Target(
-        tuple(argv),
-        args.limit_mb,
-        args.input_file,
-        args.extension,
-        preload,
-        args.show_output,
+    return limited(Target(tuple(argv), 0, args.input_file, args.extension, preload, args.show_output), args)
+
+
+def limited(target: Target, args: argparse.Namespace) -> Target:
+    """With the limits that the flags set, and the user's options for sanitizers."""
+    return dataclasses.replace(
+        target,
+        limit_mb=args.limit_mb,
         start_timeout_ms=args.start_timeout
         or _start_timeout_from_environment()
         or max(Target.start_timeout_ms, args.timeout[0]),

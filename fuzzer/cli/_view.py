@@ -73,8 +73,10 @@ def plot(curve: list[tuple[float, int]], width: int) -> list[str]:
     ]
 
 
-class LiveView(Extension):
-    def __init__(self, agent: "MutatorAgent | None") -> None:
+class Screen:
+    """A terminal with one panel that is redrawn, and notices that scroll above it."""
+
+    def __init__(self) -> None:
         from rich.console import Console
         from rich.live import Live
 
@@ -83,7 +85,15 @@ class LiveView(Extension):
         self._live = Live(
             console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
         )
-        self._agent, self._drawn_at = agent, 0.0
+
+    @property
+    def height(self) -> int:
+        return self._console.height
+
+    def show(self, panel: "RenderableType") -> None:
+        with contextlib.suppress(OSError):
+            self._live.start()
+            self._live.update(panel, refresh=True)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -93,12 +103,16 @@ class LiveView(Extension):
         with contextlib.suppress(OSError):
             self._console.print(printable(text))
 
+
+class LiveView(Screen, Extension):
+    def __init__(self, agent: "MutatorAgent | None") -> None:
+        super().__init__()
+        self._agent, self._drawn_at = agent, 0.0
+
     def poll(self, campaign: Campaign) -> None:
         if time.monotonic() - self._drawn_at >= _REDRAW_S or campaign.stop_reason:
             self._drawn_at = time.monotonic()
-            with contextlib.suppress(OSError):
-                self._live.start()
-                self._live.update(self._panel(campaign), refresh=True)
+            self.show(self._panel(campaign))
 
     def _panel(self, campaign: Campaign) -> "RenderableType":
         from rich.console import Group

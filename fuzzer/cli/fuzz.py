@@ -12,20 +12,20 @@ from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, worker_count, workers_from
 from fuzzer.cli._findings import add_failing_arguments, fail_on
 from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, seconds, whole_number
+from fuzzer.cli._lines import add_line_arguments, wanted_lines
 from fuzzer.cli._other_fuzzers import ignored_settings
 from fuzzer.cli._target import add_target_arguments, target_from
 from fuzzer.corpus.files import MAX_INPUT_BYTES
 from fuzzer.engine.settings import Settings
+from fuzzer.output.layout import RESERVED_NAMES
 
 if TYPE_CHECKING:
     from fuzzer.agents.mutator.loop import MutatorAgent
     from fuzzer.engine.campaign.extension import Extension
 
-_RESERVED_NAMES = ("mutators", "inbox", "conversation_logs", "seed_enrichment")
-
 
 def _instance_name(text: str) -> str:
-    if not re.fullmatch(r"[\w-]{1,32}", text, re.ASCII) or text in _RESERVED_NAMES:
+    if not re.fullmatch(r"[\w-]{1,32}", text, re.ASCII) or text in RESERVED_NAMES:
         raise argparse.ArgumentTypeError(
             f"{text!r} cannot name an instance; use up to 32 letters, digits, - and _"
         )
@@ -56,6 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stop-when-idle SECONDS", "stop after this long with no find", seconds)
     add_failing_arguments(stopping)
 
+    add_line_arguments(parser)
     peers = parser.add_argument_group("other fuzzers")
     role = flag_adder(peers.add_mutually_exclusive_group())
     role("-M NAME", "be the main instance, OUT/NAME", _instance_name, dest="main_name")
@@ -90,6 +91,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         timeout_ms=args.timeout[0],
         measure_timeout=args.timeout[1],
         sandbox=not args.no_sandbox,
+        wanted_lines=wanted_lines(args),
     )
 
 

@@ -49,10 +49,10 @@ class _Worker:
 
     def _listen(self) -> None:
         while (report := self.process.receive()) and not isinstance(report, Exception):
-            if isinstance(report, Progress):
+            if isinstance(report := self._at_home(report), Progress):
                 self.progress = report
             else:
-                self._reports.put(self._at_home(report))
+                self._reports.put(report)
         if report:
             kind = UsageError if isinstance(report, UsageError) else RunError
             self.error = kind(self._files.at_home(str(report)))

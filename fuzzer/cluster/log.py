@@ -1,6 +1,7 @@
 """Every message to the workers so far, in chunks. Each is pickled once, whatever the number of workers."""
 
 import pickle
+import threading
 import time
 
 import ray
@@ -18,11 +19,13 @@ class Log:
         self._chunks: list[tuple[Chunk, int]] = []  # with their sizes
         self._open = bytearray()
         self._sealed_at = 0.0
+        self._lock = threading.Lock()
 
     def append(self, entry: Entry) -> None:
-        self._open += pickle.dumps(entry)
-        if len(self._open) >= _CALL_BYTES:
-            self._seal()
+        with self._lock:
+            self._open += pickle.dumps(entry)
+            if len(self._open) >= _CALL_BYTES:
+                self._seal()
 
     def _seal(self) -> None:
         chunk = bytes(self._open)
@@ -31,8 +34,9 @@ class Log:
 
     def read(self, first: int) -> list[Chunk]:
         """As many chunks from that one on as suit one call."""
-        if self._open and time.monotonic() > self._sealed_at + self._interval_s:
-            self._seal()
+        with self._lock:
+            if self._open and time.monotonic() > self._sealed_at + self._interval_s:
+                self._seal()
         chunks, room = [], _CALL_BYTES
         for chunk, size in self._chunks[first : first + _CALL_CHUNKS]:
             chunks.append(chunk)

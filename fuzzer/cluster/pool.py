@@ -66,9 +66,11 @@ class _WorkerSlot:
         return self.failures >= _FAILURES
 
 
-def place_actor() -> Exchange:
+def place_actor(cores: int = 1) -> Exchange:
     actor = (
-        ray.remote(WorkerActor).options(num_cpus=1, max_restarts=-1, scheduling_strategy="SPREAD").remote()
+        ray.remote(WorkerActor)
+        .options(num_cpus=cores, max_restarts=-1, scheduling_strategy="SPREAD")
+        .remote()
     )
     return lambda call, chunks: actor.exchange.remote(call, *chunks)  # type: ignore[attr-defined]
 

@@ -15,7 +15,7 @@ def work_on_node(
 ) -> None:
     """`names` and `sizes` are those of the modules that the target loads on the driver."""
     with contextlib.ExitStack() as claims:
-        if (core := claim_cores(1, None, claims)[0]) is not None:
+        if not config.settings.in_project and (core := claim_cores(1, None, claims)[0]) is not None:
             os.sched_setaffinity(0, {core})
         # A target that misses a library here may well go on without it, and fuzz nothing.
         with started(config.settings) as server:

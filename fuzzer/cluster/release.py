@@ -4,7 +4,6 @@ import functools
 import hashlib
 from pathlib import Path
 
-import fuzzer
 from fuzzer.base.errors import UsageError
 
 REMEDY = "install the same release of frontier-fuzzer, with its cluster extra, on every node"
@@ -13,7 +12,7 @@ REMEDY = "install the same release of frontier-fuzzer, with its cluster extra, o
 @functools.cache
 def release() -> str:
     total = hashlib.sha256()
-    for path in sorted(Path(fuzzer.__file__).parent.glob("[!_]*/**/*.py")):
+    for path in sorted(Path(__file__).parents[1].glob("[!_]*/**/*.py")):
         total.update(path.read_bytes())
     return total.hexdigest()
 

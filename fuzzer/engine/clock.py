@@ -27,6 +27,13 @@ class Clock:
         yield
         self.aside_s += self.now() - began
 
+    @contextlib.contextmanager
+    def stopped(self) -> Iterator[None]:
+        """For time in which the worker has no turn."""
+        began = time.perf_counter()
+        yield
+        self._start += time.perf_counter() - began
+
     def cost_of_last_run(self, size: int) -> float:
         return _NOMINAL_RUN_S * (1 + size / 1000) if self.counted else self._executor.last_run_s
 

@@ -106,6 +106,16 @@ def _warm_up(state: FuzzerState) -> float:
     return cost_s if executor.warm_up_input is None else 0
 
 
+def _set_aside_initialisation(state: FuzzerState) -> None:
+    """What runs only for a process's first input is not blocked, though no later input can reach it."""
+    executor = state.executor
+    for entry in state.corpus.entries[:8] if executor.server.is_persistent else ():
+        with executor.dropping_events():
+            executor.restart_runner()
+            state.frontier.set_aside(executor.edges(entry.data))
+    executor.restart_runner()
+
+
 def recall_closest(state: FuzzerState, inputs: Iterable[bytes]) -> None:
     """Give the frontier the closest inputs of an earlier run."""
     for data in inputs:
@@ -131,6 +141,7 @@ def calibrate(state: FuzzerState) -> None:
             f"{settings.target.argv[0]}: has no instrumented code, so nothing would guide the search; "
             "compile with fuzzer-cc, and check that FUZZER_ALLOWLIST and FUZZER_DENYLIST leave something"
         )
+    _set_aside_initialisation(state)
     state.calibrate()
     first_call_s = _warm_up(state)
     if _measures_timeout(state):

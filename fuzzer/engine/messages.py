@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from fuzzer.coverage.wanted import LineOutcome
 from fuzzer.output.frontier_file import Blocker
 from fuzzer.output.layout import FindingKind
 from fuzzer.target.features import Features
@@ -114,6 +115,22 @@ class FrontierSnapshot:
     covered: bytes  # a byte for each edge, in the numbering of `modules`
     modules: tuple[str, ...]
     near_faults: tuple[bytes, ...] = ()  # the inputs with the smallest fault distances
+    wanted_lines: tuple[LineOutcome, ...] = ()
+
+
+@dataclass(frozen=True)
+class NewEdges:
+    """For a project, which must know if another harness had them first."""
+
+    numbers: list[int]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A project gives a campaign's workers cores, or takes them away."""
+
+    runs: bool
+    cores: tuple[int, ...] = ()  # empty if they are not to be pinned
 
 
 @dataclass(frozen=True)
@@ -143,8 +160,10 @@ class Plugin:
     branch: str | None = None  # the side that it was validated on
 
 
-FromWorker = NewCoverage | PendingCrash | Finding | Progress | FrontierSnapshot | Notice | SyncInput
-ToWorker = SyncInput | KnownCrash | PendingCrash | Plugin
+FromWorker = (
+    NewCoverage | PendingCrash | Finding | Progress | FrontierSnapshot | Notice | SyncInput | NewEdges
+)
+ToWorker = SyncInput | KnownCrash | PendingCrash | Plugin | Turn
 
 
 class Channel(Protocol):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fuzzer.coverage.wanted import WantedLine
 from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target
 
 
@@ -30,6 +31,8 @@ class Settings:
     max_input: int = 1 << 20
     always_fork: bool = False
     dictionaries: tuple[str, ...] = ()
+    wanted_lines: tuple[WantedLine, ...] = ()
+    in_project: bool = False  # its workers wait for their turns, and the other instances fuzz other targets
 
     mutators: tuple[str, ...] = ()
     sources: tuple[Path, ...] = ()

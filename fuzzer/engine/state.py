@@ -106,11 +106,13 @@ class FuzzerState:
                 self.evaluator.add_crash(data)
             self.evaluator.evaluate(Origin("shared"))
 
+    def is_idle_for(self, share: float) -> bool:
+        """Whether that last share of the run has found no edge."""
+        return self._edge_at <= (1 - share) * self.clock.now()
+
     @property
     def is_stalled(self) -> bool:
-        """Whether the latter half of the run has found no edge."""
-        now = self.clock.now()
-        return now - self._edge_at > max(now / 2, _LEAST_STALL_S)
+        return self.is_idle_for(0.5) and self.clock.now() - self._edge_at > _LEAST_STALL_S
 
     def calibrate(self) -> None:
         """Call once the seeds have run. A round is made long enough for some dozens of typical runs."""

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from fuzzer.engine.messages import Channel, FromWorker, Notice, Origin, Plugin
 from fuzzer.engine.schedulers.bandit import Bandit
 from fuzzer.engine.settings import Settings
 from fuzzer.engine.stages import Stage
+from fuzzer.engine.stages.directed import DirectedStage
 from fuzzer.engine.stages.frontier import FrontierStage
 from fuzzer.engine.stages.harness_mutator import HarnessMutatorStage
 from fuzzer.engine.stages.havoc import Havoc
@@ -24,15 +26,19 @@ from fuzzer.engine.stages.plugins import PluginStage
 from fuzzer.engine.stages.slow import SlowStage
 from fuzzer.engine.stages.stretch import StretchStage
 from fuzzer.engine.state import FuzzerState
+from fuzzer.engine.turns import Turns
 from fuzzer.target.executor import Executor, RunStatus
 from fuzzer.target.forkserver import StoppedError
 from fuzzer.target.snapshot_mode import SnapshotMode
+from fuzzer.target.sources import Sources
 
 _PROGRESS_S = 0.25
 _FRONTIER_S, _FRONTIER_SHARE = 2.0, 0.01  # a frontier snapshot is sent that often, within that share of time
 _UNBYPASSED_SHARE = 0.1  # of rounds, so that the code for wrong checksums is fuzzed too
 # Stages that aim at faults earn nothing until they find one, so each gets at least this share of the time.
 _AIMING_SHARE = 0.12
+_DIRECTED_SHARE = 0.6
+_PAUSED_POLL_S = 0.01
 _RECHECK_ROUNDS = 2000
 _SNAPSHOT_MODE_SAMPLE = 12
 
@@ -50,6 +56,7 @@ class WorkerConfig:
     plugins: Sequence[Plugin]
     extra_stages: Sequence[Callable[[FuzzerState], Stage]]
     closest: Sequence[bytes] = ()  # an earlier run's closest inputs, most of which are not in its queue
+    number: int = 0
 
 
 class Worker:
@@ -63,7 +70,7 @@ class Worker:
         aiming = (FrontierStage(state, state.faults, havoc, input_to_state), StretchStage(state))
         self._stages: list[Stage] = [
             self._mutational,
-            FrontierStage(state, state.frontier, havoc, input_to_state),
+            frontier_stage := FrontierStage(state, state.frontier, havoc, input_to_state),
             input_to_state,
             HarnessMutatorStage(state),
             self._plugins,
@@ -73,12 +80,21 @@ class Worker:
         self._least_shares = {
             self._stages.index(one): TimeShare(state.clock, _AIMING_SHARE) for one in aiming
         }
+        self._goals = None
+        if wanted := config.settings.wanted_lines:
+            from fuzzer.engine.feedback.goals import Goals
+
+            self._goals = Goals(state.evaluator, wanted, Sources(config.settings.sources))
+            self._least_shares[len(self._stages)] = TimeShare(state.clock, _DIRECTED_SHARE)
+            self._stages.append(DirectedStage(state, self._goals, frontier_stage, havoc, input_to_state))
+        self._turns = Turns(config.settings.in_project, config.number)
         self._slow = SlowStage(state, havoc, input_to_state)
         self._bandit = Bandit(state.rng, 0.9995, len(self._stages))
         self._snapshot_mode = SnapshotMode(
             executor, not config.settings.always_fork, lambda text: channel.send(Notice(text))
         )
         self._started = False
+        self._unread: deque[messages.ToWorker] = deque()
         self._progress_at = self._frontier_at = 0.0
 
     def run(self) -> None:
@@ -122,6 +138,7 @@ class Worker:
 
     def _seeds(self) -> Iterator[SeedFile]:
         for file in self._config.seeds:
+            self._await_turn()
             if self._channel.stop[0]:
                 return
             yield file
@@ -168,8 +185,30 @@ class Worker:
         if self._config.is_main or not (isinstance(message, messages.NewCoverage) and message.origin.is_seed):
             self._channel.send(message)
 
+    def _await_turn(self) -> None:
+        """Other messages wait, since they need the seeds to have run, and a core."""
+        if not self._config.settings.in_project:
+            return
+        self._read_ahead()
+        if self._turns.is_paused:
+            self._send_progress()
+            with self._state.clock.stopped():
+                while self._turns.is_paused and not self._channel.stop[0]:
+                    time.sleep(_PAUSED_POLL_S)
+                    self._read_ahead()
+
+    def _read_ahead(self) -> None:
+        while message := self._channel.receive():
+            self._turns.take(message) if isinstance(message, messages.Turn) else self._unread.append(message)
+
+    def _next_message(self) -> messages.ToWorker | None:
+        if not self._config.settings.in_project:
+            return self._channel.receive()
+        self._await_turn()
+        return self._unread.popleft() if self._unread else None
+
     def _exchange_messages(self) -> None:
-        while not self._channel.stop[0] and (message := self._channel.receive()):
+        while not self._channel.stop[0] and (message := self._next_message()):
             match message:
                 case messages.SyncInput(data, origin):
                     _, gain = self._state.try_input(data[: self._executor.max_input], origin)
@@ -214,6 +253,9 @@ class Worker:
             warnings=tuple(blind_spots.warnings(state, final)),
         )
         self._channel.send(progress)
+        reports_edges = self._config.settings.in_project and self._config.is_main
+        if reports_edges and len(new := self._turns.new_edges(executor.graph, state.frontier.covered)):
+            self._channel.send(messages.NewEdges(new.tolist()))
 
     def _send_frontier(self) -> None:
         if self._config.is_main:
@@ -223,7 +265,11 @@ class Worker:
             near_faults = tuple(dict.fromkeys(one.entry.data for one in self._state.faults.open.values()))
             self._channel.send(
                 messages.FrontierSnapshot(
-                    frontier.blockers(), frontier.covered.tobytes(), modules, near_faults
+                    frontier.blockers(),
+                    frontier.covered.tobytes(),
+                    modules,
+                    near_faults,
+                    self._goals.outcomes() if self._goals else (),
                 )
             )
             self._frontier_at = start + max(_FRONTIER_S, (time.monotonic() - start) / _FRONTIER_SHARE)

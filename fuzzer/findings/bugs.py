@@ -11,6 +11,7 @@ import signal
 from collections import Counter
 from dataclasses import dataclass
 
+from fuzzer.compiler.toolchain import symbolizer
 from fuzzer.findings import sanitizer
 from fuzzer.findings.frames import count_helpers, is_named_like_helper, own_frames
 from fuzzer.findings.sanitizer import HARNESS_EXIT, Frame, Report, Stack
@@ -169,11 +170,21 @@ def _named(report: Report, cwd: str) -> Report:
 
 
 def run_for_report(
-    target: Target, data: bytes, timeout_s: float, leaks: bool = False, exits: bool = False
+    target: Target,
+    data: bytes,
+    timeout_s: float,
+    leaks: bool = False,
+    exits: bool = False,
+    named: bool = False,
 ) -> FreshRun:
     preload = ":".join(filter(None, (target.preload or os.environ.get("LD_PRELOAD"), stack_printer())))
     variables = {"LD_PRELOAD": preload, "FUZZER_REPORT_EXITS": str(int(exits))}
     options = f"{_OPTIONS}:{_LEAK_OPTIONS}" if leaks else _OPTIONS
+    if named and (program := symbolizer()):
+        options += ":stack_trace_format=DEFAULT:symbolize=1"
+        # With DEBUGINFOD_URLS the symbolizer would send the build's id to a server.
+        variables |= {f"{tool}_SYMBOLIZER_PATH": program for tool in ("ASAN", "MSAN", "UBSAN", "LSAN")}
+        variables["DEBUGINFOD_URLS"] = ""
     run = target.run_fresh(data, timeout_s, options, variables)
     if NESTED_FAULT not in run.stderr:
         return run

@@ -41,6 +41,7 @@ class Build:
     leaks: bool = False  # look for leaks too
     exits: bool = False  # a harness's exit is a failure, and so is a fault that the program's handler hides
     start_up_s: float = _START_UP_S  # allowed besides the input's own time
+    names_frames: bool = False  # the sanitizer prints its report for people, and not for us
 
     @property
     def can_find_leaks(self) -> bool:
@@ -48,7 +49,7 @@ class Build:
 
     def run(self, data: bytes) -> FreshRun:
         limit_s = self.timeout_ms / 1000 + self.start_up_s + _LEAK_CHECK_S * self.leaks
-        run = run_for_report(self.target, data, limit_s, self.leaks, self.exits)
+        run = run_for_report(self.target, data, limit_s, self.leaks, self.exits, self.names_frames)
         if self.leaks and b"LeakSanitizer has encountered a fatal error" in run.stderr:
             raise LeakCheckError(
                 f"{self.target.argv[0]}: LeakSanitizer cannot work here; it needs ptrace, so leave any "
@@ -94,7 +95,7 @@ class Build:
             raise UsageError(f"{self.target.argv[0]}: cannot see leaks; build it with -fsanitize=address")
         return dataclasses.replace(self, leaks=True)
 
-    def _variables(self, failure: Failure | None, ending: ExitKind | None) -> dict[str, str]:
+    def variables(self, failure: Failure | None, ending: ExitKind | None = None) -> dict[str, str]:
         """What must be in the environment, for a user who has none of ours, to fail in the same way."""
         target, variables = self.target, self.target.chosen_options()
         report = failure.report if failure else Report("", "", "")
@@ -125,7 +126,7 @@ class Build:
         """
         target, here = self.target, self.target.cwd == os.getcwd()
         name = short_path(path) if here else os.path.abspath(path)
-        if variables := [f"{name}={value}" for name, value in self._variables(failure, ending).items()]:
+        if variables := [f"{name}={value}" for name, value in self.variables(failure, ending).items()]:
             target = dataclasses.replace(target, argv=("env", *variables, *target.argv))
         if not path.is_dir():
             command = target.reproduce(name, self.harness)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fuzzer import __version__
 from fuzzer.base.text import counted
+from fuzzer.base.version import __version__
 from fuzzer.findings.bugs import Severity
 from fuzzer.findings.build import short_path
 from fuzzer.findings.frames import own_frames

@@ -64,7 +64,7 @@ def group(sightings: Iterable[Sighting]) -> list[list[Sighting]]:
 @dataclass(frozen=True)
 class Bug:
     failure: Failure
-    program: str
+    build: Build
     inputs: tuple[str, ...]  # shortest first
     smallest: str
     data: bytes
@@ -75,6 +75,10 @@ class Bug:
     sequence_length: int = 0
     came_back: bool = False
     ran_out_of_time: bool = False  # while it was minimised
+
+    @property
+    def program(self) -> str:
+        return self.build.target.argv[0]
 
     @property
     def flaky(self) -> bool:
@@ -105,7 +109,7 @@ def _describe(members: list[Sighting], minimise: Minimiser | None) -> Bug:
     by_size = sorted(members, key=lambda sighting: sighting.size)
     return Bug(
         best.failure,
-        best.build.target.argv[0],
+        best.build,
         tuple(dict.fromkeys(short_path(sighting.path) for sighting in by_size)),
         short_path(best.path),
         best.path.read_bytes(),

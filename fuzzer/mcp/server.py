@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from fuzzer import __version__
 from fuzzer.base.errors import RunError
+from fuzzer.base.version import __version__
 from fuzzer.hardening.toolchains import BuildError
 
 Tool = Callable[..., object]

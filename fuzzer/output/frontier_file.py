@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.records import read_record, write_record
-from fuzzer.output.layout import REWRITE, find_instance
+from fuzzer.output.layout import REWRITE, by_target
 
 _FILE = "frontier.json"
 
@@ -84,10 +84,13 @@ def read_closest_inputs(instance: Path) -> list[bytes]:
 
 
 def read_branches(out: Path) -> list[Blocker]:
-    """Ranked: the most uncovered code first."""
-    path = find_instance(out) / _FILE
-    if not path.exists():
+    """Ranked: the most uncovered code first. In a project, another harness may have taken a side."""
+    paths = [group[0] / _FILE for group in by_target(out)]
+    if not (files := [read_record(path, _File, REWRITE) for path in paths if path.exists()]):
         raise UsageError(
-            f"{path}: not written yet; a campaign writes it a few seconds after its seeds have run"
+            f"{paths[0]}: not written yet; a campaign writes it a few seconds after its seeds have run"
         )
-    return read_record(path, _File, REWRITE).blockers
+    ranked: dict[str, Blocker] = {}
+    for blocker in sorted((one for file in files for one in file.blockers), key=lambda one: -one.share):
+        ranked.setdefault(blocker.id, blocker)
+    return list(ranked.values())

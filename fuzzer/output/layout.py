@@ -14,6 +14,13 @@ from fuzzer.target.command import Target
 
 REWRITE = "resume the campaign to have it written again"
 ENRICHMENT_FOLDER, ENRICHMENT_DICTIONARY = "seed_enrichment", "dictionary.dict"
+RESERVED_NAMES = (
+    "mutators",
+    "inbox",
+    "conversation_logs",
+    ENRICHMENT_FOLDER,
+    "campaign.json",
+)  # no instance's
 
 
 class FindingKind(enum.Enum):
@@ -127,3 +134,17 @@ class Setup:
 def read_setup(out: Path) -> Setup:
     setup = read_record(find_instance(out) / "target.json", Setup, REWRITE)
     return dataclasses.replace(setup, target=dataclasses.replace(setup.target, show_output=False))
+
+
+def by_target(out: Path) -> list[list[Path]]:
+    """The instances, grouped by the command that they fuzz. One of ours leads each group.
+
+    Those of AFL++ go with the first, since they share their finds with it.
+    """
+    find_instance(out)
+    groups: dict[tuple[str, ...], list[Path]] = {}
+    for instance in filter(is_ours, instances(out)):
+        target = read_setup(instance).target
+        groups.setdefault((target.program, *target.argv[1:]), []).append(instance)
+    first, *others = groups.values()
+    return [first + [instance for instance in instances(out) if not is_ours(instance)], *others]

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fuzzer import __version__
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.text import Notify
+from fuzzer.base.version import __version__
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.rest import selection

@@ -98,6 +98,13 @@ def has_suppressions(path: str) -> bool:
     return _has_suppressions(path, stamp(path))
 
 
+def compilers(path: str) -> list[str]:
+    """Those that have left their names in the file, as compilers do in its `.comment` section."""
+    with _content(path) as content:
+        names = re.findall(rb"(?<=\0)(?:GCC: \(|[\w ]{0,20}clang version )[ -~]{1,120}(?=\0)", content)
+    return list(dict.fromkeys(name.decode() for name in names))
+
+
 def option_in(options: str, name: str) -> str | None:
     """The last value of `name` in text such as ASAN_OPTIONS holds."""
     values = re.findall(rf"(?:^|[\s:,]){name}=([^\s:,]*)", options)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fuzzer.target.arrays import Bytes, Words, grown
 from fuzzer.target.elf import NONE, NUMBERS, ROWS, TEXT_COLUMNS, Module, Table
 from fuzzer.target.native import ffi, lib, pointer
+from fuzzer.target.sources import is_system_file
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,7 @@ class Graph:
         self.sites: Table = self._tables["sites"]
         self.branches: Table = self._tables["branches"]
         self.sides: Table = self._tables["sides"]
+        self.lines: Table = self._tables["lines"]
         self.entries = (np.cumsum(self.functions["edges"]) - self.functions["edges"]).astype(np.uint32)
         self.first_side = _offsets(self.sides["branch"], len(self.branches))
         self.case_values = self.sides["case_high"].astype(np.uint64) << np.uint64(32) | self.sides["case_low"]
@@ -202,6 +204,25 @@ class Graph:
             self._calls = rows["edge"][callees != NONE], callees[callees != NONE]
         return self._calls
 
+    def _callee_names(self, edge: int) -> list[str]:
+        """What the block calls, instrumented or not. A name that begins with * stands for a pointer."""
+        rows = self._tables["calls"]
+        start, end = rows["edge"].searchsorted([edge, edge + 1])
+        return [self.text(name) for name in rows["name"][start:end].tolist()]
+
+    def tests_a_result(self, site: int) -> bool:
+        """Whether the comparison is of what a call returned or wrote."""
+        return bool(self.sites["flags"][site] & lib.FF_SITE_RESULT)
+
+    def is_library_detail(self, side: int) -> bool:
+        """Whether the side is the guard of a C++ static variable, or stays within a system header."""
+        branch = int(self.sides["branch"][side])
+        edges = int(self.branches["edge"][branch]), int(self.sides["edge"][side])
+        if any("__cxa_guard_acquire" in self._callee_names(edge) for edge in edges):
+            return True
+        places = self.branch_place(branch), self.edge_place(int(self.sides["edge"][side]))
+        return all(is_system_file(place.file) for place in places)
+
     def _indirect_calls(self) -> tuple[Words, Words]:
         """Flows from calls through a pointer to the functions of that type whose address is taken.
 
@@ -231,8 +252,11 @@ class Graph:
         weights: Words = np.where(has_run[self._lines], self.edges["weight"] // 16, self.edges["weight"])
         return weights
 
-    def weigh_behind(self, covered: Bytes, starts: Words) -> tuple[Words, NDArray[np.float32]]:
-        """Uncovered instructions behind each of the edges `starts`: all, and each one's own share."""
+    def successors(self) -> tuple[Words, Words]:
+        """Where each node's successors begin, and those successors: blocks, callees and kinds of pointer.
+
+        The nodes are the edges, and after them one for each type of function that a pointer may call.
+        """
         if self._next is None:
             callers, callees = self.calls()
             froms, tos = self._indirect_calls()
@@ -241,9 +265,13 @@ class Graph:
             following = np.concatenate([self._tables["flows"]["next"], self.entries[callees], tos])[order]
             nodes = max(len(self.edges), int(froms.max(initial=0)) + 1, int(tos.max(initial=0)) + 1)
             self._next = _offsets(sources[order], nodes), following
-        nodes, starts = len(self._next[0]) - 1, np.ascontiguousarray(starts)
+        return self._next
+
+    def weigh_behind(self, covered: Bytes, starts: Words) -> tuple[Words, NDArray[np.float32]]:
+        """Uncovered instructions behind each of the edges `starts`: all, and each one's own share."""
+        nodes, starts = len(self.successors()[0]) - 1, np.ascontiguousarray(starts)
         weights, covered = grown(self._unseen_weights(covered), nodes), grown(covered, nodes)
-        arrays = [pointer("uint32_t", array) for array in (*self._next, weights)]
+        arrays = [pointer("uint32_t", array) for array in (*self.successors(), weights)]
         flow = ffi.new("struct ff_flow_graph *", (nodes, *arrays, pointer("uint8_t", covered)))
         total, share = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.float32)
         lib.ff_weigh_behind(

@@ -225,7 +225,7 @@ class Target:
                 for option, value in _SOFT_DEFAULTS.get(name, {}).items()
                 if binary.built_in_option(self.program, option) is None
             )
-            parts = (*soft, defaults, users.get(name), required, sanitizer_options, symbolize)
+            parts = (*soft, defaults, users.get(name), required, symbolize, sanitizer_options)
             environment[name] = ":".join(part for part in parts if part)
         environment["FUZZER_ALLOCATION_LIMIT_MB"] = str(self.limit_mb)
         environment.setdefault("LIBC_FATAL_STDERR_", "1")

@@ -4,7 +4,7 @@ A cmp site is one comparison in the code, numbered as in the graph.
 """
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -121,6 +121,17 @@ class Comparisons:
         """What `sites` compare when the target runs `data`, in order."""
         traced = self.trace(data, budget, sites)["site"].tolist()
         return ((site, self._comparison(index)) for index, site in enumerate(traced))
+
+    def varying_sites(self, inputs: Iterable[bytes], sites: Sequence[int], budget: int = 1) -> set[int]:
+        """Those of `sites` whose first `budget` pairs of operands are not the same in every input."""
+        first, varying = dict[int, Comparison](), set[int]()
+        for data in inputs:
+            if not (steady := [site for site in sites if site not in varying]):
+                break
+            for site, comparison in self.operands(data, budget, steady):
+                if first.setdefault(site, comparison) != comparison:
+                    varying.add(site)
+        return varying
 
     def closest(self, data: bytes, sites: Sequence[int]) -> dict[int, Comparison]:
         """For each of `sites` that `data` reaches, the comparison with the smallest distance."""

@@ -21,10 +21,20 @@ def _row(*names: str) -> np.dtype[Any]:
     return np.dtype([(name, "<u4") for name in names])
 
 
-# The tables of a unit, in order. The first six after `functions` hold each function's rows one after another.
+# The tables of a unit, in order. The seven after `functions` hold each function's rows one after another.
 ROWS = {
     "functions": _row(
-        "key_low", "key_high", "name", "local", "edges", "flows", "calls", "sites", "branches", "sides"
+        "key_low",
+        "key_high",
+        "name",
+        "local",
+        "edges",
+        "flows",
+        "calls",
+        "sites",
+        "branches",
+        "sides",
+        "lines",
     ),
     "edges": _row("file", "line", "weight", "counter"),
     "flows": _row("edge", "next"),
@@ -32,10 +42,11 @@ ROWS = {
     "sites": _row("kind", "bytes", "flags", "constant"),
     "branches": _row("edge", "site", "file", "line", "column", "function"),
     "sides": _row("branch", "edge", "label", "case_low", "case_high"),
+    "lines": _row("edge", "file", "line", "function"),  # the function is written as name:first line
     "words": _row("word"),
     "pointers": _row("name", "signature"),  # functions whose address is taken
 }
-PER_FUNCTION = ("edges", "flows", "calls", "sites", "branches", "sides")
+PER_FUNCTION = ("edges", "flows", "calls", "sites", "branches", "sides", "lines")
 TEXT_COLUMNS = frozenset(("name", "file", "constant", "function", "label", "word", "signature"))
 # Columns that number another table's rows.
 NUMBERS = {"edge": "edges", "next": "edges", "site": "sites", "branch": "branches"}

@@ -195,6 +195,17 @@ class Executor:
         edges = self.edges(data)
         return self.edges(data) if self.refresh() else edges
 
+    def start_up_edges(self) -> Bytes:
+        """The edges that run before the first input, as in constructors. It starts the target twice more."""
+        server = self._servers[lib.FF_FULL]
+        self._edges[: len(self.graph.edges)] = 0
+        lib.ff_set_start_variant(server.c, lib.FF_FULL)
+        server.start()
+        edges = self._edges[: len(self.graph.edges)].copy()
+        lib.ff_set_start_variant(server.c, lib.FF_FAST)
+        server.start()
+        return edges
+
     def run_packed(self, packed: bytes) -> int:
         """Run a packed batch, and return how many of its bytes were consumed."""
         return int(lib.ff_run_packed(self._c, packed, len(packed)))

@@ -14,13 +14,18 @@ _MAX_LINE = 200
 _CLOSES_FUNCTION = re.compile(r"\}[;\s]*(/[/*].*)?")
 
 
+def is_system_file(path: str) -> bool:
+    """Whether it is a header of the system's or the compiler's."""
+    return path.startswith(("/usr/include/", "/usr/lib/")) or "/include/c++/" in path or "/lib/clang/" in path
+
+
 def _too_wide(folder: Path) -> bool:
     """Whether a folder is likely to hold much besides one project."""
     broad = (Path.home(), Path(tempfile.gettempdir()), Path("/usr/src"))
     return len(folder.parts) <= 1 or any(path.is_relative_to(folder) for path in broad)
 
 
-def _shared_ending(one: Path, other: Path) -> int:
+def shared_ending(one: Path, other: Path) -> int:
     pairs = zip(reversed(one.parts), reversed(other.parts), strict=False)
     return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
 
@@ -51,18 +56,14 @@ class Sources:
                 for folder, _, names in os.walk(root):
                     for name in names:
                         self._by_name.setdefault(name, []).append(Path(folder, name))
-        return sorted(self._by_name.get(path.name, ()), key=lambda found: -_shared_ending(found, path))
+        return sorted(self._by_name.get(path.name, ()), key=lambda found: -shared_ending(found, path))
 
     def folders(self, recorded: Iterable[str]) -> tuple[Path, ...]:
         """What an agent may read: the roots, or else the folders that the target was built from."""
         if self._roots:
             return tuple(self._roots)
         files = (self.find(name) for name in recorded)
-        parents = {
-            file.parent
-            for file in files
-            if file and not file.is_relative_to("/usr/include") and not file.is_relative_to("/usr/lib")
-        }
+        parents = {file.parent for file in files if file and not is_system_file(str(file))}
         if (
             parents
             and not _too_wide(common := Path(os.path.commonpath(list(parents))))

@@ -40,7 +40,7 @@ class GraphWriter {
     auto Rows = [&](Table T, size_t Width) { return uint32_t((Tables[T].size() - Before[T]) / Width); };
     row(Functions,
         {uint32_t(Key), uint32_t(Key >> 32), text(F.getName()), F.hasLocalLinkage(), Rows(Edges, 4),
-         Rows(Flows, 2), Rows(Calls, 2), Rows(Sites, 4), Rows(Branches, 6), Rows(Sides, 5)});
+         Rows(Flows, 2), Rows(Calls, 2), Rows(Sites, 4), Rows(Branches, 6), Rows(Sides, 5), Rows(Lines, 4)});
     return Key;
   }
 
@@ -68,7 +68,20 @@ class GraphWriter {
   }
 
  private:
-  enum Table { Functions, Edges, Flows, Calls, Sites, Branches, Sides, Words, Pointers, Text, TableCount };
+  enum Table {
+    Functions,
+    Edges,
+    Flows,
+    Calls,
+    Sites,
+    Branches,
+    Sides,
+    Lines,
+    Words,
+    Pointers,
+    Text,
+    TableCount
+  };
   struct Place {
     uint32_t File, Line, Column, Function;
   };
@@ -123,6 +136,7 @@ class GraphWriter {
     Fingerprint += utostr(Where.Line) + "," + utostr(Weight) + "," + utostr(E.Counter) + ";";
     uint32_t Own = &E - P.Edges.data();
     if (!IsBlock) return row(Flows, {P.EdgeOf.lookup(&Block), Own});
+    addLines(Block, Own);
     for (BasicBlock *Next : successors(&Block))
       if (P.EdgeOf.count(Next)) row(Flows, {Own, P.EdgeOf.lookup(Next)});
     // A function whose address is taken here counts as called here.
@@ -136,6 +150,21 @@ class GraphWriter {
     for (Instruction &I : Block)
       if (auto *Call = dyn_cast<CallBase>(&I); Call && Call->isIndirectCall())
         row(Calls, {Own, signature(*Call->getFunctionType())});
+  }
+
+  // Every source line that the block has code of, and those of the calls that were inlined into it.
+  void addLines(const BasicBlock &Block, uint32_t Own) {
+    SmallDenseSet<std::pair<const DIFile *, unsigned>, 16> Listed;
+    for (const Instruction &I : Block) {
+      if (isa<PHINode>(I) || isa<DbgInfoIntrinsic>(I) || I.isLifetimeStartOrEnd()) continue;
+      for (const DILocation *At = I.getDebugLoc().get(); At; At = At->getInlinedAt()) {
+        if (!At->getLine() || !At->getFile() || !Listed.insert({At->getFile(), At->getLine()}).second)
+          continue;
+        const DISubprogram *Owner = At->getScope()->getSubprogram();
+        row(Lines, {Own, text(fullPath(At->getFile())), At->getLine(),
+                    text(Owner->getName().str() + ":" + utostr(Owner->getLine()))});
+      }
+    }
   }
 
   // Stands for every function of that type whose address is taken. No function's name begins like it.

@@ -120,9 +120,30 @@ class Plan {
     if (auto *Call = dyn_cast<CallBase>(&I)) return callSite(*Call);
     if (auto *Switch = dyn_cast<SwitchInst>(&I)) {
       unsigned Bits = Switch->getCondition()->getType()->getIntegerBitWidth();
-      if (Bits <= 64) return Site{&I, FF_SITE_SWITCH, (Bits + 7) / 8, FF_SITE_CONSTANT};
+      if (Bits <= 64) return Site{&I, FF_SITE_SWITCH, (Bits + 7) / 8, FF_SITE_CONSTANT | resultFlag(I)};
     }
     return {};
+  }
+
+  // Whether a call returned the value, or wrote it to a local variable, within a few steps.
+  static bool comesFromCall(Value *V, unsigned Steps) {
+    auto *I = dyn_cast<Instruction>(V);
+    if (!I || !Steps || I->isLifetimeStartOrEnd() || isa<DbgInfoIntrinsic>(I)) return false;
+    if (isa<CallBase>(I) && !isa<IntrinsicInst>(I)) return true;
+    auto Leads = [&](Value *Next) { return comesFromCall(Next, Steps - 1); };
+    auto *Load = dyn_cast<LoadInst>(I);
+    if (!Load) return I->getNumOperands() <= 8 && any_of(I->operand_values(), Leads);
+    auto *Slot = dyn_cast<AllocaInst>(Load->getPointerOperand());
+    return Slot && !Slot->hasNUsesOrMore(32) && any_of(Slot->users(), [&](User *U) {
+             auto *Store = dyn_cast<StoreInst>(U);
+             return Store ? Leads(Store->getValueOperand()) : isa<CallBase>(U) && Leads(U);
+           });
+  }
+
+  static unsigned resultFlag(Instruction &Test) {
+    bool Found =
+        comesFromCall(Test.getOperand(0), 4) || (isa<CmpInst>(Test) && comesFromCall(Test.getOperand(1), 4));
+    return Found ? FF_SITE_RESULT : 0;
   }
 
   static Site faultSite(ICmpInst &Test, FaultForm Form) {
@@ -148,6 +169,7 @@ class Plan {
     bool Tracked = Compare.getFunction()->hasFnAttribute(Attribute::SanitizeMemory);
     if (Found.Kind == FF_SITE_INTEGER && !Found.Flags && Found.Bytes >= 2 && !Tracked)
       Found.Flags |= FF_SITE_BYPASSABLE;
+    Found.Flags |= resultFlag(Compare);
     return Found;
   }
 

@@ -183,7 +183,7 @@ static void join(struct ff_process *process, const struct ff_module *share) {
   __ff_closer = &feedback->closer;
   __ff_lookups = feedback->counters + counter;
   __ff_copy.module = share - feedback->modules;
-  __ff_variant = process->in_batch ? process->control->variant : FF_FAST;
+  __ff_variant = process->in_batch ? process->control->variant : process->control->start_variant;
   copy_distance_bounds(&__ff_copy);
   __ff_copy.next = process->copies;
   process->copies = &__ff_copy;

@@ -95,7 +95,9 @@ def test_fuzzing_goes_on_behind_checksums_and_what_is_saved_passes_them(tmp_path
     source = harness(body, "unsigned long crc32(unsigned long, const void *, unsigned);")
     build(tmp_path, source, flags=["-O1", "-fsanitize=fuzzer", "-Wl,--no-as-needed", "-l:libz.so.1"])
     record = b"abcdefgh"
-    for crash in opens(tmp_path, 3_000_000, seed=2 * (record + zlib.crc32(record).to_bytes(4, "big"))):
+    for crash in opens(
+        tmp_path, 3_000_000, least=4, seed=2 * (record + zlib.crc32(record).to_bytes(4, "big"))
+    ):
         assert crash.read_bytes()[8:12] == zlib.crc32(crash.read_bytes()[:8]).to_bytes(4, "big")
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pydantic
 
-import fuzzer
 from fuzzer.agents.harness.library import Library, compiler_command
 from fuzzer.base.errors import RunError
 from fuzzer.base.sandbox import Sandbox, toolchain_paths
@@ -79,7 +78,7 @@ class Validation:
             raise Rejected(f"It {result.ending} {where}, and must return:\n{report}")
 
     def _reach(self, name: str, files: list[Path]) -> Reach:
-        root = Path(fuzzer.__file__).parent.parent
+        root = Path(__file__).parents[3]
         result = self.sandbox.run(
             [sys.executable, "-P", "-B", "-m", "fuzzer.agents.harness.probe", self.program, name, *files],
             [self.folder, root / "fuzzer"],

@@ -87,14 +87,7 @@ class BranchAnalyzer:
         return offsets
 
     def varying_sites(self, sites: Sequence[int], queue: Sequence[Path]) -> set[int]:
-        """Those of `sites` whose operands are not the same in every input that reaches them."""
-        first, varying = dict[int, object](), set[int]()
-        for data in self._from_queue(queue):
-            steady = [site for site in sites if site not in varying]
-            for site, comparison in self.executor.comparisons.operands(data, 1, steady):
-                if first.setdefault(site, comparison) != comparison:
-                    varying.add(site)
-        return varying
+        return self.executor.comparisons.varying_sites(self._from_queue(queue), sites)
 
     def try_library(self, library: Path, samples: BranchSamples) -> Validation:
         try:

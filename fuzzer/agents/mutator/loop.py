@@ -40,10 +40,15 @@ _SAME_FUNCTION_WORTH = 0.3
 
 
 class MutatorAgent(Extension):
-    """It checks the bridge when the campaign starts, and closes it at the end."""
+    """It checks the bridge when the campaign starts, and closes it at the end.
 
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    A project's agents share one bridge, and `asked`, the ids of the branches that any has asked about.
+    The project then checks the bridge and closes it.
+    """
+
+    def __init__(self, bridge: Bridge, asked: set[str] | None = None) -> None:
+        self._bridge, self._owns_bridge = bridge, asked is None
+        self._asked = set() if asked is None else asked
         self._pending_messages: queue.SimpleQueue[SyncInput | str] = queue.SimpleQueue()  # for `poll`
         self._analyzer: BranchAnalyzer | None = None
         self._analyzer_lock = threading.Lock()
@@ -62,8 +67,9 @@ class MutatorAgent(Extension):
         self._scratch.mkdir()
         self.requests = RequestLog(campaign.output.folder)
         self._earlier_edges = {request.id: request.edges for request in self.requests.all()}
-        self._asked = {request.id for request in self.requests.all() if request.settled}
-        self._bridge.check(campaign.notify)
+        self._asked |= {request.id for request in self.requests.all() if request.settled}
+        if self._owns_bridge:
+            self._bridge.check(campaign.notify)
 
     def poll(self, campaign: Campaign) -> None:
         tallies = campaign.stats.plugins()
@@ -84,7 +90,8 @@ class MutatorAgent(Extension):
 
     def close(self) -> None:
         self._closing = True
-        self._bridge.close()
+        if self._owns_bridge:
+            self._bridge.close()
         for thread in (self._chooser, *self._open.values()):
             if thread.is_alive():
                 thread.join()
@@ -100,6 +107,7 @@ class MutatorAgent(Extension):
         # A request about a switch lists all of its untaken cases, so it stands for them all.
         done = {blocker.branch for blocker in snapshot.blockers if blocker.id in self._asked}
         unasked = [blocker for blocker in snapshot.blockers if blocker.branch not in done]
+        unasked = ranking.wanted_first(unasked, {line.branch for line in snapshot.wanted_lines})
         if any(blocker.hard for blocker in unasked) and len(self._open) < self._bridge.parallel:
             saved = list(campaign.output.queue.paths)
             self._chooser = self._background(lambda: self._choose(unasked, snapshot, saved))

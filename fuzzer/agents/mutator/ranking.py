@@ -1,7 +1,8 @@
 """Which hard branches are worth an agent's time, best first."""
 
+import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,14 @@ def _group(blockers: Sequence[Blocker]) -> list[tuple[float, Blocker]]:
         by_branch[blocker.branch].append(blocker)
     groups = [(sum(side.share for side in sides), sides[0]) for sides in by_branch.values()]
     return sorted(groups, key=lambda group: -group[0])
+
+
+def wanted_first(blockers: Sequence[Blocker], wanted: Collection[str | None]) -> list[Blocker]:
+    """Makes those that block a line of --diff or --reach worth more than any other."""
+    most = max((share for share, _ in _group(blockers)), default=0)
+    return [
+        dataclasses.replace(one, share=one.share + 2 * most) if one.id in wanted else one for one in blockers
+    ]
 
 
 def _follows_call(analyzer: BranchAnalyzer, resolved: ResolvedBlocker) -> bool:

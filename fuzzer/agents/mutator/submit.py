@@ -50,7 +50,7 @@ def try_mutator(
     file: Path, out: Path, branch_id: str | None, sandbox: Sandbox, keep: bool = False
 ) -> Submission:
     """Without a branch, the few with the most code behind them are tried."""
-    instance, blockers = find_instance(out), read_branches(out)
+    blockers = read_branches(instance := find_instance(out))
     chosen = (
         [blocker for blocker in blockers if blocker.id == branch_id]
         if branch_id

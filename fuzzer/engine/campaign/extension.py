@@ -20,6 +20,9 @@ class Extension:
     def on_frontier(self, campaign: "Campaign", snapshot: FrontierSnapshot) -> None:
         """The main worker has reported the frontier, as it does every few seconds."""
 
+    def on_edges(self, campaign: "Campaign", numbers: list[int]) -> None:
+        """In a project: the campaign has covered these edges, whose numbers all harnesses share."""
+
     def poll(self, campaign: "Campaign") -> None:
         """Called four times a second, and once after the workers have ended."""
 

@@ -20,7 +20,8 @@ class WorkerPool(Protocol):
     @property
     def running(self) -> bool: ...
 
-    def send(self, message: ToWorker, but: int | None = None) -> None: ...
+    def send(self, message: ToWorker, but: int | None = None) -> None:
+        """Any thread may call it."""
 
     def send_to_main(self, message: ToWorker) -> None: ...
 
@@ -38,8 +39,13 @@ class LocalPool:
     def __init__(self, configs: Sequence[WorkerConfig]) -> None:
         self.error: Exception | None = None
         self._claims = contextlib.ExitStack()
-        cores = claim_cores(len(configs), configs[0].settings.cpu_id, self._claims)
-        self._notices = [Notice("too few cores are free, so not every worker is pinned")] * (None in cores)
+        settings, cores = configs[0].settings, list[int | None]([None] * len(configs))
+        self._notices: list[Notice] = []
+        if not settings.in_project:  # a project lends its cores with each turn
+            cores = claim_cores(len(configs), settings.cpu_id, self._claims)
+            self._notices += [Notice("too few cores are free, so not every worker is pinned")] * (
+                None in cores
+            )
         jobs = (functools.partial(work, config) for config in configs)
         self._workers = [WorkerProcess(job, core) for job, core in zip(jobs, cores, strict=True)]
         self._running: dict[Any, int] = {worker.connection: n for n, worker in enumerate(self._workers)}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from fuzzer.coverage.wanted import LineOutcome
 from fuzzer.engine.campaign.live_triage import Bug
 from fuzzer.engine.messages import Checks, PluginTally, Progress
 from fuzzer.findings.replayer import Fixed, State
@@ -34,6 +35,7 @@ class Result:
     mutators: dict[str, PluginTally]
     checks: Checks | None  # None if the target never started
     warnings: list[str]  # why the campaign may have been unable to find bugs
+    wanted_lines: list[LineOutcome]
 
     def fails(self, on: FailOn) -> bool:
         return any(on.includes(one.file) for saved in self.findings.values() for one in saved)

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fuzzer import __version__
 from fuzzer.base.files import write_atomic
+from fuzzer.base.version import __version__
 from fuzzer.engine.campaign.writer import OutputWriter
 from fuzzer.engine.messages import PluginTally, Progress
 from fuzzer.output.afl_stats import PLOT_COLUMNS, read_counts

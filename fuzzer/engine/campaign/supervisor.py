@@ -12,6 +12,7 @@ from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.text import Notify
 from fuzzer.corpus.dictionary import load_dictionary
 from fuzzer.corpus.files import SeedFile, list_seeds
+from fuzzer.coverage.wanted import LineOutcome, Reach
 from fuzzer.engine import messages
 from fuzzer.engine.campaign import preflight
 from fuzzer.engine.campaign.dedup import Deduplicator
@@ -43,6 +44,7 @@ from fuzzer.output.layout import (
 _TICK_S, _STATS_S = 0.25, 5.0
 _SYNC_S, _SYNC_SHARE = 2.0, 0.01  # other fuzzers' folders are read that often, within that share of the time
 _RESUME = "all that was saved is intact, so resume with -i -"
+NO_WANTED_LINE = "no input can reach any line that --diff or --reach names"
 _GROUPING_S = 10.0  # how long the result waits for crashes to be grouped into bugs
 _CRASHES = (FindingKind.CRASH, FindingKind.UNCONFIRMED)
 _USUAL_START_S = 2.0  # a start-up that takes longer is not counted towards -V
@@ -56,6 +58,7 @@ class Campaign:
         self.extra_stages: list[Callable[[FuzzerState], Stage]] = []  # each is pickled for the workers
         self.start_workers: Callable[[Sequence[WorkerConfig]], WorkerPool] = LocalPool
         self.stop_reason = ""
+        self.wanted_lines: list[LineOutcome] = []  # as last reported
         self._pool: WorkerPool
         self._deduplicator = Deduplicator()
         self._start_up_s: float | None = None  # until the first worker's target was ready
@@ -86,6 +89,16 @@ class Campaign:
     def offer(self, message: SyncInput) -> None:
         """Have an input tried. It is saved if it is new or fails."""
         self._pool.send_to_main(message)
+
+    def give_turn(self, turn: messages.Turn) -> bool:
+        """From any thread. False if the workers have not been started yet."""
+        if has_workers := hasattr(self, "_pool"):
+            self._pool.send(turn)
+        return has_workers
+
+    @property
+    def can_reach_wanted_lines(self) -> bool:
+        return any(one.state in (Reach.REACHED, Reach.BLOCKED) for one in self.wanted_lines)
 
     def load_new_plugins(self) -> None:
         for plugin in self._plugins.new():
@@ -161,7 +174,7 @@ class Campaign:
         )
         return [
             dataclasses.replace(
-                main, is_main=n == 0, random_seed=base + (n << 48), scratch=output.scratch / str(n)
+                main, is_main=n == 0, number=n, random_seed=base + (n << 48), scratch=output.scratch / str(n)
             )
             for n in range(settings.workers)
         ]
@@ -233,8 +246,14 @@ class Campaign:
                     self.notify(f"warning: {text}")
             case messages.FrontierSnapshot():
                 write_branches(self.output.folder, message.blockers, message.near_faults)
+                self.wanted_lines = list(message.wanted_lines)
+                if self.wanted_lines and not self.can_reach_wanted_lines and not self.settings.in_project:
+                    self.notify(f"warning: {NO_WANTED_LINE}")
                 for extension in self._extensions:
                     extension.on_frontier(self, message)
+            case messages.NewEdges():
+                for extension in self._extensions:
+                    extension.on_edges(self, message.numbers)
             case messages.Notice():
                 self.notify(message.text, message.once)
 
@@ -278,6 +297,8 @@ class Campaign:
         warnings = [text for worker in stats.workers for text in worker.warnings]
         if not any(worker.started for worker in stats.workers):
             warnings.append("it stopped before all the seeds had run, so nothing was fuzzed")
+        if self.wanted_lines and not self.can_reach_wanted_lines and not self.settings.in_project:
+            warnings.append(NO_WANTED_LINE)
         return Result(
             self.stop_reason,
             seconds,
@@ -291,4 +312,5 @@ class Campaign:
             stats.plugins(),
             next((worker.checks for worker in stats.workers if worker.checks), None),
             list(dict.fromkeys(warnings)),
+            self.wanted_lines,
         )

@@ -17,7 +17,7 @@ class Peers:
         self._taken: set[tuple[int, int, int]] = set()
 
     def _folders(self) -> Iterator[tuple[str, Path]]:
-        for instance in sorted(self._settings.out.iterdir()):
+        for instance in () if self._settings.in_project else sorted(self._settings.out.iterdir()):
             if instance.name != self._settings.name and os.path.isdir(instance / "queue"):
                 yield instance.name, instance / "queue"
         for folder in self._settings.foreign:

@@ -66,6 +66,7 @@ class Evaluator:
         self.paths = 0  # entries that had a new edge
         # Called with each new entry, its edges, and how many of those were new.
         self.on_entry: list[Callable[[CorpusEntry, Bytes, int], None]] = []
+        self.on_crash: list[Callable[[Bytes], None]] = [self.frontier.set_aside]  # with a saved crash's edges
         # Called when the target has loaded a library.
         self.on_growth: list[Callable[[], None]] = [self.frontier.grow, self.faults.grow]
 
@@ -116,7 +117,9 @@ class Evaluator:
 
     def add_crash(self, data: bytes) -> None:
         """Stop steering towards a crash that is saved."""
-        self.frontier.add_crash(self.executor.edges(data))
+        edges = self.executor.edges(data)
+        for callback in self.on_crash:
+            callback(edges)
         self.faults.add_crash(data)
 
     def _rerun(self, data: bytes) -> bool:

@@ -3,6 +3,7 @@
 "Closest" is by branch distance: how far the operands of the deciding comparison are from being equal.
 """
 
+import functools
 import struct
 from dataclasses import dataclass, field
 
@@ -55,6 +56,7 @@ class Frontier:
         self._unwatched: set[int] = set()
         self._worth = np.zeros(16)
         self._weighed_at = 0.0
+        self._is_library_detail = functools.cache(self._graph.is_library_detail)
         self.grow()
 
     def grow(self) -> None:
@@ -77,8 +79,8 @@ class Frontier:
                     watched.append(record.site)
         return len(new), watched
 
-    def add_crash(self, edges: Bytes) -> None:
-        """Stop aiming at the sides that a crash took. They stay uncovered, as no corpus entry takes them."""
+    def set_aside(self, edges: Bytes) -> None:
+        """Stop aiming at these sides, as for a crash's. They stay uncovered: no corpus entry takes them."""
         self._take_sides(np.flatnonzero(edges > self.covered))
 
     def _take_sides(self, edges: NDArray[np.intp]) -> None:
@@ -191,7 +193,7 @@ class Frontier:
         found: dict[str, Blocker] = {}
         for (record, side), total, share in sorted(zip(*self._weigh(), strict=True), key=lambda row: -row[2]):
             side_id = graph.side_id(side)
-            if side_id in found:
+            if side_id in found or self._is_library_detail(side):
                 continue
             place = graph.branch_place(record.branch)
             closest = record.closest

@@ -9,6 +9,7 @@ from fuzzer.engine.stages.input_to_state import InputToStateStage
 from fuzzer.engine.state import FuzzerState
 
 _HOT_BYTE_RUNS, _DESCENT_RUNS = 160, 600
+_IDLE_SHARE = 0.1
 _CLOSER_WIN = 0.3  # rewards a branch within this stage, but not the stage itself
 
 
@@ -31,31 +32,41 @@ class FrontierStage:
         self._scheduler = ThompsonScheduler(state.rng, frontier.weights)
 
     def ready(self) -> bool:
-        technique = Technique.FRONTIER if isinstance(self._frontier, Frontier) else Technique.FAULT_DISTANCES
-        return bool(self._frontier.open) and is_on(technique)
+        if isinstance(self._frontier, FaultFrontier):
+            return bool(self._frontier.open)
+        # While other stages still find edges, they find more of them, and more bugs, than this one would.
+        return (
+            bool(self._frontier.open) and self._state.is_idle_for(_IDLE_SHARE) and is_on(Technique.FRONTIER)
+        )
 
     def run(self) -> float:
         state, start = self._state, self._state.mark()
         number = self._scheduler.pick()
         if number is None or not (branch := self._frontier.branches[number]).untaken:
             return 0
-        branch.visits += 1
         progress = (branch.improvements, len(branch.untaken))
+        wins = self.fuzz(branch)
+        moved = progress != (branch.improvements, len(branch.untaken))
+        self._scheduler.reward(number, wins + _CLOSER_WIN * moved, state.rounds_since(start))
+        return wins
+
+    def fuzz(self, branch: FrontierBranch) -> float:
+        state = self._state
+        branch.visits += 1
         # Input-to-state and descent are costly, and the closest input may change on every visit. So they
         # run only on visits 1, 2, 4, 8 and so on, or once the distance has stopped falling.
         due = (
             branch.visits & (branch.visits - 1) == 0
-            or start.time_s - branch.improved_at > 100 * state.round_s
+            or state.clock.now() - branch.improved_at > 100 * state.round_s
         )
-        if due and not branch.entry.input_to_state_done:
-            wins = self._input_to_state.fuzz(branch.entry)
-        elif due and branch.analysed is not branch.entry and is_on(Technique.DESCENT):
-            wins = self._descend(branch)
-        else:
-            wins = self._havoc.run(branch.entry, branch.hot_bytes if branch.visits % 3 else ()).wins
-        moved = progress != (branch.improvements, len(branch.untaken))
-        self._scheduler.reward(number, wins + _CLOSER_WIN * moved, state.rounds_since(start))
-        return wins
+        can_descend = due and branch.analysed is not branch.entry and is_on(Technique.DESCENT)
+        # They take turns, or a closest input that keeps changing would get only input-to-state.
+        descends_first = can_descend and branch.visits.bit_length() % 2 == 0
+        if due and not branch.entry.input_to_state_done and not descends_first:
+            return self._input_to_state.fuzz(branch.entry)
+        if can_descend:
+            return self._descend(branch)
+        return self._havoc.run(branch.entry, branch.hot_bytes if branch.visits % 3 else ()).wins
 
     def _descend(self, branch: FrontierBranch) -> float:
         comparisons = self._state.executor.comparisons

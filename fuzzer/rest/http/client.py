@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import httpx
 
-from fuzzer import __version__
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.version import __version__
 from fuzzer.rest.http.wire import Request
 from fuzzer.rest.settings import Settings
 from fuzzer.rest.spec import trees

@@ -1,0 +1,77 @@
+"""What a project returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fuzzer.coverage.wanted import LineOutcome, Reach, best_outcomes
+from fuzzer.engine.campaign.live_triage import Bug
+from fuzzer.engine.campaign.result import Result, SavedFinding
+from fuzzer.engine.campaign.supervisor import NO_WANTED_LINE
+from fuzzer.findings.groups import group
+from fuzzer.findings.replayer import Fixed, fixed_bugs
+from fuzzer.output.layout import FailOn, FindingKind
+from fuzzer.project.member import Member
+from fuzzer.target.command import ExitKind
+
+
+def bugs_of(members: Sequence[Member], exits: bool = False) -> list[Bug]:
+    """A bug that several harnesses reach is one bug."""
+    verdicts = [
+        verdict for one in members if one.campaign for verdict in one.campaign.triage.verdicts.values()
+    ]
+    groups = group(sighting for verdict in verdicts for sighting in verdict.sightings)
+    return [Bug.of(one) for one in groups if (one[0].failure.ending is ExitKind.EXITED) == exits]
+
+
+@dataclass(frozen=True)
+class ProjectResult:
+    stop_reason: str
+    seconds: float
+    edges: int  # an edge that several harnesses share counts once
+    harnesses: dict[str, Result]
+    fuzzed_s: dict[str, float]
+    left_out: dict[str, str]  # why each could not start or go on
+    bugs: list[Bug]
+    exits: list[Bug]
+    fixed: list[Fixed]
+    findings: dict[FindingKind, list[SavedFinding]]
+    warnings: list[str]
+    wanted_lines: list[LineOutcome]
+
+    @classmethod
+    def of(cls, members: Sequence[Member], stop_reason: str, seconds: float, edges: int) -> "ProjectResult":
+        results = {member.name: member.result for member in members if member.result}
+        left_out = {
+            one.name: one.problem or "the project ended before its first turn"
+            for one in members
+            if not one.result
+        }
+        lines = best_outcomes(line for result in results.values() for line in result.wanted_lines)
+        warnings = [f"{name} was left out: {problem}" for name, problem in left_out.items()]
+        warnings += [f"{name}: {text}" for name, result in results.items() for text in result.warnings]
+        if lines and not any(line.state in (Reach.REACHED, Reach.BLOCKED) for line in lines):
+            warnings.append(NO_WANTED_LINE)
+        triages = [member.campaign.triage for member in members if member.campaign]
+        return cls(
+            stop_reason,
+            seconds,
+            edges,
+            results,
+            {member.name: member.fuzzed_s for member in members},
+            left_out,
+            bugs_of(members),
+            bugs_of(members, exits=True),
+            fixed_bugs(verdict for triage in triages for verdict in triage.verdicts.values()),
+            {
+                kind: [one for result in results.values() for one in result.findings[kind]]
+                for kind in FindingKind
+            },
+            warnings,
+            lines,
+        )
+
+    def fails(self, on: FailOn) -> bool:
+        """A harness that was left out counts as a finding, since nothing shows that it has none."""
+        return bool(on.findings and self.left_out) or any(
+            result.fails(on) for result in self.harnesses.values()
+        )
