@@ -38,10 +38,10 @@ def find_seeds(settings: Settings, notify: Notify) -> tuple[Path | None, list[Se
     listing = list_seeds(folder, leave_out=settings.out)
     for note in listing.notes(settings.max_input):
         notify(note)
-    if resuming:
+    if resuming and not settings.in_project:
         notify(f"{instance} holds a campaign: resuming it, with the seeds added")
-    elif not listing.files:
-        notify(f"{folder} holds no seeds: starting from scratch")
+    elif not resuming and not listing.files:
+        notify(f"{'it has' if settings.in_project else f'{folder} holds'} no seeds: starting from scratch")
     return folder, listing.files
 
 
