@@ -51,7 +51,8 @@ def _first_times(harness: Path, seeds: Path, seconds: float, goal: _Line | None)
             for path in saved_inputs(Path(out, "default", "queue")):
                 at_s = int(re.findall(r"time:(\d+)", path.name)[0]) / 1000
                 np.minimum(first_s, np.where(executor.edges(path.read_bytes()), at_s, np.inf), first_s)
-    for edge, file, number, function in graph.lines[np.isfinite(first_s[graph.lines["edge"]])].tolist():
+    rows = graph.lines[np.isfinite(first_s[graph.lines["edge"]]) & (graph.lines["line"] > 0)]
+    for edge, file, number, function, _ in rows.tolist():
         line = (os.path.normpath(graph.text(file)), number, graph.text(function))
         times[line] = min(times.get(line, np.inf), float(first_s[edge]))
     return times

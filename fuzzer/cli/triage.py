@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.findings.export import check_folder, export
+    from fuzzer.findings.export import check_folder, export, script_fails
     from fuzzer.findings.triage import setups, triage
 
     _findings.check_writable(args.sarif)
@@ -32,5 +32,7 @@ def run(args: argparse.Namespace) -> int:
             if folder
             else f"bug {bug.failure.key} is not exported: only a fuzzer can replay it"
         )
+        if folder and not script_fails(folder, bug):
+            notify(f"warning: {folder}/reproduce.sh did not show the bug, so its passing proves nothing")
     asked = any(setup.target.wants_leaks for setup in setups(args.out).values())
     return int(result.fails(_findings.fail_on(args, leaks_count=asked or not args.quick)))

@@ -28,7 +28,7 @@ def why(gap: Gap) -> str:
         return f"no harness can call it, in {name}"
     if gap.cause.reason is Reason.SETTING:
         return f"a flag or fixed setting decides {name}:{place.line}"
-    return f"the branch at {name}:{place.line} blocks it"
+    return f"the {'branch' if gap.cause.side_id else 'call'} at {name}:{place.line} blocks it"
 
 
 def named_functions(gap: Gap) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fuzzer.base.errors import RunError
 from fuzzer.base.text import Notify, counted
+from fuzzer.coverage.paths import line_place, stuck_calls
 from fuzzer.coverage.replay import Cause, HarnessCoverage, Reason, replay_harness
 from fuzzer.output.frontier_file import read_closest_inputs
 from fuzzer.output.layout import by_target, read_setup, saved_inputs
@@ -100,12 +101,17 @@ class Coverage:
 
         covered, unstable = found.covered.tolist(), found.unstable.tolist()
         nearest, lengths = found.nearest.tolist(), found.lengths.tolist()
-        for edge, offset, number, function in graph.lines.tolist():
-            if file := file_at(offset):
+        stuck_at = stuck_calls(graph, found.covered).tolist()
+        for (edge, offset, number, function, _), stuck in zip(graph.lines.tolist(), stuck_at, strict=True):
+            if number and (file := file_at(offset)):
                 line = file.lines.setdefault(number, Line(function_at(function)))
-                line.covered |= bool(covered[edge])
+                line.covered |= bool(covered[edge]) and stuck < 0
                 line.unstable |= bool(unstable[edge])
-                cause = found.causes.get(nearest[edge])
+                cause = (
+                    Cause(Reason.BRANCH, line_place(graph, stuck))
+                    if stuck >= 0
+                    else found.causes.get(nearest[edge])
+                )
                 if cause and (rank := (order.index(cause.reason), lengths[edge])) < line.rank:
                     line.cause, line.harness, line.rank = cause, name, rank
         branches = graph.branches[["file", "line", "column"]].tolist()

@@ -31,6 +31,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 class FoundLine:
     wanted: WantedLine
     edges: tuple[int, ...]  # its own or, if the optimiser left it none, those of a line close by
+    rows: tuple[int, ...]  # the same in `Graph.lines`
     problem: Reach | None
 
 
@@ -118,13 +119,13 @@ class LineFinder:
         for name, lines in by_file.items():
             files, differs = self._files_for(name, lines)
             offsets = [offset for recorded in files for offset in self._offsets[recorded]]
-            rows = self._graph.lines[np.isin(self._graph.lines["file"], offsets)]
-            edges: dict[int, set[int]] = defaultdict(set)
-            for edge, number in rows[["edge", "line"]].tolist():
-                edges[number].add(edge)
+            table, rows = self._graph.lines, defaultdict(list)
+            for row in np.flatnonzero(np.isin(table["file"], offsets)).tolist():
+                rows[int(table["line"][row])].append(row)
             for one in lines:
-                nearest = next((one.line + step for step in _NEIGHBOURS if one.line + step in edges), 0)
+                nearest = next((one.line + step for step in _NEIGHBOURS if one.line + step in rows), 0)
                 problem = None if nearest == one.line else Reach.NO_CODE
                 if not files:
                     problem = Reach.DIFFERS if differs else Reach.NOT_BUILT
-                yield FoundLine(one, tuple(sorted(edges.get(nearest, ()))), problem)
+                own = rows.get(nearest, [])
+                yield FoundLine(one, tuple(np.unique(table["edge"][own]).tolist()), tuple(own), problem)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from fuzzer.coverage.paths import Paths, untaken_sides
+from fuzzer.coverage.paths import Paths
 from fuzzer.output.layout import Setup
 from fuzzer.target.arrays import Bytes, grown
 from fuzzer.target.cfg import Graph, Place
@@ -33,8 +33,7 @@ class Reason(enum.Enum):
 class Cause:
     reason: Reason
     place: Place | None = None  # of the branch
-    side_id: str = ""
-    wanted: str = ""
+    side_id: str = ""  # empty if it is a call, and no branch
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,8 @@ class HarnessCoverage:
     covered: Bytes
     unstable: Bytes  # edges that differed between two runs of one input
     lengths: NDArray[np.float64]  # for each edge, of the path to it from its cause
-    nearest: NDArray[np.int32]  # for each edge, the untaken side's edge where that path begins, or below 0
-    causes: dict[int, Cause]  # by those edges
+    nearest: NDArray[np.int32]  # for each edge, the node where that path begins, or below 0
+    causes: dict[int, Cause]  # by those nodes
     failed: int  # queue inputs that no longer run to their end
 
 
@@ -104,27 +103,24 @@ def replay_harness(setup: Setup, queue: Sequence[Path], closest: Sequence[bytes]
         replay, graph = _Replay(executor), executor.graph
         for number, data in enumerate(inputs):
             replay.add(number, data)
-        sides = untaken_sides(graph, replay.covered)
-        sides = sides[np.array([not graph.is_library_detail(side) for side in sides.tolist()], bool)]
-        starts = graph.sides["edge"][sides]
-        lengths, nearest = Paths(graph).from_nearest(starts, replay.covered)
+        paths = Paths(graph)
+        obstacles = paths.obstacles(replay.covered)
+        lengths, nearest = paths.from_nearest(list(obstacles), replay.covered)
         behind = np.bincount(nearest[nearest >= 0], graph.edges["weight"][nearest >= 0], len(nearest))
-        largest = sides[np.argsort(-behind[starts], kind="stable")[:_EXAMINED_SIDES]]
-        fixed = _fixed_sides(executor, replay, largest.tolist(), [*inputs, *closest])
-        # Code that a branch on the input also leads to is not kept out by the setting alone.
-        is_open = np.array([side not in fixed for side in sides.tolist()], bool)
-        open_lengths, open_nearest = Paths(graph).from_nearest(starts[is_open], replay.covered)
-    lengths, nearest = (
-        np.where(open_nearest >= 0, open_lengths, lengths),
-        np.where(open_nearest >= 0, open_nearest, nearest),
-    )
+        sides = {start: one.side for start, one in obstacles.items() if one.side is not None}
+        largest = sorted(sides, key=lambda start: -behind[start])[:_EXAMINED_SIDES]
+        fixed = _fixed_sides(executor, replay, [sides[start] for start in largest], [*inputs, *closest])
+    # A setting, or a branch of the C++ library, is the cause only where nothing else leads there.
+    lesser = {start for start, side in sides.items() if side in fixed or graph.is_library_detail(side)}
+    open_lengths, open_nearest = paths.from_nearest(sorted(obstacles.keys() - lesser), replay.covered)
+    lengths = np.where(open_nearest >= 0, open_lengths, lengths)
+    nearest = np.where(open_nearest >= 0, open_nearest, nearest)
     causes = {
         start: Cause(
-            Reason.SETTING if side in fixed else Reason.BRANCH,
-            graph.branch_place(int(graph.sides["branch"][side])),
-            graph.side_id(side),
-            graph.side_label(side),
+            Reason.SETTING if one.side in fixed else Reason.BRANCH,
+            one.place(graph),
+            "" if one.side is None else graph.side_id(one.side),
         )
-        for side, start in zip(sides.tolist(), starts.tolist(), strict=True)
+        for start, one in obstacles.items()
     }
     return HarnessCoverage(graph, replay.covered, replay.unstable, lengths, nearest, causes, replay.failed)

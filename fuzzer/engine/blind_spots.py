@@ -57,7 +57,7 @@ def warnings(state: FuzzerState, final: bool) -> Iterator[str]:
     for path in server.replaced_files():
         yield (
             f"{path} was replaced while it ran: the old build is being fuzzed, and its crashes may not "
-            "repeat on the new one; stop, and resume with -i -"
+            "repeat on the new one; stop, and resume the campaign"
         )
     if final and (late := len(evaluator.timeouts.novel)):
         limits = evaluator.timeouts

@@ -18,9 +18,11 @@ from fuzzer.findings.frames import own_frames
 from fuzzer.findings.groups import REPLAYS, Bug
 from fuzzer.findings.sanitizer import Frame
 from fuzzer.target import binary
+from fuzzer.target.command import Target
 from fuzzer.target.sources import Sources
 
 _QUOTED_FRAMES, _QUOTED_LINES, _LISTED_FRAMES = 3, 5, 64
+_REPORT_S = 30  # for a sanitizer to name the frames
 _SCRIPT = """#!/bin/sh
 # Usage: reproduce.sh [PROGRAM]
 # Exits 1 while the bug is there, 0 once it is gone, and 2 if the program cannot be run.
@@ -59,6 +61,9 @@ def _script(bug: Bug) -> str:
     variables = build.variables(bug.failure)
     leaks = f"detect_leaks={int(bug.failure.report.kind == LEAK)}"
     variables["ASAN_OPTIONS"] = ":".join(filter(None, (variables.get("ASAN_OPTIONS"), leaks)))
+    # A signal still shows when the program has closed its standard error.
+    for variable in ("ASAN_OPTIONS", "MSAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS", "LSAN_OPTIONS"):
+        variables[variable] = f"{variables.get(variable, '')}:log_path=stderr:abort_on_error=1".lstrip(":")
     variables |= {"LD_PRELOAD": target.preload} if target.preload else {}
     prepare = f"cp {path} {shlex.quote(target.input_file)} || exit 2\n" if target.input_file else ""
     given = shlex.quote(target.input_file) if target.input_file else path + "/*" * bool(bug.sequence)
@@ -148,6 +153,13 @@ def _report(bug: Bug, sources: Sources) -> str:
         *("## Build", _block("\n".join(f"{name + ':':12}{value}" for name, value in facts.items()))),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def script_fails(folder: Path, bug: Bug) -> bool:
+    """Whether the exported script shows the bug, in a few tries."""
+    limit_s = bug.build.timeout_ms / 1000 * max(bug.sequence_length, 1) + bug.build.start_up_s + _REPORT_S
+    script = Target((str(folder.absolute() / "reproduce.sh"),), limit_mb=0)
+    return any(script.run_fresh(b"", limit_s).code == 1 for _ in range(REPLAYS))
 
 
 def check_folder(folder: Path) -> None:

@@ -75,6 +75,10 @@ def _read_project_file(path: Path) -> dict[str, Program]:
         try:
             if not program.argv or any("\0" in word for word in program.argv):
                 raise ValueError("it is empty, or holds a zero byte")
+            if isinstance(program.command, str) and {"<", ">", "|", "&&", ";", "<@@", "2>&1"} & {
+                *program.argv
+            }:
+                raise ValueError("it is not run by a shell; without @@, the input comes on standard input")
         except ValueError as error:
             raise UsageError(f"{path}: programs.{name}.command: {error}") from None
         if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
@@ -82,9 +86,10 @@ def _read_project_file(path: Path) -> dict[str, Program]:
     return programs
 
 
-def _is_executable(path: Path) -> bool:
+def _may_be_program(path: Path) -> bool:
+    """One that has lost its permission to run counts, so that it is named and not passed over."""
     named_so = _LIBRARY_NAME.fullmatch(path.name) or path.name.startswith(".")
-    return not named_so and path.is_file() and os.access(path, os.X_OK)
+    return not named_so and path.is_file()
 
 
 def find_programs(folder: Path, notify: Notify) -> dict[str, Program]:
@@ -92,7 +97,7 @@ def find_programs(folder: Path, notify: Notify) -> dict[str, Program]:
     programs = _read_project_file(folder / PROJECT_FILE) if (folder / PROJECT_FILE).exists() else {}
     named = {os.path.basename(word) for program in programs.values() for word in program.argv}
     for path in sorted(folder.iterdir()):
-        if path.name in named or path.name in programs or not _is_executable(path):
+        if path.name in named or path.name in programs or not _may_be_program(path):
             continue
         if binary.holds(
             str(path), b"it takes inputs as -replay=", b"ERROR: libFuzzer: ", b"##SIG_AFL_PERSISTENT##"

@@ -71,7 +71,6 @@ class ProjectResult:
         )
 
     def fails(self, on: FailOn) -> bool:
-        """A harness that was left out counts as a finding, since nothing shows that it has none."""
-        return bool(on.findings and self.left_out) or any(
-            result.fails(on) for result in self.harnesses.values()
-        )
+        """A harness that was not fuzzed counts as a finding, since nothing shows that it has none."""
+        unfuzzed = self.left_out or not all(result.has_fuzzed for result in self.harnesses.values())
+        return bool(on.findings and unfuzzed) or any(result.fails(on) for result in self.harnesses.values())

@@ -42,7 +42,8 @@ ROWS = {
     "sites": _row("kind", "bytes", "flags", "constant"),
     "branches": _row("edge", "site", "file", "line", "column", "function"),
     "sides": _row("branch", "edge", "label", "case_low", "case_high"),
-    "lines": _row("edge", "file", "line", "function"),  # the function is written as name:first line
+    # The function is written as name:first line, `name` is a callee's or empty, and line 0 marks a return.
+    "lines": _row("edge", "file", "line", "function", "name"),
     "words": _row("word"),
     "pointers": _row("name", "signature"),  # functions whose address is taken
 }

@@ -40,7 +40,7 @@ class GraphWriter {
     auto Rows = [&](Table T, size_t Width) { return uint32_t((Tables[T].size() - Before[T]) / Width); };
     row(Functions,
         {uint32_t(Key), uint32_t(Key >> 32), text(F.getName()), F.hasLocalLinkage(), Rows(Edges, 4),
-         Rows(Flows, 2), Rows(Calls, 2), Rows(Sites, 4), Rows(Branches, 6), Rows(Sides, 5), Rows(Lines, 4)});
+         Rows(Flows, 2), Rows(Calls, 2), Rows(Sites, 4), Rows(Branches, 6), Rows(Sides, 5), Rows(Lines, 5)});
     return Key;
   }
 
@@ -152,18 +152,23 @@ class GraphWriter {
         row(Calls, {Own, signature(*Call->getFunctionType())});
   }
 
-  // Every source line that the block has code of, and those of the calls that were inlined into it.
+  // In order, every source line that the block has code of, and those of the calls that were inlined into it.
+  // A row also names the function that it calls, since the rows after it run only if that returns.
   void addLines(const BasicBlock &Block, uint32_t Own) {
     SmallDenseSet<std::pair<const DIFile *, unsigned>, 16> Listed;
+    auto Add = [&](const DILocation &At, StringRef Callee) {
+      const DISubprogram *Owner = At.getScope()->getSubprogram();
+      row(Lines, {Own, text(fullPath(At.getFile())), At.getLine(),
+                  text(Owner->getName().str() + ":" + utostr(Owner->getLine())), text(Callee)});
+    };
     for (const Instruction &I : Block) {
       if (isa<PHINode>(I) || isa<DbgInfoIntrinsic>(I) || I.isLifetimeStartOrEnd()) continue;
-      for (const DILocation *At = I.getDebugLoc().get(); At; At = At->getInlinedAt()) {
-        if (!At->getLine() || !At->getFile() || !Listed.insert({At->getFile(), At->getLine()}).second)
-          continue;
-        const DISubprogram *Owner = At->getScope()->getSubprogram();
-        row(Lines, {Own, text(fullPath(At->getFile())), At->getLine(),
-                    text(Owner->getName().str() + ":" + utostr(Owner->getLine()))});
-      }
+      for (const DILocation *At = I.getDebugLoc().get(); At; At = At->getInlinedAt())
+        if (At->getLine() && At->getFile() && Listed.insert({At->getFile(), At->getLine()}).second)
+          Add(*At, "");
+      const Function *Callee = isa<CallBase>(I) ? cast<CallBase>(I).getCalledFunction() : nullptr;
+      if (Callee && !Callee->isIntrinsic() && located(&I)) Add(*located(&I), Callee->getName());
+      if (isa<ReturnInst>(I)) row(Lines, {Own, text(""), 0, text(""), text("")});
     }
   }
 

@@ -1,7 +1,9 @@
 /* Telling the program's state from AddressSanitizer's, and ending a run before the sanitizer shuts down. */
 #include "asan_snapshot.h"
 
+#include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -108,9 +110,16 @@ static int add_module(struct dl_phdr_info *module, size_t size, void *snapshot) 
   return !add_data(snapshot, module, (struct range){0, UINTPTR_MAX});
 }
 
+/* libc keeps some state in the thread's descriptor, such as strerror's buffer and the keys' values. */
+#pragma weak dlsym
+static bool add_thread(struct ff_snapshot *snapshot) {
+  const uint32_t *size = dlsym ? dlsym(RTLD_DEFAULT, "_thread_db_sizeof_pthread") : NULL;
+  return !size || ff_snapshot_add(snapshot, pthread_self(), pthread_self() + *size, false);
+}
+
 bool ff_asan_plan(struct ff_snapshot *snapshot) {
-  return active =
-             __ff_program_data && !dl_iterate_phdr(add_module, snapshot) && ff_adopt_old_blocks(snapshot);
+  return active = __ff_program_data && add_thread(snapshot) && !dl_iterate_phdr(add_module, snapshot) &&
+                  ff_adopt_old_blocks(snapshot);
 }
 
 void ff_asan_undo(void) {

@@ -1,6 +1,7 @@
 """--diff and --reach."""
 
 import difflib
+import json
 import subprocess
 
 import pytest
@@ -54,6 +55,33 @@ def test_the_summary_says_what_became_of_each_changed_line(built, name):
     states = {one["line"]: one["state"] for one in lines}
     assert states == {8: "no-caller", 14: "blocked", 16: "reached", 18: "reached", 19: "no-code"}
     assert lines[1]["blocked_at"] == f"{built}/src/parser.c:13"
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_what_follows_a_call_that_never_returned_is_not_reached(tmp_path, level):
+    source = """volatile int sink, strict = 1;
+    __attribute__((noinline)) void check(void) { if (strict) exit(1); }
+    __attribute__((noinline)) void checked(void) { check(); sink++; }
+    __attribute__((noinline)) void rare(void) { sink = 9; }
+    __attribute__((noinline)) void usual(void) { sink = 8; }
+    void (*volatile handlers[])(void) = {usual, rare};
+    int main(void) {
+      handlers[getchar() > 300]();
+      checked();
+      sink = 1;
+      if (getchar())
+        sink = 2;
+    }"""
+    build(tmp_path, source, flags=[level])
+    flags = [f"--reach=target0.c:{line}" for line in (9, 14, 15, 17)]
+    lines = campaign(tmp_path, "-s", 1, "-E", 500, *flags)["wanted_lines"]
+    assert [one["state"] for one in lines] == ["blocked", "reached", "blocked", "blocked"]
+    assert lines[2]["blocked_at"].endswith("target0.c:14")
+    found = json.loads(fuzzer(tmp_path, "coverage", "out", "--json").stdout)
+    assert {9, 15, 17} <= set(found["files"][0]["uncovered_lines"]) and 14 not in found["files"][0][
+        "uncovered_lines"
+    ]
+    assert "no-caller" not in [gap["reason"] for gap in found["uncovered"]]
 
 
 def test_a_file_that_is_not_the_one_built_is_never_called_reached(built):

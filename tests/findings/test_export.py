@@ -21,6 +21,7 @@ CASES = {
     ),
     "leak": (harness(f"int c = size ? *data : 0; {CHECK}"), "block = 0", "-fsanitize=address,fuzzer", ()),
     "path": (PROGRAM, "block[4] = 1", "-fsanitize=address", ("$(touch x) '{", "", "-i=@@")),
+    "silent": (PROGRAM, "fclose(stderr), block[4] = 1", "-fsanitize=address", ()),
     "stdin": (PROGRAM, "*(volatile int *)0 = 1", "-g", ()),
     "undefined": (PROGRAM, "volatile int most = 2147483647; most += c", "-fsanitize=undefined", ()),
 }

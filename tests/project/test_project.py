@@ -58,7 +58,9 @@ def test_one_bug_in_two_harnesses_is_one_and_a_broken_harness_is_named(folder):
         )
     build(folder, FLAT + "int LLVMFuzzerInitialize(int *c, char ***v) { abort(); }", name="broken")
     build(folder, FLAT, compiler="clang-19", name="libfuzzer")
+    build(folder, FLAT, name="unzipped").chmod(0o644)
     summary = project(folder, "-j", 2, "-V", 5)
+    assert "chmod +x" in summary["left_out"]["unzipped"]
     assert [len(one["bugs"]) for one in summary["harnesses"].values()] == [1, 1] and len(summary["bugs"]) == 1
     assert "before it reads any input" in summary["left_out"]["broken"]
     assert "built for libFuzzer" in summary["left_out"]["libfuzzer"]
@@ -161,6 +163,7 @@ def test_the_files_beside_a_harness_are_its_settings(folder, encoding):
         ('[program.a]\ncommand = "./a"', r"program: unknown; use \[programs.NAME\]"),
         ('[programs.a]\ncommand = "./a \'b"', "command: No closing quotation"),
         ('[programs.a]\ncommand = "./a"\ntimeout_ms = "1s"', "timeout_ms: Input should be a valid integer"),
+        ('[programs.a]\ncommand = "./a < @@"', "not run by a shell"),
         ('[programs."../a"]\ncommand = "./a"', "cannot name a program"),
         ("[programs.a]\ncommand = ./a", "not valid TOML: .*line 2"),
     ],

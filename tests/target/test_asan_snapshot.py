@@ -47,6 +47,7 @@ int main(int argc, char **argv) {
       case 'o': sink = early[early[0]], early[0] += 12; break;
       case 'O': free(early); break;
       case 'v': names.push_back(names.back()); if (names.size() > 3) abort(); break;
+      case 'E': sink = *strerror(9999); break;
       case 's': fill_stack(600); break;
       case 'S': fill_stack(599 + argc); break;
       case 'e': descend(20, step); break;
@@ -55,7 +56,7 @@ int main(int argc, char **argv) {
     }
 }
 """
-STEPS = b"mmLnffwwWggooOvvssSejt"
+STEPS = b"mmLnffwwWggooOvvssSejtE"
 
 
 @pytest.mark.parametrize("clang", ["clang-19", "clang-22"])

@@ -36,6 +36,7 @@ class Result:
     checks: Checks | None  # None if the target never started
     warnings: list[str]  # why the campaign may have been unable to find bugs
     wanted_lines: list[LineOutcome]
+    has_fuzzed: bool  # it got past its seeds
 
     def fails(self, on: FailOn) -> bool:
         return any(on.includes(one.file) for saved in self.findings.values() for one in saved)

@@ -295,7 +295,7 @@ class Campaign:
         self._poll()
         stats.write()
         warnings = [text for worker in stats.workers for text in worker.warnings]
-        if not any(worker.started for worker in stats.workers):
+        if not (has_fuzzed := any(worker.started for worker in stats.workers)):
             warnings.append("it stopped before all the seeds had run, so nothing was fuzzed")
         if self.wanted_lines and not self.can_reach_wanted_lines and not self.settings.in_project:
             warnings.append(NO_WANTED_LINE)
@@ -313,4 +313,5 @@ class Campaign:
             next((worker.checks for worker in stats.workers if worker.checks), None),
             list(dict.fromkeys(warnings)),
             self.wanted_lines,
+            has_fuzzed,
         )

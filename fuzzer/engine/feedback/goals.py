@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuzzer.coverage.patch import LineFinder
-from fuzzer.coverage.paths import Paths, untaken_sides
+from fuzzer.coverage.paths import Paths, line_place, stuck_calls
 from fuzzer.coverage.wanted import LineOutcome, Reach, WantedLine
 from fuzzer.engine.feedback.evaluator import Evaluator
 from fuzzer.engine.schedulers.corpus import CorpusEntry
@@ -64,18 +64,20 @@ class Goals:
         return all(map(self._has_run, goal.lines))
 
     def outcomes(self) -> tuple[LineOutcome, ...]:
-        graph, covered = self._graph, self._evaluator.frontier.covered
-        starts = graph.sides["edge"][untaken_sides(graph, covered)]
-        lengths, nearest = self._paths.from_nearest(starts, covered)
+        graph, ran = self._graph, self._evaluator.frontier.covered | self._also_ran
+        obstacles, stuck = self._paths.obstacles(ran), stuck_calls(graph, ran)
+        lengths, nearest = self._paths.from_nearest(list(obstacles), ran)
         outcomes = []
         for found in self._found:
             file, line = found.wanted.file, found.wanted.line
-            if found.problem or self._has_run(found.edges):
+            calls = [stuck[row] for row in found.rows if ran[graph.lines["edge"][row]]]
+            if found.problem or -1 in calls:
                 outcomes.append(LineOutcome(file, line, found.problem or Reach.REACHED))
-            elif (start := nearest[min(found.edges, key=lengths.__getitem__)]) < 0:
-                outcomes.append(LineOutcome(file, line, Reach.NO_CALLER))
+            elif calls:
+                outcomes.append(LineOutcome(file, line, Reach.BLOCKED, str(line_place(graph, calls[0]))))
+            elif obstacle := obstacles.get(nearest[min(found.edges, key=lengths.__getitem__)]):
+                side_id = None if obstacle.side is None else graph.side_id(obstacle.side)
+                outcomes.append(LineOutcome(file, line, Reach.BLOCKED, str(obstacle.place(graph)), side_id))
             else:
-                side = int(graph.side_of_edge[start])
-                place = graph.branch_place(int(graph.sides["branch"][side]))
-                outcomes.append(LineOutcome(file, line, Reach.BLOCKED, str(place), graph.side_id(side)))
+                outcomes.append(LineOutcome(file, line, Reach.NO_CALLER))
         return tuple(outcomes)
