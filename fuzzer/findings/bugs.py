@@ -8,14 +8,17 @@ import itertools
 import os
 import re
 import signal
+import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from pathlib import Path
 
 from fuzzer.compiler.toolchain import symbolizer
 from fuzzer.findings import sanitizer
 from fuzzer.findings.frames import count_helpers, is_named_like_helper, own_frames
 from fuzzer.findings.sanitizer import HARNESS_EXIT, Frame, Report, Stack
 from fuzzer.findings.stacks import stack_printer, symbolise
+from fuzzer.target import binary
 from fuzzer.target.command import LEAVE_SIGNALS, NESTED_FAULT, ExitKind, FreshRun, Target
 from fuzzer.target.events import EventKind, Fault
 
@@ -186,6 +189,14 @@ def run_for_report(
         variables |= {f"{tool}_SYMBOLIZER_PATH": program for tool in ("ASAN", "MSAN", "UBSAN", "LSAN")}
         variables["DEBUGINFOD_URLS"] = ""
     run = target.run_fresh(data, timeout_s, options, variables)
+    is_silent = run.code == -signal.SIGABRT and not sanitizer.read_report(run.stderr)
+    if is_silent and binary.sanitizers(
+        [target.program]
+    ):  # the program has closed or moved its standard error
+        with tempfile.TemporaryDirectory(prefix="fuzzer-") as folder:
+            run = target.run_fresh(data, timeout_s, f'{options}:log_path="{folder}/log"', variables)
+            logs = b"".join(path.read_bytes() for path in sorted(Path(folder).iterdir()))
+        return dataclasses.replace(run, stderr=run.stderr + logs)
     if NESTED_FAULT not in run.stderr:
         return run
     with_our_stack = target.run_fresh(data, timeout_s, f"{options}:{LEAVE_SIGNALS}", variables)
