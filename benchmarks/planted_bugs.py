@@ -122,10 +122,11 @@ class Outcome:
     missed: list[str]  # hit, and not reported
     split: list[str]  # reported more than once
     false: list[str]  # commands that do not fail on a planted bug
+    left_mode: bool  # it did not run in the mode that was meant
 
     @property
     def passes(self) -> bool:
-        return not (self.missed or self.split or self.false)
+        return not (self.missed or self.split or self.false or self.left_mode)
 
 
 def _shown_by(command: str, folder: Path, hangs: bool) -> int | None:
@@ -158,8 +159,9 @@ def check(seed: int, mode: str, folder: Path, seconds: float) -> Outcome:
     done = subprocess.run(
         command, cwd=folder, env=os.environ | {"PLANTED_LOG": str(log)}, capture_output=True
     )
-    if done.returncode or (summary := json.loads(done.stdout))["checked"]["mode"] != mode:
+    if done.returncode:
         raise RunError(f"program {seed} did not run in {mode} mode: {done.stderr.decode()}")
+    summary = json.loads(done.stdout)
 
     shown = {
         one["reproduce"]: _shown_by(one["reproduce"], folder, False)
@@ -175,6 +177,7 @@ def check(seed: int, mode: str, folder: Path, seconds: float) -> Outcome:
         [program.kinds[number] for number in hit - set(reported)],
         [program.kinds[number] for number, times in reported.items() if times > 1],
         [command for command, number in shown.items() if number is None],
+        (summary["checked"] or {}).get("mode") != mode,
     )
 
 

@@ -7,7 +7,7 @@ or if runs differ from forked ones.
 from collections.abc import Sequence
 
 from fuzzer.base.text import Notify
-from fuzzer.target.executor import Executor
+from fuzzer.target.executor import Executor, RunStatus
 from fuzzer.target.native import lib
 
 _REASONS = {
@@ -65,7 +65,9 @@ class SnapshotMode:
 
     def _paths(self, inputs: Sequence[bytes], on: bool) -> list[tuple[int, int]]:
         self._switch(on)
-        return [(self._executor.run(data), self._executor.path_hash()) for data in inputs]
+        # A failure's hit counts do not matter. Those of endless recursion depend on where the stack began.
+        statuses = map(self._executor.run, inputs)
+        return [(one, self._executor.path_hash() * (one is RunStatus.COMPLETED)) for one in statuses]
 
     def check(self, inputs: Sequence[bytes]) -> None:
         """Fall back to forking if an input with a steady path when forked takes another in snapshot mode."""

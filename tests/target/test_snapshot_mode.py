@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.quality.support import build, campaign
+from tests.quality.support import build, campaign, write_seed
 
 PROGRAM = """
 #include <errno.h>
@@ -117,6 +117,17 @@ def test_a_seed_that_crashes_only_in_snapshot_mode_means_forking(tmp_path):
     summary = campaign(tmp_path, "-s", 1, "-E", 500, command=("./target", "@@"))
     assert "took another path" in summary["stderr"]
     assert (summary["checked"]["mode"], summary["bugs"]) == ("fork", [])
+
+
+def test_a_seed_that_overflows_the_stack_does_not_mean_forking(tmp_path):
+    source = """static int descend(int more) {
+      volatile char frame[900] = {1}; return more ? descend(more) + *frame : 0; }
+    int main(void) { return descend(getchar() == 'X'); }"""
+    build(tmp_path, source, flags=["-O0", "-fsanitize=address"])
+    write_seed(tmp_path, b"X")
+    (tmp_path / "seeds/seed").rename(tmp_path / "seeds/deep")
+    summary = campaign(tmp_path, "-s", 1, "-E", 300)
+    assert (summary["checked"]["mode"], len(summary["bugs"])) == ("snapshot", 1)
 
 
 def test_the_input_file_in_memory_is_removed(tmp_path):
