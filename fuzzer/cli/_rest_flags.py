@@ -11,8 +11,8 @@ from typing import Any
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import read_text
-from fuzzer.cli._flags import flag_adder, rate, seconds, whole_number
-from fuzzer.rest.settings import Explorer, Settings, Strategy
+from fuzzer.cli._flags import flag_adder, from_flags, rate, seconds, whole_number
+from fuzzer.rest.settings import OAUTH2, TOKEN_MARK, Explorer, Login, Settings, Strategy
 
 _PREFIX = "FUZZER_REST_"
 DEFAULT_TIME_BUDGET_S = 60.0
@@ -35,6 +35,19 @@ def _header(text: str) -> tuple[str, str]:
     if not match:  # The text is a secret, so it is not shown.
         raise argparse.ArgumentTypeError("expected NAME:VALUE in ASCII, such as 'Authorization: Bearer abc'")
     return match[1], match[2]
+
+
+def _token_header(text: str) -> tuple[str, str]:
+    if TOKEN_MARK not in text:
+        raise argparse.ArgumentTypeError(f"expected a header such as 'X-Api-Key: {TOKEN_MARK}'")
+    return _header(text)
+
+
+def _named_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):  # The text is a secret, so it is not shown.
+        raise argparse.ArgumentTypeError("expected NAME=VALUE, such as username=ada")
+    return name, value
 
 
 def _one_of(choices: type[Explorer] | type[Strategy]) -> Callable[[str], object]:
@@ -74,6 +87,12 @@ SCOPE = (
 _BUDGET_HELP = f"also as 10m or 2h (default: {DEFAULT_TIME_BUDGET_S:g}, unless --max-requests is given)"
 RUN = (
     *SCOPE,
+    Flag("--login HOW", f"log in, and again when needed: {OAUTH2}, or an operation such as 'POST /login'"),
+    Flag("--login-value NAME=VALUE...", "for --login, such as username=ada or client_id=app", _named_value),
+    Flag("--login-command COMMAND", "log in with a shell command that prints a token"),
+    Flag("--login-token NAME", "the login reply's field or header with the token (default: a usual one)"),
+    Flag("--login-header NAME:VALUE", f"how to send it, as 'X-Api-Key: {TOKEN_MARK}'", _token_header),
+    Flag("--token-url URL", f"for --login {OAUTH2} (default: the description's path, on the target)"),
     Flag("--log-dir DIR", f"each campaign gets a new folder here (default: {Settings.log_dir})", Path),
     Flag("--config-label TEXT", "the campaign's name in comparisons (default: STRATEGY+EXPLORER)"),
     Flag("--explorer NAME", f"{', '.join(Explorer)} (default: {Settings.explorer})", _one_of(Explorer)),
@@ -125,6 +144,28 @@ def apply_defaults(args: argparse.Namespace, flags: tuple[Flag, ...]) -> None:
         for flag, values in found.items():
             if flag in flags and getattr(args, flag.dest) is None:
                 setattr(args, flag.dest, values if flag.repeatable else values[0])
+
+
+def login_from(args: argparse.Namespace) -> Login | None:
+    if args.login and args.login_command:
+        raise UsageError("--login and --login-command are two ways to log in; give one")
+    if args.token_url and args.login != OAUTH2:
+        raise UsageError(f"--token-url needs --login {OAUTH2}")
+    if args.login_value and not args.login:
+        raise UsageError("--login-value needs --login")
+    if not (args.login or args.login_command):
+        if args.login_token or args.login_header:
+            raise UsageError("--login-token and --login-header need --login or --login-command")
+        return None
+    return from_flags(
+        Login,
+        args,
+        method=args.login,
+        command=args.login_command,
+        values=args.login_value,
+        token_at=args.login_token,
+        header=args.login_header,
+    )
 
 
 def _read_env_file(path: Path) -> dict[str, str]:

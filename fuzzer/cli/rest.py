@@ -71,6 +71,7 @@ def _run(args: argparse.Namespace) -> int:
         Settings,
         args,
         scope=_scope(args, "spec", "target"),
+        login=flags.login_from(args),
         seed=secrets.randbits(32) if args.seed is None else args.seed,
         strategy=args.strategy or (args.llm_payloads and Strategy.LLM_PREGENERATED),
         time_budget_s=args.time_budget or (None if args.max_requests else flags.DEFAULT_TIME_BUDGET_S),
@@ -93,11 +94,8 @@ def _run(args: argparse.Namespace) -> int:
         raise RunError(ending.failure)
     if waiting := sum(finding["state"] in ("not replayed", "replayed") for finding in ending.findings):
         notify(f"{waiting} findings are not minimised; give a larger budget, or --minimise-time")
-    statuses = ending.summary["statuses"]
-    if 2 * statuses.get("401", 0) > ending.summary["requests"]:
-        notify("most replies were 401: check --auth-header")
-    elif not ending.summary["operations_2xx"]:
-        notify("no request succeeded: check the path in --target, and --auth-header")
+    if 2 * ending.summary["statuses"].get("401", 0) > ending.summary["requests"]:
+        notify("most replies were 401: check --auth-header or --login")
     return int(bool(args.fail_on_finding and ending.findings))
 
 

@@ -23,8 +23,10 @@ from fuzzer.rest.exploration.planner import ModelPlanner
 from fuzzer.rest.exploration.sender import Sender, TargetLost
 from fuzzer.rest.exploration.session import Session
 from fuzzer.rest.generation import payloads
+from fuzzer.rest.generation.accounts import Identity
 from fuzzer.rest.generation.dictionary import Dictionary
 from fuzzer.rest.http.client import Budget, BudgetSpent, Client
+from fuzzer.rest.http.credentials import Credentials, own_names
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.results.findings import Findings
 from fuzzer.rest.results.log import FORMAT, Log, Record
@@ -45,7 +47,7 @@ class Ending:
     folder: Path
     summary: Record
     findings: list[Record]
-    failure: str  # Why the campaign could not go on; empty if it ran its course or was interrupted.
+    failure: str  # Why the campaign could not go on, or tested nothing; otherwise empty.
 
 
 def run_campaign(settings: Settings, agent: AgentSettings | None, notify: Notify) -> Ending:
@@ -58,13 +60,15 @@ def run_campaign(settings: Settings, agent: AgentSettings | None, notify: Notify
     written = payloads.load_for(settings.llm_payloads, spec) if settings.llm_payloads else {}
     for note in [*(f"skipped {key}: {why}" for key, why in spec.skipped.items()), *spec.warnings]:
         notify(note)
-    folder = _new_folder(settings)
-    bridge = Bridge(agent, folder) if settings.uses_model and agent else None
-    if bridge:
-        bridge.check(notify)
-    campaign = _Campaign(settings, spec, dictionary, folder, bridge, notify)
-    campaign.session.payloads.update(written)
-    return campaign.run()
+    with contextlib.closing(_Connection(settings, spec)) as connection:
+        connection.log_in()
+        folder = _new_folder(settings)
+        bridge = Bridge(agent, folder) if settings.uses_model and agent else None
+        if bridge:
+            bridge.check(notify)
+        campaign = _Campaign(settings, spec, connection, dictionary, folder, bridge, notify)
+        campaign.session.payloads.update(written)
+        return campaign.run()
 
 
 def _new_folder(settings: Settings) -> Path:
@@ -81,32 +85,64 @@ def _new_folder(settings: Settings) -> Path:
     return folder
 
 
+class _Connection:
+    """The client with its credentials. It comes first, so that a failed login leaves no folder behind."""
+
+    def __init__(self, settings: Settings, spec: Spec) -> None:
+        scope, login = settings.scope, settings.login
+        public = " ".join([scope.target or "", spec.base_path, *spec.operations])
+        budget = Budget(settings.max_requests or float("inf"), settings.time_budget_s or float("inf"))
+        self.masker = Masker(scope.auth_headers, public)
+        self.client = Client(settings, spec.base_path, budget)
+        self.credentials = Credentials(login, spec, self.client, self.masker) if login else None
+        self.identity = Identity(own_names(login) if login else ())
+        self.headers = list(scope.auth_headers)
+
+    def log_in(self) -> None:
+        if self.credentials:
+            self.credentials.renew()
+            name = self.credentials.header[0].lower()
+            self.headers = [*(h for h in self.headers if h[0].lower() != name), self.credentials.header]
+        for _, value in self.headers:
+            self.identity.add_header(value)
+
+    def close(self) -> None:
+        self.client.close()
+
+
 class _Campaign:
     def __init__(
         self,
         settings: Settings,
         spec: Spec,
+        connection: _Connection,
         dictionary: Dictionary,
         folder: Path,
         bridge: Bridge | None,
         notify: Notify,
     ) -> None:
-        scope = settings.scope
-        masker = Masker(
-            scope.auth_headers, public=" ".join([scope.target or "", spec.base_path, *spec.operations])
-        )
+        masker = self._masker = connection.masker
         rng = random.Random(settings.seed)
         graph = Graph(spec.operations.values())
         self._settings, self._spec, self._folder, self._bridge = settings, spec, folder, bridge
         self._notify: Notify = lambda text: notify(masker.text(text))
-        self._budget = Budget(settings.max_requests or float("inf"), settings.time_budget_s or float("inf"))
-        self._client = Client(settings, spec.base_path, self._budget)
+        self._client, self._budget = connection.client, connection.client.budget
+        self._budget.start()
         self._log = Log(folder, masker)
-        auth_names = [name for name, _ in scope.auth_headers]
+        auth_names = [name for name, _ in connection.headers]
         self._findings = Findings(
             folder / "findings", self._log, masker, self._client.base_url, auth_names, settings.timeout_s
         )
-        sender = Sender(self._client, self._log, masker, self._findings)
+        sender = self._sender = Sender(
+            self._client,
+            connection.credentials,
+            connection.identity,
+            graph.operations,
+            self._log,
+            masker,
+            self._findings,
+            self._notify,
+        )
         self._replayer = Replayer(lambda step: sender.send(step, replaying=True), rng)
         self.session = Session(graph, settings, dictionary, sender, self._findings, masker, rng)
         self.session.between_moves = self._between_moves
@@ -127,15 +163,23 @@ class _Campaign:
         except KeyboardInterrupt:
             stopped_by = "interruption"
         except TargetLost as error:
-            stopped_by = failure = str(error)
+            stopped_by = failure = self._masker.text(str(error))
         finally:
-            self._client.close()
             if self._planner:
                 self._planner.close()
         model = None
         if self._planner and self._bridge:
             model = {**self._planner.counts, "spent": str(self._bridge.spent)}
-        self._log.write("end", at_s=round(self._budget.elapsed_s, 3), stopped_by=stopped_by, model=model)
+        failure = failure or self._sender.access.why_nothing_was_tested()
+        last = self._sender.access_lost_after
+        self._log.write(
+            "end",
+            at_s=round(self._budget.elapsed_s, 3),
+            stopped_by=stopped_by,
+            model=model,
+            failure=failure or None,
+            access_lost_after=last and {"number": last.number, "operation": last.operation.key},
+        )
         self._log.close()
         summary = self._log.tally.summary()
         write_atomic(self._folder / "summary.json", json.dumps(summary, indent=1) + "\n")
@@ -188,6 +232,8 @@ class _Campaign:
     def _settings_record(self) -> dict[str, Any]:
         settings = dataclasses.asdict(self._settings)
         scope = settings.pop("scope")
+        if login := self._settings.login:  # Its values and its command may hold secrets.
+            settings["login"] = login.method or "command"
         scope["auth_headers"] = [name for name, _ in scope["auth_headers"]]
         scope |= {"spec": public_name(scope["spec"]), "target": self._client.base_url}
         return {

@@ -4,6 +4,9 @@ import enum
 from dataclasses import dataclass, field
 from pathlib import Path
 
+OAUTH2 = "oauth2"
+TOKEN_MARK = "{token}"
+
 
 class Explorer(enum.StrEnum):
     THOMPSON = "thompson"
@@ -33,9 +36,22 @@ class Scope:
 
 
 @dataclass(frozen=True)
+class Login:
+    """How to get a token: by `method` or by `command`."""
+
+    method: str = ""  # OAUTH2, or an operation's key or id.
+    command: str = field(default="", repr=False)
+    values: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    token_url: str = ""
+    token_at: str = ""  # The field or header of the reply that holds the token.
+    header: tuple[str, str] | None = None  # A name, and a value with TOKEN_MARK in it.
+
+
+@dataclass(frozen=True)
 class Settings:
     scope: Scope
     seed: int
+    login: Login | None = None
     log_dir: Path = Path("rest-logs")
     config_label: str = ""
     explorer: Explorer = Explorer.THOMPSON

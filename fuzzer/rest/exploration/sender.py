@@ -2,10 +2,16 @@
 
 import dataclasses
 import time
+from collections.abc import Collection
 
-from fuzzer.rest.http.client import BudgetSpent, Client, Trouble, is_throttled
+from fuzzer.base.text import Notify
+from fuzzer.rest.exploration.access import Access, AccessWatch, is_denied
+from fuzzer.rest.generation.accounts import Identity
+from fuzzer.rest.http.client import BudgetSpent, Client, Reply, Trouble, is_throttled
+from fuzzer.rest.http.credentials import Credentials
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.http.steps import Step, sequence_of
+from fuzzer.rest.http.tokens import LoginFailed
 from fuzzer.rest.http.wire import encode
 from fuzzer.rest.results import checks
 from fuzzer.rest.results.checks import Flaw, Symptom
@@ -17,8 +23,8 @@ from fuzzer.rest.spec.operations import Operation
 _RESTART_PAUSES_S = (0.1, 0.4, 1.0, 1.5)
 _THROTTLE_RETRIES = 3
 _SILENCES = 5  # In a row, from more than one operation, mean that the server hangs.
-_REJECTIONS = 8  # 401s for operations that used to work mean that our credentials are gone.
 _LOGGED_CHARACTERS = 2000
+_ANONYMOUS = "without credentials"
 
 
 class TargetLost(Exception):
@@ -26,20 +32,42 @@ class TargetLost(Exception):
 
 
 class Sender:
-    def __init__(self, client: Client, log: Log, masker: Masker, findings: Findings) -> None:
+    def __init__(
+        self,
+        client: Client,
+        credentials: Credentials | None,
+        identity: Identity,
+        operations: Collection[Operation],
+        log: Log,
+        masker: Masker,
+        findings: Findings,
+        notify: Notify,
+    ) -> None:
         self._client = client
+        self._credentials = credentials
         self._log = log
         self._masker = masker
         self._findings = findings
         self._previous: Step | None = None  # The last step that the server received.
         self._silent: list[Step] = []
-        self._rejected: list[Operation] = []
-        self.working: set[Operation] = set()
+        self.identity = identity
+        self.access = AccessWatch(operations, client.has_credentials, self._probe, notify)
+        self.access_lost_after: Step | None = None
 
     def send(self, step: Step, replaying: bool = False) -> None:
+        if self._credentials and self._credentials.expire_soon:
+            self._renew(self._credentials, "the token was about to expire")
+        self._deliver(step, replaying)
+        if is_denied(step.reply):
+            self._look_into_denial(step, replaying)
+        self.access.note(step)
+        if self.access.is_hopeless:
+            raise TargetLost(self.access.why_nothing_was_tested())
+
+    def _deliver(self, step: Step, replaying: bool, probe: str = "") -> None:
         pauses, retries = iter(_RESTART_PAUSES_S), _THROTTLE_RETRIES
         while True:
-            self._exchange(step, replaying)
+            self._exchange(step, replaying, probe)
             if step.reply.trouble is Trouble.REFUSED:
                 self._wait_for_restart(step, next(pauses, None))
             elif is_throttled(step.reply) and retries:
@@ -47,11 +75,50 @@ class Sender:
             else:
                 break
         self._previous = step
-        self._watch(step)
+        self._watch_for_silence(step)
 
-    def _exchange(self, step: Step, replaying: bool) -> None:
+    def _probe(self, proof: Step, anonymous: bool) -> Reply:
+        step = dataclasses.replace(proof)
+        self._deliver(step, False, _ANONYMOUS if anonymous else "with credentials")
+        return step.reply
+
+    def _look_into_denial(self, step: Step, replaying: bool) -> None:
+        """If our credentials are the cause, log in and send the step again, or else end the campaign."""
+        access = self.access
+        if not access.needs_check(step, error_type := checks.error_type(step, self._masker)):
+            return
+        verdict = access.check(step)
+        after = access.lost_after() if verdict is Access.LOST else None
+        if verdict is not Access.INTACT and self._credentials and access.token_was_taken:
+            self.access_lost_after = after
+            why = access.describe_loss(step, after) if after else f"request {step.number} was refused"
+            self._renew(self._credentials, why)
+            self.access_lost_after = None
+            self._deliver(step, replaying)
+            if not is_denied(step.reply):
+                return
+            verdict = access.check(step)
+        if verdict is Access.LOST:
+            self.access_lost_after = after
+            advice = "a new login did not help" if self._credentials else "if they expired, use --login"
+            raise TargetLost(
+                f"{access.describe_loss(step, after)}; {advice}; if a request ended them, --exclude it"
+            )
+        access.explain(step, error_type)
+
+    def _renew(self, credentials: Credentials, why: str) -> None:
+        self._client.budget.check()
+        try:
+            credentials.renew()
+        except LoginFailed as error:
+            raise TargetLost(f"{why}, and then: {error}") from None
+        self.access.logged_in()
+        self.identity.add_header(credentials.header[1])
+        self._log.write("login", at_s=round(self._client.budget.elapsed_s, 3), why=why)
+
+    def _exchange(self, step: Step, replaying: bool, probe: str) -> None:
         request = encode(step.operation, step.values)
-        reply = step.reply = self._client.send(request)
+        reply = step.reply = self._client.send(request, anonymous=probe == _ANONYMOUS)
         step.number = self._client.budget.requests
         details: dict[str, object] = {}
         if request.headers:
@@ -60,11 +127,13 @@ class Sender:
             details["body"] = self._excerpt(request.body.decode(errors="backslashreplace"))
         if step.fault:
             details["fault"] = f"{trees.show(step.fault_at)}: {step.fault}"
+        if probe:
+            details["probe"] = probe
         if reply.trouble:
             details["trouble"] = reply.trouble.value
         if reply.status >= 400:
             said = checks.complaint(step, self._masker)
-            details |= {"error": said[:300], "error_type": checks.error_type(step, said)}
+            details |= {"error": said[:300], "error_type": checks.error_type(step, self._masker)}
         self._log.write(
             "request",
             number=step.number,
@@ -102,9 +171,8 @@ class Sender:
             raise lost from None
         time.sleep(pause_s)
 
-    def _watch(self, step: Step) -> None:
-        operation, status = step.operation, step.reply.status
-        self._silent = [] if status else [*self._silent, step]
+    def _watch_for_silence(self, step: Step) -> None:
+        self._silent = [] if step.reply.status else [*self._silent, step]
         if len(self._silent) >= _SILENCES and len({silent.operation for silent in self._silent}) > 2:
             suspect = self._silent[0]
             self._findings.add(
@@ -113,17 +181,6 @@ class Sender:
             raise TargetLost(
                 f"the server stopped answering at {suspect.operation.key}; see its log and the finding"
             )
-        if step.reply.ok:
-            self.working.add(operation)
-            if operation in self._rejected or not operation.safe:
-                self._rejected.clear()
-        elif status == 401 and operation in self.working and not step.fault:
-            self._rejected.append(operation)
-            if len(self._rejected) >= _REJECTIONS and len(set(self._rejected)) > 1:
-                raise TargetLost(
-                    "the server no longer takes our credentials; renew them, or find the request that "
-                    "ended them in the log and --exclude its operation"
-                )
 
 
 def release_reply(step: Step) -> None:

@@ -58,7 +58,7 @@ class Session:
         self.graph = graph
         self.rng = rng
         self.pool = Pool(graph, rng)
-        self.working = sender.working
+        self.working = sender.access.working
         self.payloads: dict[Operation, list[Values]] = {}
         self.refusals: dict[Operation, tuple[Step, str]] = {}  # The last one of each, and what it said.
         self.moves = 0
@@ -69,7 +69,7 @@ class Session:
         self._sender = sender
         self._findings = findings
         self._masker = masker
-        self._identity = accounts.Identity(settings.scope.auth_headers)
+        self._identity = sender.identity
         scalars = Scalars(rng, dictionary)
         self._binder = Binder(self.pool, scalars, self._identity, rng)
         self._generator = Generator(graph, self._binder, scalars, dictionary, rng)

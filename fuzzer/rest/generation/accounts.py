@@ -1,11 +1,11 @@
 """Telling which requests could destroy the account that the fuzzer runs as, or its credentials."""
 
-import base64
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from fuzzer.rest.http.masking import basic_credentials
 from fuzzer.rest.http.steps import Step
-from fuzzer.rest.spec import names, trees
+from fuzzer.rest.http.tokens import jwt_claims
+from fuzzer.rest.spec import names
 from fuzzer.rest.spec.dependencies import Graph, Kind
 from fuzzer.rest.spec.operations import Operation
 
@@ -70,16 +70,14 @@ def concerns_accounts(graph: Graph, operation: Operation) -> bool:
 class Identity:
     """The names and ids of our own account, from the credentials and from replies such as GET /me."""
 
-    def __init__(self, auth_headers: Sequence[tuple[str, str]]) -> None:
-        self._values: set[str] = set()
-        for _, value in auth_headers:
-            if credentials := basic_credentials(value):
-                self._values.add(credentials[0].lower())
-            elif value.count(".") == 2:
-                try:
-                    self._add(trees.parse_json(base64.urlsafe_b64decode(value.split(".")[1] + "==")))
-                except ValueError:
-                    continue
+    def __init__(self, own_names: Iterable[str] = ()) -> None:
+        self._values = {name.lower() for name in own_names}
+
+    def add_header(self, value: str) -> None:
+        if credentials := basic_credentials(value):
+            self._values.add(credentials[0].lower())
+        else:
+            self._add(jwt_claims(value))
 
     def learn(self, step: Step) -> None:
         operation, reply = step.operation, step.reply.json

@@ -1,4 +1,4 @@
-"""The one way out to the network: it talks to the target alone, within the budget and the rate limit."""
+"""The one way out to the network: it talks to the target and --token-url alone, within the limits."""
 
 import email.utils
 import enum
@@ -21,6 +21,7 @@ from fuzzer.rest.spec.documents import public_name
 from fuzzer.rest.spec.operations import is_json
 
 _LARGEST_SPEC_BYTES = 64 << 20
+_LARGEST_LOGIN_BYTES = 1 << 20
 _DEFAULT_HEADERS = {
     "User-Agent": f"frontier-fuzzer/{__version__}",
     "Accept": "application/json, */*;q=0.5",
@@ -44,6 +45,7 @@ class Reply:
     json: Any = trees.MISSING
     trouble: Trouble | None = None
     detail: str = ""
+    cookies: tuple[str, ...] = field(default=(), repr=False)  # Those that it sets, as NAME=VALUE.
 
     @property
     def ok(self) -> bool:
@@ -59,6 +61,9 @@ class Budget:
         self.max_requests = max_requests
         self.seconds = seconds
         self.requests = 0
+        self.start()
+
+    def start(self) -> None:
         self._start = time.monotonic()
 
     @property
@@ -81,15 +86,15 @@ class Budget:
             raise BudgetSpent("time budget")
 
 
-def parse_target(target: str) -> httpx.URL:
+def parse_target(target: str, flag: str = "--target") -> httpx.URL:
     try:
         url = httpx.URL(target)
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
-        raise UsageError("--target: not a URL; give one such as http://localhost:8000")
+        raise UsageError(f"{flag}: not a URL; give one such as http://localhost:8000")
     if url.userinfo or url.query or url.fragment:
-        raise UsageError("--target: give only scheme, host, port and path; credentials go in --auth-header")
+        raise UsageError(f"{flag}: give only scheme, host, port and path; credentials go in --auth-header")
     return url
 
 
@@ -104,10 +109,14 @@ def _exchange(
     request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write", "pool"), timeout_s)
     start = time.monotonic()
     status, headers, body, trouble, detail = 0, {}, bytearray(), None, ""
+    cookies: tuple[str, ...] = ()
     try:
         response = transport.handle_request(request)
         try:
             status, headers = response.status_code, dict(response.headers)
+            cookies = tuple(
+                line.partition(";")[0].strip() for line in response.headers.get_list("set-cookie")
+            )
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > limit_bytes:
@@ -128,7 +137,7 @@ def _exchange(
     parsed = trees.MISSING
     if not trouble and is_json(headers.get("content-type", "")):
         parsed = trees.parse_json(bytes(body))
-    return Reply(status, time.monotonic() - start, headers, bytes(body), parsed, trouble, detail)
+    return Reply(status, time.monotonic() - start, headers, bytes(body), parsed, trouble, detail, cookies)
 
 
 def fetch_document(address: str, target: httpx.URL | None, auth_headers: Sequence[tuple[str, str]]) -> bytes:
@@ -171,33 +180,69 @@ def is_throttled(reply: Reply) -> bool:
     return _retry_after_s(reply) is not None
 
 
+def _with_cookies(first: str, second: str) -> str:
+    """Two Cookie headers as one. Where both have a name, `first` wins."""
+    taken = {cookie.partition("=")[0].strip() for cookie in first.split(";")}
+    others = (cookie.strip() for cookie in second.split(";"))
+    return "; ".join([first, *(cookie for cookie in others if cookie.partition("=")[0] not in taken)])
+
+
 class Client:
     def __init__(self, settings: Settings, base_path: str, budget: Budget) -> None:
         self._target = target = parse_target(settings.scope.target or "")
         self._prefix = target.raw_path.decode().rstrip("/") or quote(base_path, safe="/%:@")
-        self._auth = {name.lower(): value for name, value in settings.scope.auth_headers}
+        self._given = {name.lower(): value for name, value in settings.scope.auth_headers}
+        self._auth = self._given  # With the token too, once logged in.
         self._timeout_s = settings.timeout_s
         self._max_reply_bytes = settings.max_reply_bytes
         self._interval_s = 1 / settings.rate_per_s if settings.rate_per_s else 0.0
         self._not_before = 0.0
         self._transport = _transport()
         self.budget = budget
-        self.base_url = f"{target.scheme}://{target.netloc.decode()}{self._prefix}"
+        self.origin = f"{target.scheme}://{target.netloc.decode()}"
+        self.base_url = self.origin + self._prefix
 
     def close(self) -> None:
         self._transport.close()
 
-    def send(self, request: Request) -> Reply:
-        """Raises BudgetSpent in place of going over a limit."""
-        self.budget.check()
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self._auth)
+
+    def use_token(self, name: str, value: str) -> None:
+        if name.lower() == "cookie" and "cookie" in self._given:
+            value = _with_cookies(value, self._given["cookie"])
+        self._auth = {**self._given, name.lower(): value}
+
+    def url_of(self, request: Request) -> str:
+        return self.base_url + request.path
+
+    def send_login(self, address: str, request: Request) -> Reply:
+        """Outside the count of requests. --auth-header goes with it only to the target's own server."""
+        url = httpx.URL(address)
+        ours = (url.scheme, url.netloc) == (self._target.scheme, self._target.netloc)
+        headers = httpx.Headers(_DEFAULT_HEADERS)
+        headers.update(self._given if ours else {})
+        headers.update(request.headers)
+        self._wait_for_turn()
+        prepared = httpx.Request(request.method, url, headers=headers, content=request.body)
+        return _exchange(self._transport, prepared, self._timeout_s, _LARGEST_LOGIN_BYTES)
+
+    def _wait_for_turn(self) -> None:
         if (wait_s := self._not_before - time.monotonic()) > 0:
             if wait_s >= self.budget.left_s:
                 raise BudgetSpent("time budget")
             time.sleep(min(wait_s, 86400))
         self._not_before = time.monotonic() + self._interval_s
+
+    def send(self, request: Request, anonymous: bool = False) -> Reply:
+        """Raises BudgetSpent in place of going over a limit."""
+        self.budget.check()
+        self._wait_for_turn()
         self.budget.requests += 1
         timeout_s = max(0.001, min(self._timeout_s, self.budget.left_s))
-        reply = _exchange(self._transport, self._prepare(request), timeout_s, self._max_reply_bytes)
+        prepared = self._prepare(request, {} if anonymous else self._auth)
+        reply = _exchange(self._transport, prepared, timeout_s, self._max_reply_bytes)
         if reply.trouble and timeout_s < self._timeout_s and self.budget.left_s <= 0:
             self.budget.requests -= 1
             raise BudgetSpent("time budget")  # Our own deadline cut it short, not the server.
@@ -208,14 +253,11 @@ class Client:
             self._transport.close()
         return reply
 
-    def _prepare(self, request: Request) -> httpx.Request:
+    def _prepare(self, request: Request, auth: dict[str, str]) -> httpx.Request:
         headers = httpx.Headers({**_DEFAULT_HEADERS, **request.headers})
-        for name, value in self._auth.items():
-            ours = headers.get("cookie") if name == "cookie" else None
-            if ours:
-                given = {cookie.partition("=")[0].strip() for cookie in value.split(";")}
-                value = "; ".join([value, *(c for c in ours.split("; ") if c.partition("=")[0] not in given)])
-            headers[name] = value
+        for name, value in auth.items():
+            generated = headers.get("cookie") if name == "cookie" else None
+            headers[name] = _with_cookies(value, generated) if generated else value
         # The path goes out as the request target, so that no value in it can change the host.
         extensions = {"target": (self._prefix + request.path).encode()}
         return httpx.Request(

@@ -29,25 +29,25 @@ def basic_credentials(value: str) -> tuple[str, str] | None:
 class Masker:
     def __init__(self, auth_headers: Sequence[tuple[str, str]], public: str = "") -> None:
         """A word in `public` stays: with the password `admin`, masking /admin would only give it away."""
-        secrets = set()
+        self._public = public
+        self._secrets: list[str] = []
         for name, value in auth_headers:
-            secrets |= {value, value.partition(" ")[2]}
-            if name.lower() == "cookie":
-                secrets |= {cookie.partition("=")[2].strip() for cookie in value.split(";")}
-            if credentials := basic_credentials(value):
-                secrets.add(credentials[1])
-        spellings = {
-            spelling
-            for secret in secrets
-            if len(secret) >= _SHORTEST and not (len(secret) <= _LONGEST_WORD and secret in public)
-            for spelling in (
-                secret,
-                quote(secret, safe=""),
-                json.dumps(secret)[1:-1],
-                secret.replace("/", "\\/"),
-            )
-        }
-        self._secrets = sorted(spellings, key=len, reverse=True)
+            self.add_header(name, value)
+
+    def add_header(self, name: str, value: str) -> None:
+        self.add(value)
+        self.add(value.partition(" ")[2])
+        for cookie in value.split(";") if name.lower() == "cookie" else ():
+            self.add(cookie.partition("=")[2].strip())
+        if credentials := basic_credentials(value):
+            self.add(credentials[1])
+
+    def add(self, secret: str) -> None:
+        if len(secret) < _SHORTEST or (len(secret) <= _LONGEST_WORD and secret in self._public):
+            return
+        in_url = quote(secret, safe="", errors="backslashreplace")
+        spellings = (secret, in_url, json.dumps(secret)[1:-1], secret.replace("/", "\\/"))
+        self._secrets = sorted(dict.fromkeys([*self._secrets, *spellings]), key=len, reverse=True)
 
     def text(self, text: str) -> str:
         for secret in self._secrets:

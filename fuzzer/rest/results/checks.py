@@ -57,8 +57,9 @@ def complaint(step: Step, masker: Masker) -> str:
     return " ".join(masker.reply(text).split())[:1000]
 
 
-def error_type(step: Step, said: str) -> str:
-    """`said` without the ids, names and values that differ from one request to the next."""
+def error_type(step: Step, masker: Masker) -> str:
+    """An error's message, without the ids, names and values that differ from one request to the next."""
+    said = complaint(step, masker)
     sent = {value for _, value in trees.walk(step.values) if isinstance(value, str) and len(value) > 2}
     for value in sorted(sent, key=lambda value: (-len(value), value)):
         echo = " ".join(value.split())[:200]
@@ -74,7 +75,7 @@ def symptoms(step: Step, masker: Masker) -> list[Symptom]:
     if is_throttled(reply):
         return []
     if reply.status >= 500:
-        what = f"{reply.status} {error_type(step, complaint(step, masker))}".strip()
+        what = f"{reply.status} {error_type(step, masker)}".strip()
         return [Symptom(Flaw.SERVER_ERROR, key, what)]
     if reply.trouble in (Trouble.TIMEOUT, Trouble.BROKEN):
         # A stream of events never ends, by design.

@@ -68,6 +68,8 @@ class Tally:
             "sequences": len(self._sequences),
             "statuses": dict(sorted(statuses.items())),
             "model": self.end.get("model"),
+            "failure": self.end.get("failure"),
+            "access_lost_after": self.end.get("access_lost_after"),
         }
 
 

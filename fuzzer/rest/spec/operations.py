@@ -10,6 +10,8 @@ from fuzzer.base.errors import UsageError
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.documents import Documents, SpecError
 from fuzzer.rest.spec.schemas import Schema, SchemaReader, is_file
+from fuzzer.rest.spec.security import Security, demands_credentials, read_security
+from fuzzer.rest.spec.trees import mapping
 
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 METHODS = (*SAFE_METHODS, "POST", "PUT", "PATCH", "DELETE")
@@ -62,6 +64,7 @@ class Operation:
     bodies: tuple[Body, ...]
     replies: dict[str, Schema] = field(repr=False)  # JSON schemas, by "200", "2XX" or "DEFAULT".
     links: tuple[Link, ...]
+    secured: bool  # The description says that it needs credentials.
 
     @property
     def key(self) -> str:
@@ -85,6 +88,8 @@ class Spec:
     operations: dict[str, Operation]
     skipped: dict[str, str]  # Why, by operation key.
     warnings: list[str]
+    security: Security
+    described: tuple[Operation, ...]  # With those that filters take out of `operations`.
 
 
 def is_json(media_type: str) -> bool:
@@ -96,18 +101,23 @@ def read_spec(documents: Documents, name: str) -> Spec:
     if not isinstance(root, dict) or not str(root.get("openapi", root.get("swagger"))).startswith(("2", "3")):
         raise UsageError(f"{name}: no `openapi: 3.x` or `swagger: 2.0` field; give the API's description")
     reader = _Reader(documents)
-    for path, item in _mapping(root.get("paths")).items():
+    for path, item in mapping(root.get("paths")).items():
         if not path.startswith("x-"):
             reader.read_path(path, item)
     if not reader.operations:
         reason = next((f"{key}: {why}" for key, why in reader.skipped.items()), "`paths` is empty")
         raise UsageError(f"{name}: no usable operation ({reason})")
-    title = str(_mapping(root.get("info")).get("title") or "API")
-    return Spec(title, _base_path(root), reader.operations, reader.skipped, reader.warnings)
-
-
-def _mapping(node: Any) -> dict[str, Any]:
-    return node if isinstance(node, dict) else {}
+    title = str(mapping(root.get("info")).get("title") or "API")
+    described = tuple(reader.operations.values())
+    return Spec(
+        title,
+        _base_path(root),
+        reader.operations,
+        reader.skipped,
+        reader.warnings,
+        reader.security,
+        described,
+    )
 
 
 def _list(node: Any) -> list[Any]:
@@ -116,9 +126,9 @@ def _list(node: Any) -> list[Any]:
 
 def _base_path(root: dict[str, Any]) -> str:
     """The path of the first server. Its host is never used."""
-    server = _mapping(trees.get(root, ("servers", 0)))
+    server = mapping(trees.get(root, ("servers", 0)))
     url = PLACEHOLDER.sub(
-        lambda match: str(_mapping(trees.get(server, ("variables", match[1]))).get("default", "")),
+        lambda match: str(mapping(trees.get(server, ("variables", match[1]))).get("default", "")),
         str(server.get("url") or root.get("basePath") or ""),
     )
     path = re.sub(r"^(\w*:)?//[^/]*|[?#].*", "", url).strip("/")
@@ -132,15 +142,9 @@ class _Reader:
         self.warnings: list[str] = []
         self._documents = documents
         self._schemas = SchemaReader(documents)
-        root = documents.root
-        schemes = _mapping(
-            root.get("securityDefinitions") or trees.get(root, ("components", "securitySchemes"))
-        )
+        self.security = read_security(documents)
         # A generated value for one of these would override the real credentials.
-        self._credentials = {
-            (str(scheme.get("in")), str(scheme.get("name")).lower())
-            for scheme in map(_mapping, schemes.values())
-        }
+        self._credentials = {(location, name.lower()) for location, name in self.security.keys}
 
     def read_path(self, path: str, node: Any) -> None:
         try:
@@ -148,7 +152,7 @@ class _Reader:
         except (SpecError, ValueError) as error:
             self.skipped[path] = str(error)
             return
-        for method, operation in _mapping(item).items():
+        for method, operation in mapping(item).items():
             if method.upper() in METHODS:
                 key = f"{method.upper()} {path}"
                 try:
@@ -164,7 +168,7 @@ class _Reader:
         declared: dict[tuple[str, str], tuple[dict[str, Any], str]] = {}
         for entry in _list(item.get("parameters")) + _list(node.get("parameters")):
             entry, entry_base = self._documents.follow(entry, base)
-            location = _mapping(entry).get("in")
+            location = mapping(entry).get("in")
             if location not in (*LOCATIONS, "body", "formData") or not entry.get("name"):
                 raise SpecError("a parameter lacks its `name` or a valid `in`")
             declared[location, str(entry["name"])] = entry, entry_base
@@ -188,6 +192,7 @@ class _Reader:
             tuple(sorted(bodies, key=lambda body: not is_json(body.media_type))),
             replies,
             links,
+            demands_credentials(node.get("security", self._documents.root.get("security"))),
         )
 
     def _is_ours_to_set(self, location: str, name: str) -> bool:
@@ -198,8 +203,8 @@ class _Reader:
         return name != "_method"
 
     def _parameter(self, location: str, name: str, node: dict[str, Any], base: str) -> Parameter:
-        content = _mapping(node.get("content"))
-        holder = _mapping(next(iter(content.values()))) if content else node
+        content = mapping(node.get("content"))
+        holder = mapping(next(iter(content.values()))) if content else node
         schema = self._with_examples(holder, holder.get("schema", node), base)
         if isinstance(node.get("description"), str):
             schema["description"] = node["description"]
@@ -213,7 +218,7 @@ class _Reader:
 
     def _with_examples(self, holder: dict[str, Any], node: Any, base: str) -> Schema:
         schema = dict(self._schemas.read(node, base))
-        named = map(_mapping, _mapping(holder.get("examples")).values())
+        named = map(mapping, mapping(holder.get("examples")).values())
         examples = [example["value"] for example in named if "value" in example]
         examples += [holder[key] for key in ("example", "x-example") if key in holder]
         if examples:
@@ -222,8 +227,8 @@ class _Reader:
 
     def _bodies(self, node: dict[str, Any], base: str) -> Iterator[Body]:
         body, base = self._documents.follow(node.get("requestBody"), base)
-        for media_type, media in _mapping(_mapping(body).get("content")).items():
-            schema = self._with_examples(_mapping(media), _mapping(media).get("schema"), base)
+        for media_type, media in mapping(mapping(body).get("content")).items():
+            schema = self._with_examples(mapping(media), mapping(media).get("schema"), base)
             yield Body(_sendable(media_type), body.get("required") is True, schema)
 
     def _swagger_bodies(
@@ -250,16 +255,16 @@ class _Reader:
     ) -> tuple[dict[str, Schema], tuple[Link, ...]]:
         replies: dict[str, Schema] = {}
         links = []
-        for status, entry in _mapping(node.get("responses")).items():
+        for status, entry in mapping(node.get("responses")).items():
             replies[status.upper()] = {}
             try:
                 reply, reply_base = self._documents.follow(entry, base)
-                reply = _mapping(reply)
-                media = [m for kind, m in _mapping(reply.get("content")).items() if is_json(kind)]
-                schema = _mapping(media[0] if media else reply).get("schema")
+                reply = mapping(reply)
+                media = [m for kind, m in mapping(reply.get("content")).items() if is_json(kind)]
+                schema = mapping(media[0] if media else reply).get("schema")
                 replies[status.upper()] = self._schemas.read(schema, reply_base)
-                for link in _mapping(reply.get("links") or reply.get("x-links")).values():
-                    links.append(_link(_mapping(self._documents.follow(link, reply_base)[0])))
+                for link in mapping(reply.get("links") or reply.get("x-links")).values():
+                    links.append(_link(mapping(self._documents.follow(link, reply_base)[0])))
             except (SpecError, ValueError) as error:
                 self.warnings.append(f"{key}: its {status} reply is not fully understood: {error}")
         return replies, tuple(links)
@@ -281,7 +286,7 @@ def _link(node: dict[str, Any]) -> Link:
     if len(pointer) == 3:
         target = f"{str(pointer[2]).upper()} {pointer[1]}"
     sources: dict[str, trees.Pointer] = {}
-    for name, expression in _mapping(node.get("parameters")).items():
+    for name, expression in mapping(node.get("parameters")).items():
         name = re.sub(r"^(path|query|header|cookie)\.", "", name)
         if match := re.fullmatch(r"\$(response|request)\.body#(.*)", str(expression)):
             sources[name] = ("reply" if match[1] == "response" else "body", *trees.parse_pointer(match[2]))

@@ -21,6 +21,11 @@ def get(tree: Any, pointer: Pointer) -> Any:
     return tree
 
 
+def mapping(node: Any) -> dict[str, Any]:
+    """`node` if it is an object, and otherwise an empty one."""
+    return node if isinstance(node, dict) else {}
+
+
 def replaced(tree: Any, pointer: Pointer, value: Any) -> Any:
     """A copy of `tree` with `value` at `pointer`. MISSING removes; containers on the way are made."""
     if not pointer:
