@@ -24,7 +24,7 @@ _VARIATION = re.compile(
 )
 # These would change the ABI, or what the mechanism under test is asked to do, and so fake a failure.
 _FORBIDDEN = re.compile(
-    r"stack-prot|cf-prot|sanitize|fixed-|call-(used|saved)-[^r]|abi|unwind|lto|pack-struct|freestanding|^-m(16|32|x32)"
+    r"stack-prot|cf-prot|branch-(prot|target)|sign-return|bti|sanitize|fixed-|call-(used|saved)-[^r]|abi|unwind|lto|pack-struct|freestanding|^-m(16|32|x32)"
 )
 # With these a program can break an invariant by its own hand.
 _CHEATS = re.compile(
@@ -70,6 +70,7 @@ class Agents:
     # Why the last request brought nothing, and whether asking again is pointless.
     failure: str = ""
     exhausted: bool = False
+    broke_down: bool = False  # Exhausted for another reason than the end of the run.
 
     def ask(
         self,
@@ -97,6 +98,7 @@ class Agents:
             return taken[-1]
         self.failure = f"{result.outcome.value}: {result.reason}"
         self.exhausted = result.outcome in (Outcome.OVER_BUDGET, Outcome.UNAVAILABLE, Outcome.CANCELLED)
+        self.broke_down = self.exhausted and result.outcome is not Outcome.CANCELLED
         return None
 
     def generate(self, key: str, build_error: Callable[[Program], str], **values: object) -> Program | None:

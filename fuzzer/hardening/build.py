@@ -1,7 +1,9 @@
 """Compiling, linking and running one program in the sandbox, each step only when a checker asks for it."""
 
+import contextlib
 import functools
 import re
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,8 +11,8 @@ from pathlib import Path
 from elftools.common.exceptions import ELFError
 
 from fuzzer.base.sandbox import Result, Sandbox, toolchain_paths
-from fuzzer.hardening import observations, toolchains
-from fuzzer.hardening.objects import ObjectFile
+from fuzzer.hardening import c_source, observations, toolchains
+from fuzzer.hardening.objects import Function, ObjectFile
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 
 RUNTIME_DIR = Path(__file__).with_name("runtime")
@@ -18,6 +20,8 @@ RUNTIME_DIR = Path(__file__).with_name("runtime")
 COMPILE_FLAGS = ("-fasynchronous-unwind-tables",)
 RUNTIME_FLAGS = ("-O1", "-fno-stack-protector", "-U_FORTIFY_SOURCE", *COMPILE_FLAGS)
 _WRAP = "-Wl,--wrap=main,--wrap=malloc,--wrap=calloc,--wrap=realloc,--undefined=__chk_fail"
+# The options that an attribute may hold in a string, to turn a mechanism off for one function.
+_OPTION = re.compile("stack-protector|branch-protection|sign-return-address")
 _STEP_S = 60.0
 _RUN_S = 20.0
 _OUTPUT_BYTES = 1 << 28  # gcov's report on a compiler is the largest.
@@ -29,11 +33,20 @@ class OutOfTime(Exception):
     """The caller's deadline passed. Unlike an error, this says nothing about the toolchain."""
 
 
+def _linker(flags: Sequence[str], is_clang: bool) -> list[str]:
+    return ["-fuse-ld=lld"] if is_clang and any(flag.startswith("-flto") for flag in flags) else []
+
+
 def link_flags(toolchain: Toolchain, flags: Sequence[str], is_clang: bool) -> list[str]:
     # Sanitizer flags would pull in run-time libraries that trapping CFI and shadow stacks do not need.
     kept = [flag for flag in flags if not flag.startswith("-fsanitize=") or "cfi" in flag]
-    needs_lld = is_clang and any(flag.startswith("-flto") for flag in flags)
-    return [*kept, "-static", _WRAP, *(["-fuse-ld=lld"] if needs_lld else []), *toolchain.link_flags]
+    return [*kept, "-static", _WRAP, *_linker(flags, is_clang), *toolchain.link_flags]
+
+
+def shared_library_flags(toolchain: Toolchain, flags: Sequence[str], is_clang: bool) -> list[str]:
+    # The kernel's code model cannot be position-independent.
+    kept = [flag for flag in flags if not flag.startswith(("-fsanitize=", "-mcmodel=kernel"))]
+    return [*kept, "-fPIC", "-shared", *_linker(flags, is_clang), *toolchain.link_flags]
 
 
 class Build:
@@ -48,9 +61,11 @@ class Build:
         folder: Path,
         deadline: float | None = None,
         include_dirs: Sequence[str] = (),
+        peers: Sequence[Toolchain] = (),
     ) -> None:
         self.source, self.toolchain, self.flags, self.folder = source, toolchain, tuple(flags), folder
         self.sandbox, self._deadline, self._include_dirs = sandbox, deadline, include_dirs
+        self._peers = peers
         self.identity = toolchains.identify(toolchain, sandbox)
         self._run_error: BuildError | None = None
         self.write("program.c", source.encode(errors="surrogateescape"))
@@ -114,51 +129,89 @@ class Build:
         )
 
     @functools.cached_property
+    def peers(self) -> list["Build"]:
+        """The same program from each peer toolchain that can compile it, with the flags that it accepts."""
+        builds = []
+        for toolchain in self._peers:
+            # Beside our folder's files, but under a name that no sandboxed step could have prepared.
+            folder = Path(tempfile.mkdtemp(dir=self.folder))
+            with contextlib.suppress(BuildError):
+                flags = [flag for flag in self.flags if toolchains.accepts(toolchain, (flag,), self.sandbox)]
+                peer = Build(
+                    self.source, toolchain, flags, self.sandbox, folder, self._deadline, self._include_dirs
+                )
+                peer.compile()
+                builds.append(peer)
+        return builds
+
+    @functools.cached_property
     def object(self) -> ObjectFile:
-        """The compiled code. Under link-time optimisation there is none yet, so it has no functions."""
+        """The compiled code. Under link-time optimisation, a link of this one file generates it."""
         name = "program.o"
         if self.defers_code:
-            name = "empty.o"
-            self.cc("-c", "-x", "c", "/dev/null", "-fno-lto", "-o", name)
+            name = "code.o"
+            own = (
+                ("-fuse-ld=lld",)
+                if self.identity.is_clang
+                else ("-flinker-output=nolto-rel", "-fstack-usage")
+            )
+            self.cc("program.o", *self.flags, *COMPILE_FLAGS, *own, "-r", "-nostdlib", "-o", name)
         try:
             return ObjectFile(self.read(name), self.identity.isa)
         except ELFError as problem:
             raise BuildError(f"{self.toolchain.name} wrote no ELF object: {problem}") from None
 
     @functools.cached_property
+    def assembly(self) -> str:
+        self.cc(*self.flags, *COMPILE_FLAGS, "-S", "program.c", "-o", "program.s")
+        return self.read("program.s").decode(errors="replace")
+
+    @functools.cached_property
     def stack_usage(self) -> dict[str, str]:
         """For each function that the compiler generated, as against assembly: static, dynamic or bounded."""
-        if not (self.folder / "program.su").exists():
-            return {}
-        rows = [line.split("\t") for line in self.read("program.su").decode(errors="replace").splitlines()]
+        if self.defers_code and self.identity.is_clang:
+            # Its linker reports no stack usage, but its bitcode tells which functions are its own.
+            bitcode = self.cc("-S", "-emit-llvm", "-x", "ir", "program.o", "-o", "-").output
+            return dict.fromkeys(re.findall(r"^define [^@\n]*@([\w.$]+)\(", bitcode, re.MULTILINE), "unknown")
+        pattern = "*.ltrans*.su" if self.defers_code and self.object.functions else "program.su"
+        text = "".join(self.read(path.name).decode(errors="replace") for path in self.folder.glob(pattern))
+        rows = [line.split("\t") for line in text.splitlines()]
         return {row[0].rpartition(":")[2]: row[2] for row in rows if len(row) == 3}
+
+    @functools.cached_property
+    def compiled(self) -> list[Function]:
+        """The functions that came from C, with their clones. Assembly is its author's business."""
+        names = {name.partition(".")[0] for name in self.stack_usage}
+        return [f for f in self.object.functions if f.source_name in names and not f.is_resolver]
+
+    def label(self, function: Function) -> str:
+        """The name under which the assembly has a function's code. An alias or an IFUNC has none."""
+        same = (
+            f
+            for f in self.compiled
+            if (f.section, f.start, f.size) == (function.section, function.start, function.size)
+        )
+        return next((f.name for f in same if f.name in self.stack_usage), function.name)
 
     @functools.cached_property
     def preprocessed(self) -> str:
         """The source after macros and conditionals, with the contents of strings blanked."""
         text = self.cc(*self.flags, "-E", "-P", "program.c").stdout.decode(errors="replace")
-        return re.sub(r'"(?:\\.|[^"\\\n])*"', lambda m: m[0] if "stack-protector" in m[0] else '""', text)
+        return re.sub(r'"(?:\\.|[^"\\\n])*"', lambda m: m[0] if _OPTION.search(m[0]) else '""', text)
 
     def functions_with(self, attribute: str) -> set[str]:
         """The functions declared with an attribute that matches the pattern."""
-        if not re.search(attribute, self.source) and '#include "' not in self.source.replace(
-            '"hardening', ""
-        ):
+        has_own_headers = self._include_dirs or '#include "' in self.source.replace('"hardening', "")
+        if not re.search(attribute, self.source if not has_own_headers else self.preprocessed):
             return set()
         names = set()
         for head in re.split(r"[;{}]", self.preprocessed):
-            if re.search(attribute, head):
-                bare = re.sub(
-                    r"__attribute__\s*\(\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)\)|\[\[.*?\]\]", "", head
-                )
-                if name := re.search(r"(\w+)\s*\((?!\s*\*)", bare):
-                    names.add(name[1])
+            if re.search(attribute, head) and (name := c_source.declared_function(head)):
+                names.add(name)
         return names
 
     @functools.cached_property
     def has_main(self) -> bool:
-        if self.defers_code:
-            return re.search(r"\bmain\s*\(", self.source) is not None
         return any(function.name == "main" for function in self.object.functions)
 
     def _link(self) -> None:

@@ -7,14 +7,20 @@ from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import toolchains
 from fuzzer.hardening.checkers import Invariant, Mechanism
+from fuzzer.hardening.checkers.bti import BTI
 from fuzzer.hardening.checkers.canary import CANARY
 from fuzzer.hardening.checkers.cfi import CFI
+from fuzzer.hardening.checkers.differential import DIFFERENTIAL
 from fuzzer.hardening.checkers.fortify import FORTIFY
 from fuzzer.hardening.checkers.ibt import IBT
+from fuzzer.hardening.checkers.pac import PAC
 from fuzzer.hardening.checkers.shadow_stack import SHADOW_STACK
 from fuzzer.hardening.toolchains import Toolchain
 
-MECHANISMS = {mechanism.name: mechanism for mechanism in (CANARY, IBT, FORTIFY, CFI, SHADOW_STACK)}
+MECHANISMS = {
+    mechanism.name: mechanism
+    for mechanism in (CANARY, IBT, FORTIFY, CFI, SHADOW_STACK, BTI, PAC, DIFFERENTIAL)
+}
 INVARIANTS = {entry.id: entry for mechanism in MECHANISMS.values() for entry in mechanism.invariants}
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, coverage, toolchains
 from fuzzer.hardening.build import Build
+from fuzzer.hardening.checkers.differential import DIFFERENTIAL
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 from fuzzer.hardening.verdicts import Verdict, error, not_applicable
 
@@ -28,6 +29,7 @@ class Cell:
     include_dirs: tuple[str, ...] = ()
     # Checkers from outside the catalogue; it answers for the invariants that the catalogue lacks.
     inspector: Inspector | None = None
+    peers: tuple[Toolchain, ...] = ()  # What the differential checkers compare it with.
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,14 @@ def evaluate(cell: Cell, sandbox: Sandbox, limit_s: float | None = None) -> Judg
             if len(verdicts) < len(cell.invariants) or not cell.invariants:
                 folder = Path(scratch)
                 build = Build(
-                    cell.source, cell.toolchain, cell.flags, sandbox, folder, deadline, cell.include_dirs
+                    cell.source,
+                    cell.toolchain,
+                    cell.flags,
+                    sandbox,
+                    folder,
+                    deadline,
+                    cell.include_dirs,
+                    cell.peers,
                 )
                 compiled = build.compile(
                     coverage.environment(cell.toolchain, folder) if cell.with_coverage else None
@@ -87,6 +96,12 @@ def evaluate(cell: Cell, sandbox: Sandbox, limit_s: float | None = None) -> Judg
     return Judgement(
         {name: verdicts.get(name) or error(problem) for name in cell.invariants}, features, problem
     )
+
+
+def with_peers(cell: Cell, matrix: Sequence[Toolchain], sandbox: Sandbox) -> Cell:
+    """The cell with its peers among the toolchains of `matrix`, if one of its checkers compares."""
+    compares = any(name.startswith(f"{DIFFERENTIAL.name}.") for name in cell.invariants)
+    return replace(cell, peers=toolchains.peers(cell.toolchain, matrix, sandbox)) if compares else cell
 
 
 def enabled(cell: Cell, mechanism_name: str, sandbox: Sandbox, way: int = 0) -> Cell:

@@ -1,16 +1,22 @@
 """Checking one source file against the matrix."""
 
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import read_text
 from fuzzer.base.sandbox import Sandbox
-from fuzzer.hardening.cell import Cell, enabled, evaluate
+from fuzzer.hardening import findings, toolchains
+from fuzzer.hardening.build import Build
+from fuzzer.hardening.cell import Cell, enabled, evaluate, with_peers
 from fuzzer.hardening.checkers import Invariant
+from fuzzer.hardening.state import Finding
 from fuzzer.hardening.toolchains import Toolchain
-from fuzzer.hardening.verdicts import Verdict
+from fuzzer.hardening.verdicts import Standing, Verdict
+
+Matrix = dict[str, dict[str, tuple[Cell, Verdict]]]  # By invariant, then by toolchain.
 
 
 def read_source(path: Path) -> str:
@@ -51,17 +57,50 @@ def check(
     flags: Sequence[str],
     sandbox: Sandbox,
     include_dirs: Sequence[str] = (),
-) -> dict[str, dict[str, Verdict]]:
-    """The verdicts by invariant, then by toolchain."""
-    matrix: dict[str, dict[str, Verdict]] = {invariant.id: {} for invariant in invariants}
+) -> Matrix:
+    matrix: Matrix = {invariant.id: {} for invariant in invariants}
     for toolchain in chains:
         for cell in cells(source, toolchain, invariants, flags, sandbox, include_dirs):
-            for name, verdict in evaluate(cell, sandbox).verdicts.items():
-                matrix[name][toolchain.name] = verdict
+            for name, verdict in evaluate(with_peers(cell, chains, sandbox), sandbox).verdicts.items():
+                matrix[name][toolchain.name] = cell, verdict
     return matrix
 
 
-def to_json(matrix: dict[str, dict[str, Verdict]]) -> dict[str, dict[str, dict[str, str | None]]]:
+def to_json(matrix: Matrix) -> dict[str, dict[str, dict[str, str | None]]]:
     return {
-        name: {chain: verdict.to_json() for chain, verdict in row.items()} for name, row in matrix.items()
+        name: {chain: verdict.to_json() for chain, (_, verdict) in row.items()}
+        for name, row in matrix.items()
     }
+
+
+def defects(matrix: Matrix, path: Path, sandbox: Sandbox) -> Iterator[Finding]:
+    for name, row in matrix.items():
+        for chain, (cell, verdict) in row.items():
+            if verdict.standing is Standing.DEFECT:
+                identity = toolchains.identify(cell.toolchain, sandbox)
+                yield Finding(
+                    invariant=name,
+                    toolchain=chain,
+                    compiler=f"{identity.version}, {identity.isa}",
+                    standing=verdict.label,
+                    flags=cell.flags,
+                    source=cell.source,
+                    evidence=verdict.evidence,
+                    origin=path.name,
+                    program=1,
+                    function=verdict.witness.function if verdict.witness else "",
+                )
+
+
+def export(matrix: Matrix, finding: Finding, folder: Path, sandbox: Sandbox) -> bool:
+    """Writes a defect's folder, and returns whether it got a regression test."""
+    cell, verdict = matrix[finding.invariant][finding.toolchain]
+    if cell.include_dirs:  # The folder must stand alone, so the headers go into the source.
+        with tempfile.TemporaryDirectory(prefix="hardening-") as scratch:
+            build = Build(
+                cell.source, cell.toolchain, cell.flags, sandbox, Path(scratch), None, cell.include_dirs
+            )
+            text = build.cc(*cell.flags, "-E", "-P", "program.c").stdout.decode(errors="surrogateescape")
+        finding = finding.model_copy(update={"source": text})
+    (folder / "original.c").unlink(missing_ok=True)  # The file may have changed since an earlier export.
+    return findings.write(folder, finding, cell.source, verdict.witness, cell.toolchain, sandbox)

@@ -1,17 +1,26 @@
 """Writing a finding's folder: all that a maintainer needs to see the failure without this program."""
 
+import contextlib
+import os
 import re
 import shlex
+import shutil
+import tempfile
 import textwrap
 from pathlib import Path
 
 from fuzzer.base.files import write_atomic
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.base.text import printable
-from fuzzer.hardening import catalogue, toolchains
-from fuzzer.hardening.build import COMPILE_FLAGS, RUNTIME_DIR, RUNTIME_FLAGS, link_flags
-from fuzzer.hardening.checkers import Method
+from fuzzer.bridge.prompts import render
+from fuzzer.hardening import catalogue, regression, script, toolchains
+from fuzzer.hardening.build import RUNTIME_DIR, Build
 from fuzzer.hardening.state import Finding, sha256
-from fuzzer.hardening.toolchains import Identity, Toolchain
+from fuzzer.hardening.toolchains import BuildError, Toolchain
+from fuzzer.hardening.witness import Text, Witness
+
+NO_TEST = ", with no regression test: no pattern in its assembly or its run shows the defect"
+_TESTS = "regression"
 
 
 def folder_name(finding: Finding) -> str:
@@ -21,20 +30,6 @@ def folder_name(finding: Finding) -> str:
         toolchain += "-" + sha256(finding.toolchain)[:6]
     parent = finding.standing.replace(" ", "-") if finding.standing != "defect" else "findings"
     return f"{parent if finding.confirmed else 'unconfirmed'}/{finding.invariant}@{toolchain}"
-
-
-def _script(finding: Finding, toolchain: Toolchain, identity: Identity, runs: bool) -> str:
-    cc = list(toolchain.command)
-    commands = [[*cc, *finding.flags, *COMPILE_FLAGS, "-S", "reproducer.c"]]
-    if runs:
-        commands += [
-            [*cc, *finding.flags, *COMPILE_FLAGS, "-c", "reproducer.c"],
-            [*cc, *RUNTIME_FLAGS, "-c", "runtime.c"],
-            [*cc, "reproducer.o", "runtime.o", *link_flags(toolchain, finding.flags, identity.is_clang)],
-            [*toolchains.runner(toolchain, identity.isa), "./a.out"],
-        ]
-    head = '#!/bin/sh\n# Builds reproducer.c with no sandbox: read it first.\nset -e\ncd "$(dirname "$0")"\n'
-    return head + "".join(shlex.join(command) + "\n" for command in commands)
 
 
 def _comment(finding: Finding, toolchain: Toolchain) -> str:
@@ -48,27 +43,79 @@ def _comment(finding: Finding, toolchain: Toolchain) -> str:
     return "\n" * (not finding.source.endswith("\n")) + "/* " + "\n * ".join(inert) + " */\n"
 
 
-def write(out: Path, finding: Finding, original: str, toolchain: Toolchain, identity: Identity) -> None:
-    folder = out / finding.folder
+def _write_script(
+    folder: Path,
+    finding: Finding,
+    statement: str,
+    witness: Witness | None,
+    toolchain: Toolchain,
+    sandbox: Sandbox,
+) -> Witness | None:
+    """Returns the witness if the script shows the failure by it. One that does not is worth nothing."""
+    identity = toolchains.identify(toolchain, sandbox)
+
+    def write_with(witness: Witness | None) -> None:
+        write_atomic(
+            folder / script.FILE, os.fsencode(script.render(finding, statement, witness, toolchain, identity))
+        )
+        (folder / script.FILE).chmod(0o755)
+
+    if witness:
+        write_with(witness)
+        if script.shows_failure(folder, toolchain, sandbox):
+            return witness
+    write_with(None)
+    with tempfile.TemporaryDirectory(prefix="hardening-") as scratch, contextlib.suppress(BuildError):
+        judged = Build(finding.source, toolchain, finding.flags, sandbox, Path(scratch)).assembly
+        write_atomic(folder / "judged.s", judged)
+    return None
+
+
+def write(
+    folder: Path,
+    finding: Finding,
+    original: str,
+    witness: Witness | None,
+    toolchain: Toolchain,
+    sandbox: Sandbox,
+) -> bool:
+    """Returns whether the folder got a regression test, which only a defect can."""
     folder.mkdir(parents=True, exist_ok=True)
-    invariant = catalogue.INVARIANTS.get(finding.invariant)
-    runs = invariant is not None and invariant.method is Method.RUN
+    identity, invariant = toolchains.identify(toolchain, sandbox), catalogue.INVARIANTS.get(finding.invariant)
+    statement = invariant.statement if invariant else ""
+    source = finding.source + _comment(finding, toolchain)
+    write_atomic(folder / "reproducer.c", source.encode(errors="surrogateescape"))
+    if not (folder / "original.c").exists():
+        write_atomic(folder / "original.c", original.encode(errors="surrogateescape"))
+    for name in ("hardening.h", "runtime.c"):
+        if (witness and witness.text is Text.REPORT) or name in finding.source:
+            write_atomic(folder / name, (RUNTIME_DIR / name).read_bytes())
+    witness = _write_script(folder, finding, statement, witness, toolchain, sandbox)
+
+    shutil.rmtree(folder / _TESTS, ignore_errors=True)
+    tests = {}
+    if witness and finding.standing == "defect":
+        name = finding.invariant.replace(".", "-")
+        tests = regression.files(name, source, finding.flags, witness, toolchain, identity)
+    for name, text in tests.items():
+        (folder / _TESTS / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(folder / _TESTS / name, text.encode(errors="surrogateescape"))
+
+    build = "\n".join(
+        [
+            f"Compiler: {finding.compiler}",
+            f"Command:  {shlex.join([*toolchain.command, *finding.flags])} reproducer.c",
+            f"Program:  {finding.origin}; reduced by {', '.join(finding.reduced_by) or 'nothing'}",
+        ]
+    )
     account = [
         f"{finding.invariant}: {finding.standing}",
-        *([invariant.statement] if invariant else []),
-        "",
-        f"Compiler: {finding.compiler}",
-        f"Command:  {shlex.join([*toolchain.command, *finding.flags])} reproducer.c",
-        f"Program:  {finding.origin}; reduced by {', '.join(finding.reduced_by) or 'nothing'}",
-        "",
-        finding.evidence,
+        *([statement] if statement else []),
+        *("", build, "", finding.evidence),
         *(["", "A model's opinion, which is not a verdict:", finding.advice] if finding.advice else []),
     ]
-    write_atomic(folder / "reproducer.c", finding.source + _comment(finding, toolchain))
-    if not (folder / "original.c").exists():
-        write_atomic(folder / "original.c", original)
     write_atomic(folder / "evidence.txt", printable("\n".join(account), keep="\n\t") + "\n")
-    write_atomic(folder / "reproduce.sh", _script(finding, toolchain, identity, runs))
-    for name in ("hardening.h", "runtime.c"):
-        if runs or name in finding.source:
-            write_atomic(folder / name, (RUNTIME_DIR / name).read_bytes())
+    test = regression.suite(identity) if tests else ""
+    page = render("templates/finding", __file__, finding=finding, statement=statement, build=build, test=test)
+    write_atomic(folder / "report.md", page)
+    return bool(tests)

@@ -38,6 +38,8 @@ _COMMON_FLAGS = (
 _MECHANISM_FLAGS = {
     "canary": (("-mstackrealign",), ("-fzero-call-used-regs=used-gpr",), ("-fstack-reuse=none",)),
     "ibt": (("-mcet-switch",), ("-fno-jump-tables",), ("-fpatchable-function-entry=2",)),
+    "bti": (("-fno-jump-tables",), ("-fpatchable-function-entry=2",), ("-mharden-sls=all",)),
+    "pac": (("-march=armv8.3-a",), ("-moutline",), ("-fzero-call-used-regs=used-gpr",)),
     "fortify": (("-fstrict-flex-arrays=1", "-fstrict-flex-arrays=3"), ("-fno-builtin",)),
 }
 _NEEDED_FLAGS = {"ibt.landing-pads": ("-fexceptions",), "ibt.fineibt-hashes": ("-fsanitize=kcfi",)}
@@ -45,7 +47,9 @@ _NEEDED_FLAGS = {"ibt.landing-pads": ("-fexceptions",), "ibt.fineibt-hashes": ("
 
 def flags_for(rng: Random, invariant: str) -> tuple[str, ...]:
     mechanism = invariant.partition(".")[0]
-    levels = ["-O1", "-O2", "-O2", "-O3", "-Os"] + ([] if mechanism == "fortify" else ["-O0"])
+    levels = ["-O1", "-O2", "-O2", "-O3", "-Os"] + (
+        [] if mechanism in ("fortify", "differential") else ["-O0"]
+    )
     groups = (*_COMMON_FLAGS, *_MECHANISM_FLAGS.get(mechanism, ()))
     varied = [rng.choice(group) for group in groups if rng.random() < 0.2]
     return (rng.choice(levels), *varied, *_NEEDED_FLAGS.get(invariant, ()))
@@ -227,6 +231,19 @@ def _ibt(rng: Random, aim: str) -> Lines:
     yield "}"
 
 
+def _bti(rng: Random, aim: str) -> Lines:
+    parts = {
+        "entries": rng.choice((_ibt_entries, _ibt_ifunc)),
+        "after-setjmp": _ibt_setjmp,
+        "jump-targets": rng.choice((_ibt_goto, _ibt_switch)),
+    }
+    yield _SINK
+    yield "volatile long source;"
+    for name, part in parts.items():
+        yield from part(rng) if name == aim or rng.random() < 0.3 else ()
+    yield "int main(void) { return 0; }"
+
+
 def _destination(rng: Random, name: str) -> tuple[str, str]:
     """A declaration, and an expression that points into what it declares."""
     size = rng.choice((8, 9, 16, 33, 100, 1000))
@@ -333,12 +350,21 @@ def _shadow_stack(rng: Random, aim: str) -> Lines:
         yield "#endif"
 
 
+def _differential(rng: Random, aim: str) -> Lines:
+    if aim in ("chk-calls", "object-sizes"):
+        return _fortify(rng, rng.choice(("chk-call", "printf-family")))
+    return _frames(rng, aim)
+
+
 _FAMILIES: dict[str, Callable[[Random, str], Lines]] = {
     "canary": _frames,
     "ibt": _ibt,
     "fortify": _fortify,
     "cfi": _cfi,
     "shadow-stack": _shadow_stack,
+    "bti": _bti,
+    "pac": _frames,
+    "differential": _differential,
 }
 
 

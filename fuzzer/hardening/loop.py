@@ -16,11 +16,11 @@ from fuzzer.base.sandbox import Sandbox
 from fuzzer.base.text import Notify
 from fuzzer.hardening import findings, generator, report, state, toolchains
 from fuzzer.hardening.build import OutOfTime
-from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route
+from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route, with_peers
 from fuzzer.hardening.coverage import summarise
 from fuzzer.hardening.generator import Program
 from fuzzer.hardening.matrix import Matrix
-from fuzzer.hardening.reduce import Target, reduce
+from fuzzer.hardening.reduce import Target, reduce, without_uncalled
 from fuzzer.hardening.state import Finding, Note, State, Tally
 from fuzzer.hardening.toolchains import BuildError, Toolchain
 from fuzzer.hardening.verdicts import Outcome, Standing
@@ -32,6 +32,8 @@ _CORPUS_SIZE = 8
 _REUSE_SHARE = 0.2
 _CONFIRM_S = 2.0
 _UNAVAILABLE = "unavailable"
+# The files on which a verdict depends.
+_JUDGES = ("checkers/*.py", "runtime/*.[ch]", "build.py", "objects.py", "observations.py")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def cell_for(program: Program, toolchain: Toolchain, invariants: tuple[str, ...]
 def _open_state(settings: Settings) -> State:
     """A new state, or the stored one if nothing that it depends on has changed."""
     package = Path(__file__).parent
-    checkers = sorted([*package.glob("checkers/*.py"), *package.glob("runtime/*.[ch]")])
+    checkers = sorted(path for pattern in _JUDGES for path in package.glob(pattern))
     inputs = {
         "the checkers": state.sha256(b"".join(path.read_bytes() for path in checkers)),
         "the choice of invariants": state.sha256(repr(list(settings.invariants))),
@@ -198,6 +200,7 @@ class Loop:
 
     def _cell(self, program: Program, toolchain: Toolchain, invariants: tuple[str, ...]) -> Cell:
         cell = cell_for(program, toolchain, invariants, self.settings.sandbox)
+        cell = with_peers(cell, self.settings.toolchains, self.settings.sandbox)
         return replace(cell, inspector=self.settings.inspector)
 
     def _offers(self, toolchain: Toolchain, aim: str, program: Program) -> bool:
@@ -309,6 +312,7 @@ class Loop:
         cell = Cell(
             original, toolchain, finding.flags, (finding.invariant,), inspector=self.settings.inspector
         )
+        cell = with_peers(cell, self.settings.toolchains, sandbox)
         tools: tuple[str, ...] = ()
         is_defect = finding.standing == Standing.DEFECT.value
         if is_defect:
@@ -325,7 +329,7 @@ class Loop:
                 shown, lambda text: target.holds(replace(reduced, source=text))
             ):
                 tools += ("a model",) if answer[0] != cell.source else ()
-                cell, finding.advice = replace(cell, source=answer[0]), answer[1]
+                cell, finding.advice = without_uncalled(target, replace(cell, source=answer[0])), answer[1]
         # A finding is worth a moment past the deadline.
         verdict = evaluate(cell, sandbox, max(self._left_s(), _CONFIRM_S)).verdicts[finding.invariant]
         finding.confirmed = verdict.label == finding.standing
@@ -333,13 +337,13 @@ class Loop:
         finding.settled = not (is_defect and finding.confirmed and self._left_s() < 2 * _CONFIRM_S)
         if finding.confirmed:
             finding.source, finding.flags, finding.evidence = cell.source, cell.flags, verdict.evidence
+            finding.function = verdict.witness.function if verdict.witness else ""
             finding.reduced_by = tuple(dict.fromkeys(finding.reduced_by + tools))
         finding.folder = findings.folder_name(finding)
-        findings.write(
-            self.settings.out, finding, original, toolchain, toolchains.identify(toolchain, sandbox)
-        )
+        folder, witness = self.settings.out / finding.folder, verdict.witness if finding.confirmed else None
+        has_test = findings.write(folder, finding, original, witness, toolchain, sandbox)
         if is_defect:
-            self.notify(f"wrote {self.settings.out / finding.folder}/reproducer.c")
+            self.notify(f"wrote {folder}/reproducer.c" + ("" if has_test else findings.NO_TEST))
 
     @contextlib.contextmanager
     def _agents_stop_at_deadline(self) -> Iterator[None]:

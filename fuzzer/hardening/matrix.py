@@ -26,9 +26,13 @@ def _fingerprint(toolchain: Toolchain, sandbox: Sandbox) -> str:
     return _fingerprints[toolchain]
 
 
-def _evaluate_with(fingerprint: str, cell: Cell, sandbox: Sandbox) -> Judgement | None:
-    """None if this machine's compiler is not the one under test."""
-    return evaluate(cell, sandbox) if _fingerprint(cell.toolchain, sandbox) == fingerprint else None
+def _compilers(cell: Cell, sandbox: Sandbox) -> tuple[str, ...]:
+    return tuple(_fingerprint(toolchain, sandbox) for toolchain in (cell.toolchain, *cell.peers))
+
+
+def _evaluate_with(compilers: tuple[str, ...], cell: Cell, sandbox: Sandbox) -> Judgement | None:
+    """None if this machine's compilers are not the ones under test."""
+    return evaluate(cell, sandbox) if _compilers(cell, sandbox) == compilers else None
 
 
 class Matrix:
@@ -41,11 +45,7 @@ class Matrix:
         self._lacking: set[str] = set()
 
     def _send(self, cell: Cell) -> None:
-        if (
-            self._executor
-            and cell not in self._sent
-            and (wanted := _fingerprint(cell.toolchain, self._sandbox))
-        ):
+        if self._executor and cell not in self._sent and all(wanted := _compilers(cell, self._sandbox)):
             self._sent[cell] = self._executor.submit(_evaluate_with, wanted, cell, self._sandbox)
 
     def judge(

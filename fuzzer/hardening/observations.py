@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import pydantic
 
+from fuzzer.hardening import witness
 from fuzzer.hardening.objects import function_names
 
 UNKNOWN_SIZE = -1
@@ -63,11 +64,20 @@ class Probe:
     ending: Ending = Ending.NOT_TRIED
     function: str = ""
 
+    def never_again(self) -> witness.Witness:
+        """The runtime reports no probe like this one, at whatever line and with whatever sizes."""
+        a, b = self.a % 2**64, self.b % 2**64
+        order = "less" if a < b else "greater" if a > b else "equal"
+        ending = f',"ending":"{self.ending.value}"' if self.ending.value else ""
+        fields = f'"order":"{order}","subject":"{witness.literal(self.subject)}"{ending}'
+        return witness.in_report(*witness.absent(f'"kind":"{witness.literal(self.kind)}".*{fields}'))
+
 
 @dataclass(frozen=True)
 class Observations:
     frames: tuple[Frame, ...]
     probes: tuple[Probe, ...]
+    report: str = ""  # As the runtime printed it.
 
     def of(self, *kinds: str) -> list[Probe]:
         return [probe for probe in self.probes if probe.kind in kinds]
@@ -84,11 +94,12 @@ def parse(output: bytes, executable: bytes) -> Observations:
     frames = _FRAMES.validate_python(
         [r for r, probe in zip(records, every, strict=True) if probe.kind == "frame"]
     )
-    probes = [probe for probe in every if probe.kind != "frame"]
+    probes = [probe for probe in every if probe.kind not in ("frame", "end")]
     # A return address may be the first byte of the next function; the byte before it is the call's.
     calls = {frame.pc - 1 for frame in frames} | {p.b - 1 for p in probes if p.kind == "register"}
     names = function_names(executable, calls) if calls else {}
     return Observations(
         tuple(replace(frame, function=names.get(frame.pc - 1, "")) for frame in frames),
         tuple(replace(p, function=names.get(p.b - 1, "")) if p.kind == "register" else p for p in probes),
+        output.decode(errors="replace"),
     )

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from fuzzer.base.process import kill_group
 from fuzzer.base.sandbox import Sandbox
-from fuzzer.hardening import catalogue, toolchains
+from fuzzer.hardening import c_source, catalogue, toolchains
 from fuzzer.hardening.build import RUNTIME_DIR, OutOfTime
 from fuzzer.hardening.cell import Cell, evaluate
 
@@ -39,6 +39,7 @@ _CVISE_PASSES = {
     "main": [{"pass": "clex", "arg": f"rm-toks-{count}"} for count in (2, 1, 3)],
     "last": [{"pass": "blank"}],
 }
+_PRUNE_S = 5.0  # Past the deadline, if need be: an uncalled function would only mislead a reader.
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,30 @@ class Target:
 class Reduction:
     cell: Cell
     tools: tuple[str, ...]  # Those that made it smaller.
+
+
+def without_uncalled(target: Target, cell: Cell, limit_s: float = _PRUNE_S) -> Cell:
+    """The cell less each function that nothing calls, unless the failure is in it or needs it."""
+    deadline = time.monotonic() + limit_s
+
+    def keeping(*roots: str) -> Cell:
+        gone = c_source.uncalled(cell.source, {"main", *roots})
+        return replace(cell, source=c_source.without(cell.source, gone))
+
+    with contextlib.suppress(OutOfTime):
+        if (smaller := keeping()) == cell or target.holds(smaller, deadline - time.monotonic()):
+            return smaller
+        (verdict,) = evaluate(cell, target.sandbox, deadline - time.monotonic()).verdicts.values()
+        culprit = verdict.witness.function.partition(".")[0] if verdict.witness else ""
+        if (smaller := keeping(culprit)) == cell or target.holds(smaller, deadline - time.monotonic()):
+            return smaller
+        # Some uncalled function sways the compiler, as a second caller does the inliner. Try each in turn.
+        needed = c_source.uncalled(cell.source, {"main", culprit})
+        for name in sorted(needed):
+            smaller = keeping(culprit, *(needed - {name}))
+            if smaller == cell or target.holds(smaller, deadline - time.monotonic()):
+                cell, needed = smaller, needed - {name}
+    return cell
 
 
 def _cuts(lines: list[str]) -> Iterator[set[int]]:
@@ -167,7 +192,9 @@ def reduce(cell: Cell, label: str, sandbox: Sandbox, limit_s: float) -> Reductio
     with contextlib.suppress(OutOfTime):
         if not target.holds(cell, limit_s):
             target = replace(target, strict=False)  # A user's file may need what the strict flags forbid.
-        for smaller in _shrink(target, deadline):
+        if (pruned := without_uncalled(target, cell, deadline - time.monotonic())) != cell:
+            cell, tools = pruned, ["lines"]
+        for smaller in _shrink(replace(target, cell=cell), deadline):
             cell, tools = smaller, ["lines"]
         target = replace(target, cell=cell)
         # cvise starts slowly, and its result needs time to be checked.
@@ -176,7 +203,7 @@ def reduce(cell: Cell, label: str, sandbox: Sandbox, limit_s: float) -> Reductio
             if source != cell.source and _stands_alone(target, source, deadline - time.monotonic()):
                 cell = replace(cell, source=source)
                 tools.append("cvise")
-    return Reduction(cell, tuple(tools))
+    return Reduction(without_uncalled(target, cell) if tools else cell, tuple(tools))
 
 
 if __name__ == "__main__":

@@ -47,6 +47,12 @@ class Finding(pydantic.BaseModel):
     settled: bool = False
     advice: str = ""
     folder: str = ""
+    function: str = ""  # Where the failure is, if the checker says.
+
+    @property
+    def key(self) -> str:
+        """Its ID, which stays the same from run to run."""
+        return sha256(f"{self.invariant}@{self.toolchain}")[:12]
 
 
 class Note(pydantic.BaseModel):

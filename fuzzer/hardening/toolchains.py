@@ -1,5 +1,6 @@
 """Naming toolchains, and asking them what they are."""
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -18,6 +19,7 @@ from fuzzer.base.files import read_text
 from fuzzer.base.sandbox import Sandbox, toolchain_paths
 
 _DEBIAN_ISAS = ("x86_64", "aarch64", "riscv64")
+_LATER_ISAS = ("loongarch64",)  # Not in the default matrix, since Debian 12 has no C library for them.
 _ASK_S = 60
 
 
@@ -103,20 +105,20 @@ def load_file(path: Path) -> dict[str, Toolchain]:
     }
 
 
-def debian_matrix() -> dict[str, Toolchain]:
+def debian_matrix(isas: Sequence[str] = _DEBIAN_ISAS) -> dict[str, Toolchain]:
     """gcc and clang for each ISA that Debian cross-compiles to, installed or not."""
     clang = "clang-19" if shutil.which("clang-19") else "clang"
-    chains = [Toolchain(f"gcc-{isa}", (f"{isa}-linux-gnu-gcc",)) for isa in _DEBIAN_ISAS]
-    chains += [Toolchain(f"clang-{isa}", (clang, f"--target={isa}-linux-gnu")) for isa in _DEBIAN_ISAS]
+    chains = [Toolchain(f"gcc-{isa}", (f"{isa}-linux-gnu-gcc",)) for isa in isas]
+    chains += [Toolchain(f"clang-{isa}", (clang, f"--target={isa}-linux-gnu")) for isa in isas]
     return {chain.name: chain for chain in chains}
 
 
 def select(names: Sequence[str], file: Path | None = None) -> tuple[Toolchain, ...]:
     """What --cc and --toolchains choose: each name is an entry of the file, a built-in name or a command."""
     listed = load_file(file) if file else {}
-    known = debian_matrix() | listed
+    known = debian_matrix((*_DEBIAN_ISAS, *_LATER_ISAS)) | listed
     chosen = [known.get(name) or Toolchain(name, _words(name, Path.cwd())) for name in dict.fromkeys(names)]
-    chains = tuple(chosen or (listed or known).values())
+    chains = tuple(chosen or (listed or debian_matrix()).values())
     if not all(chain.command for chain in chains):
         raise UsageError("a compiler's command is empty; name one, such as gcc")
     return chains
@@ -151,6 +153,19 @@ def identify(toolchain: Toolchain, sandbox: Sandbox) -> Identity:
     is_clang = "__clang__" in defined
     version = defined.get("__VERSION__", "unknown version").strip('"')
     return Identity(isa, is_clang, f"gcc {version}" if version[:1].isdigit() else version)
+
+
+def peers(toolchain: Toolchain, others: Sequence[Toolchain], sandbox: Sandbox) -> tuple[Toolchain, ...]:
+    """Those of `others` that work and are the same compiler, gcc or clang, in some other build."""
+    found = []
+    for other in others:
+        with contextlib.suppress(BuildError):
+            if (
+                other != toolchain
+                and identify(other, sandbox).is_clang == identify(toolchain, sandbox).is_clang
+            ):
+                found.append(other)
+    return tuple(found)
 
 
 def fingerprint(toolchain: Toolchain, sandbox: Sandbox) -> str:

@@ -3,6 +3,8 @@
 import enum
 from dataclasses import dataclass
 
+from fuzzer.hardening.witness import Witness
+
 
 class Outcome(enum.Enum):
     PASS = "pass"
@@ -17,6 +19,7 @@ class Standing(enum.Enum):
     DEFECT = "defect"
     DOCUMENTED = "documented"
     UNPROMISED = "not promised"
+    DIFFERS = "differs"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Verdict:
     outcome: Outcome
     evidence: str = ""
     standing: Standing | None = None
+    witness: Witness | None = None  # How to see a failure without the checker.
 
     @property
     def label(self) -> str:
@@ -36,23 +40,27 @@ class Verdict:
 
 
 # Worst first: a cell of the report shows the worst label that it has seen.
-LABELS = ("defect", "not promised", "documented", "pass", "error", "not applicable")
+LABELS = ("defect", "differs", "not promised", "documented", "pass", "error", "not applicable")
 
 
 def passed(evidence: str) -> Verdict:
     return Verdict(Outcome.PASS, evidence)
 
 
-def defect(evidence: str) -> Verdict:
-    return Verdict(Outcome.FAIL, evidence, Standing.DEFECT)
+def defect(evidence: str, witness: Witness | None = None) -> Verdict:
+    return Verdict(Outcome.FAIL, evidence, Standing.DEFECT, witness)
 
 
-def documented(evidence: str, where: str) -> Verdict:
-    return Verdict(Outcome.FAIL, f"{evidence}\nDocumented: {where}", Standing.DOCUMENTED)
+def documented(evidence: str, where: str, witness: Witness | None = None) -> Verdict:
+    return Verdict(Outcome.FAIL, f"{evidence}\nDocumented: {where}", Standing.DOCUMENTED, witness)
 
 
-def unpromised(evidence: str, why: str) -> Verdict:
-    return Verdict(Outcome.FAIL, f"{evidence}\nNot promised: {why}", Standing.UNPROMISED)
+def unpromised(evidence: str, why: str, witness: Witness | None = None) -> Verdict:
+    return Verdict(Outcome.FAIL, f"{evidence}\nNot promised: {why}", Standing.UNPROMISED, witness)
+
+
+def differs(evidence: str, witness: Witness | None = None) -> Verdict:
+    return Verdict(Outcome.FAIL, evidence, Standing.DIFFERS, witness)
 
 
 def not_applicable(why: str) -> Verdict:

@@ -1,16 +1,20 @@
 """Every checker, on a binary where its invariant holds and on one where it is broken."""
 
+import os
 import pickle
-from dataclasses import dataclass
+import subprocess
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
 import pytest
 
 from fuzzer.base.sandbox import Sandbox
-from fuzzer.hardening import catalogue, check, generator, toolchains
+from fuzzer.hardening import catalogue, check, generator, regression, script, toolchains
 from fuzzer.hardening.cell import Cell, evaluate
-from fuzzer.hardening.toolchains import Toolchain
+from fuzzer.hardening.toolchains import Identity, Toolchain
+from fuzzer.hardening.verdicts import not_applicable
+from fuzzer.hardening.witness import Text
 
 SANDBOX = Sandbox()
 FAULTY = str(Path(__file__).with_name("faulty-cc"))
@@ -37,11 +41,20 @@ GOTO = (
 )
 ARMS = " ".join(f"case {n}: v {operator}= 9; break;" for n, operator in enumerate("+-*^|&/"))
 SWITCH = "volatile int v; void f(int n, void (*g)(void)) { switch (n) { " + ARMS + " } g(); v = 1; }"
+# AArch64 gets a table only for many cases.
+LONG_SWITCH = SWITCH.replace(
+    ARMS, " ".join(f"case {n}: v {'+-*^|&/'[n % 7]}= {n + 2}; break;" for n in range(20))
+)
 NESTED = "void sink_code(void *); int main(int c, char **v) { int g(void) { return c; } sink_code(g); }"
 PADS = SINK + "void drop(int *); void f(void) { __attribute__((cleanup(drop))) int n; sink(&n, 4); }"
 IFUNC = 'int g(void); static void *pick(void) { return g; } int f(void) __attribute__((ifunc("pick")));'
 TYPES = "struct %s; struct %s; void f(struct %s *p) {} void g(struct %s *p) {}"
 
+SETJMP = "#include <setjmp.h>\njmp_buf b; int f(void) { if (setjmp(b)) return 2; return 1; }"
+POINTER = "static int g(void) { return 1; } int (*p)(void) = g;"
+TAIL_CALL = "int g(void); int f(void) { return g(); }"
+
+NO_BTI = r"// SED: /hint\s+#?3[468]|bti\s/d"
 NO_CANARY = "// FLAGS: -fno-stack-protector"
 NO_FORTIFY = "// FLAGS: -U_FORTIFY_SOURCE"
 NO_ENDBR = "// SED: /endbr64/d"
@@ -60,9 +73,11 @@ class Case:
     # For a failure that needs no injected fault: what is different where the invariant holds.
     holds_source: str = ""
     holds_cc: str = ""
+    peer: str = ""
 
 
 AARCH64, RISCV = "aarch64-linux-gnu-gcc", "clang-19 --target=riscv64-linux-gnu"
+CLANG_AARCH64, LOONGARCH = (f"clang-19 --target={isa}-linux-gnu" for isa in ("aarch64", "loongarch64"))
 CASES = [
     Case("canary.symbols", FIXED, NO_CANARY, "f exposes a stack buffer and has no canary"),
     Case(
@@ -78,7 +93,7 @@ CASES = [
         "",
         "Writing 80 bytes to a 64-byte buffer",
         cc=AARCH64,
-        holds_cc="clang-19 --target=aarch64-linux-gnu",
+        holds_cc=CLANG_AARCH64,
     ),
     Case("canary.dynamic-below", MIXED, SWAP_IN_DYNAMIC_FRAME, "above its canary"),
     Case("canary.mixed-buffers", MIXED, SWAP_IN_DYNAMIC_FRAME, "above its canary"),
@@ -99,13 +114,8 @@ CASES = [
         "holds the guard 2 time(s)",
     ),
     Case("canary.guard-cleared", FIXED, r"// SED: /xorl\t%eax, %eax/d", "rax holds the guard when f calls"),
-    Case("ibt.entries", "static int g(void) { return 1; } int (*p)(void) = g;", NO_ENDBR, "The entry of g"),
-    Case(
-        "ibt.after-setjmp",
-        "#include <setjmp.h>\njmp_buf b; int f(void) { if (setjmp(b)) return 2; return 1; }",
-        NO_ENDBR,
-        "The return from _setjmp",
-    ),
+    Case("ibt.entries", POINTER, NO_ENDBR, "The entry of g"),
+    Case("ibt.after-setjmp", SETJMP, NO_ENDBR, "The return from _setjmp"),
     Case("ibt.landing-pads", PADS, NO_ENDBR, "A landing pad", flags=("-fexceptions",)),
     Case("ibt.ifunc-resolvers", IFUNC, NO_ENDBR, "The resolver of f"),
     Case("ibt.trampolines", NESTED, r"// SED: s/\$-98693133/$0x90909090/", "90 90 90 90", flags=("-O0",)),
@@ -121,7 +131,7 @@ CASES = [
         "not promised",
         holds_source="char f(char *p) { return p[9]; }",
     ),
-    Case("ibt.notrack", SWITCH, r"// SED: s/\tcall\t\*/notrack call */", "notrack call"),
+    Case("ibt.notrack", SWITCH, r"// SED: s/\tcall\t\*/ notrack call */", "notrack call"),
     # These two names collide in the low 32 bits of the xxHash64 of their mangled types.
     Case(
         "ibt.fineibt-hashes",
@@ -211,13 +221,77 @@ CASES = [
         cc=AARCH64,
     ),
     Case("shadow-stack.return-reloaded", FIXED, r"// SED: /ld\tra, -8\(gp\)/d", "from the stack", cc=RISCV),
+    Case("ibt.jump-targets", GOTO, NO_ENDBR, "A target of", flags=("-fPIC", "-mcmodel=large")),
+    Case("canary.dynamic-protected", VLA, NO_CANARY, "f allocates on the stack", cc=LOONGARCH),
+    Case("bti.entries", POINTER, NO_BTI, "An indirect call of g faults", cc=AARCH64),
+    Case("bti.after-setjmp", SETJMP, NO_BTI, "The return from _setjmp", cc=AARCH64),
+    Case("bti.jump-targets", GOTO, NO_BTI, "An indirect jump in f faults", cc=AARCH64),
+    Case("bti.jump-targets", LONG_SWITCH, NO_BTI, "An indirect jump in f", cc=CLANG_AARCH64, flags=("-O0",)),
+    Case("bti.marked", POINTER, "// FLAGS: -mbranch-protection=pac-ret", "no BTI property", cc=AARCH64),
+    Case("pac.return-signed", FIXED, "// FLAGS: -mbranch-protection=bti", "unsigned", cc=AARCH64),
+    Case("pac.return-authenticated", FIXED, r"// SED: /hint\s+29/d", "did not authenticate", cc=AARCH64),
+    Case(
+        "pac.return-authenticated",
+        "int g(void); int f(void) { g(); return g(); }",
+        r"// SED: /hint\s+#29/d",
+        "did not authenticate",
+        cc=CLANG_AARCH64,
+    ),
+    Case("differential.canaries", FIXED, NO_CANARY, "f has a canary", "differs", peer=AARCH64),
+    Case(
+        "differential.chk-calls",
+        "#include <string.h>\nchar b[9]; void f(char *p) { strcpy(b, p); p[0] = 1; }",
+        NO_FORTIFY,
+        "f calls __strcpy_chk",
+        "differs",
+        peer=AARCH64,
+    ),
+    Case(
+        "differential.overflows", VLA, "", "64-byte buffer", "differs", AARCH64, holds_cc="gcc", peer="gcc -g"
+    ),
+    Case(
+        "differential.object-sizes",
+        probes("static char b[16]; PROBE_MEMCPY(b);"),
+        NO_FORTIFY,
+        "the memcpy past the object",
+        "differs",
+        peer="gcc -g",
+    ),
 ]
 
 
-def verdict(invariant, source, cc="gcc", flags=()):
+def judge(invariant, source, cc="gcc", flags=(), peer="", inspect=None):
+    """`inspect` is handed the build."""
     toolchain = Toolchain(cc, (FAULTY, *cc.split()))
     (cell,) = check.cells(source, toolchain, catalogue.select([invariant]), flags, SANDBOX)
+    cell = replace(cell, peers=toolchains.select([peer]) if peer else ())
+    if inspect:
+        cell = replace(cell, invariants=(invariant, "inspection"), inspector=inspect)
     return evaluate(cell, SANDBOX).verdicts[invariant]
+
+
+def verdict(invariant, source, cc="gcc", flags=()):
+    return judge(invariant, source, cc, flags)
+
+
+def readers_accept(witness, text, folder):
+    """What reproduce.sh, a lit test and a DejaGnu test each make of a toolchain's text."""
+    for name, is_clang in (("lit", True), ("dejagnu", False)):
+        made = regression.files(
+            name, "", (), witness, Toolchain("cc", ("cc",)), Identity("x86_64", is_clang, "")
+        )
+        (folder / f"{name}.c").write_text(made[f"{name}.c"])
+    commands = (
+        ["awk", "-f", Path(script.__file__).with_name("templates") / "steps.awk"],
+        ["FileCheck-19", folder / "lit.c"],
+        ["tclsh", Path(__file__).with_name("dejagnu.tcl"), folder / "dejagnu.c"],
+    )
+    environment = os.environ | {"STEPS": script.steps(witness)}
+    runs = [
+        subprocess.run(argv, input=text.encode(), env=environment, capture_output=True) for argv in commands
+    ]
+    assert (runs[2].stderr, {run.returncode for run in runs} <= {0, 1}) == (b"", True), runs
+    return [run.returncode == 0 for run in runs]
 
 
 def test_every_invariant_has_a_case():
@@ -225,11 +299,45 @@ def test_every_invariant_has_a_case():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.invariant)
-def test_holds_and_is_broken(case):
-    holds = verdict(case.invariant, case.holds_source or case.source, case.holds_cc or case.cc, case.flags)
+def test_holds_and_is_broken(case, tmp_path):
+    texts = []
+
+    def keep_text(build, names):
+        runs = catalogue.INVARIANTS[case.invariant].method.value == "run"
+        texts.append(build.observed.report if runs else build.assembly)
+        return dict.fromkeys(names, not_applicable(""))
+
+    rest = (case.flags, case.peer, keep_text)
+    holds = judge(case.invariant, case.holds_source or case.source, case.holds_cc or case.cc, *rest)
     assert holds.label == "pass", holds.evidence
-    broken = verdict(case.invariant, f"{case.fault}\n{case.source}", case.cc, case.flags)
+    broken = judge(
+        case.invariant, f"{case.fault}\n{case.source}" if case.fault else case.source, case.cc, *rest
+    )
     assert (broken.label, case.evidence in broken.evidence) == (case.label, True), broken.evidence
+    assert broken.witness or case.label != "defect"
+    if broken.witness and broken.witness.text is not Text.NOTES:
+        assert readers_accept(broken.witness, texts[1], tmp_path) == [False] * 3
+        if not case.holds_source and case.label != "differs":
+            assert readers_accept(broken.witness, texts[0], tmp_path) == [True] * 3
+
+
+LARGE = ("-fPIC", "-mcmodel=large")
+SOUND_CODE = [
+    ("ibt", TAIL_CALL, "gcc", LARGE),
+    ("ibt", f"{TAIL_CALL}\n{GOTO.replace('int f', 'int h').replace('return 7', 'return g()')}", "gcc", LARGE),
+    ("ibt", SWITCH, "gcc", LARGE),
+    ("ibt", SWITCH, "clang-19", LARGE),
+    ("ibt", "int f(int (*g)(void *)) { here: return g(&&here); }", "gcc", ()),
+    ("ibt", SWITCH, "gcc", ("-flto",)),
+    ("canary", POINTER, "clang-19", ("-flto", "-fstack-protector-all")),
+]
+
+
+@pytest.mark.parametrize(("mechanism", "source", "cc", "flags"), SOUND_CODE)
+def test_sound_code_raises_no_alarm(mechanism, source, cc, flags):
+    matrix = check.check(source, toolchains.select([cc]), catalogue.select([mechanism]), flags, SANDBOX)
+    verdicts = [row[cc][1] for row in matrix.values()]
+    assert {verdict.label for verdict in verdicts} == {"pass", "not applicable"}, verdicts
 
 
 @pytest.mark.parametrize("cc", ["gcc", "clang-19", "riscv64-linux-gnu-gcc"])

@@ -9,7 +9,7 @@ import pytest
 
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.cli import main
-from fuzzer.hardening import reduce, state, toolchains
+from fuzzer.hardening import c_source, reduce, state, toolchains, trials
 from fuzzer.hardening.cell import Cell
 
 AARCH64 = "aarch64-linux-gnu-gcc"
@@ -34,6 +34,7 @@ def test_rediscovers_cve_2023_4039(tmp_path, capsys, monkeypatch):
         shutil, "which", lambda name, **more: None if name == "cvise" else which(name, **more)
     )
     arguments = ["--cc", AARCH64, "--mechanism", "canary.before-return", "-E", 1, "-s", 9, "-o", tmp_path]
+    arguments += ["--export", tmp_path / "bugs", "--sarif", tmp_path / "bugs.sarif"]
     code, out, _ = hardening(capsys, "run", *arguments, "--reduce-seconds", 200, "--fail-on-finding")
     assert code == 1
     assert f"DEFECT canary.before-return on {AARCH64}" in out
@@ -45,8 +46,14 @@ def test_rediscovers_cve_2023_4039(tmp_path, capsys, monkeypatch):
         < reproducer.index("saved return address")
         < reproducer.rindex("buffer, ")
     )
-    shown = subprocess.run(["sh", folder / "reproduce.sh"], capture_output=True, text=True, check=True)
+    assert c_source.uncalled(reproducer, {"main"}) == set()
+    (exported,) = (tmp_path / "bugs").iterdir()
+    shown = subprocess.run([exported / "reproduce.sh"], capture_output=True, text=True)
     assert '"overflow":"hijacked"' in shown.stdout
+    assert (shown.returncode, shown.stdout.splitlines()[-1].partition(":")[0]) == (1, "REPRODUCED")
+    assert "dg-do run" in (exported / "regression/canary-before-return.c").read_text()
+    (result,) = json.loads((tmp_path / "bugs.sarif").read_text())["runs"][0]["results"]
+    assert exported.name == f"{result['ruleId']}-{result['partialFingerprints']['frontierFuzzerBug/v1']}"
     assert "saved return address" in (tmp_path / "report.html").read_text()
 
 
@@ -69,6 +76,39 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, capsys):
     )
     assert (parts.programs, parts.sweeps, parts.cursor, parts.spent) == (5, 1, 0, 1)
     assert (whole.matrix, whole.features) == (parts.matrix, parts.features)
+
+
+def test_trials_have_their_own_seeds_and_a_stopped_one_gets_no_more_than_the_rest(tmp_path, capsys):
+    run = ["run", *STATIC, "-s", 5, "--json"]
+    hardening(capsys, "run", *STATIC, "-s", 6, "-E", 1, "-o", tmp_path / "trial-2")
+    found = json.loads(hardening(capsys, *run, "-E", 2, "--repeat", 2, "-o", tmp_path)[1])["variants"]["run"]
+    assert [(trial["seed"], trial["programs"]) for trial in found["trials"]] == [(5, 2), (6, 2)]
+    assert hardening(capsys, *run, "-E", 2, "--repeat", 2, "-o", tmp_path)[2] == ""
+    assert "would not compare" in hardening(capsys, *run, "-E", 3, "--repeat", 2, "-o", tmp_path)[2]
+
+
+def test_variants_are_compared_by_rank():
+    def results(*counts):
+        return [trials.Trial("", 0, 9, 1.0, 5, {f"d{n}": 3 for n in range(count)}) for count in counts]
+
+    compared = {"full": results(4, 5, 6, 7), "bare": results(0, 1, 2, 3)}
+    # Of the 70 ways to split 8 ranks in halves, two are this extreme.
+    assert trials.as_json(compared)["bare"]["defects"] == {
+        "median": 1.5,
+        "least": 0,
+        "most": 3,
+        "p": pytest.approx(2 / 70),
+    }
+    assert "d2 4 of 4, at program 3 1 of 4, at program 3" in " ".join(trials.table(compared).split())
+
+
+def test_a_toolchain_is_compared_only_with_its_own_kind(tmp_path, capsys):
+    (tmp_path / "vla.c").write_text(VLA)
+    chains = ["--cc", AARCH64, "--cc", "gcc", "--cc", "clang-19"]
+    _, out, _ = hardening(
+        capsys, "check", tmp_path / "vla.c", *chains, "--mechanism", "differential.overflows"
+    )
+    assert out.splitlines()[1].split() == ["differential.overflows", "differs", "pass", "-"]
 
 
 def test_resuming_with_other_inputs_is_refused(tmp_path, capsys):
@@ -135,6 +175,13 @@ def test_check_finds_headers_in_named_folders(tmp_path, capsys):
         (["run", "-o", "out", "--cc", ""], b"", "command is empty"),
         (["run", "-o", "out", "--toolchains", "given"], b"[a]\ncompiler = 'gcc'", "a.cc: Field required"),
         (["run", "-o", "out", "--toolchains", "given"], b"[a", "not TOML"),
+        (["run", "-o", "out", "--export", "given"], b"", "not a folder"),
+        (["run", "-o", "out", "--sarif", "absent/a"], b"", "no such folder"),
+        (
+            ["pipeline", "-o", "out", "--repeat", "2", "--stage", "probes", "--build", ":"],
+            b"",
+            "only the audit",
+        ),
         (["pipeline", "-o", "out", "--docs", "."], b"", "needs a model"),
         (["pipeline", "-o", "out", "--stage", "audit"], b"", "run --stage checkers first"),
     ],
@@ -158,5 +205,5 @@ def test_a_state_that_cannot_be_read_is_kept(tmp_path, capsys, content, message)
 def test_the_manual_lists_every_invariant(capsys):
     manual = (Path(__file__).parents[2] / "docs/hardening.md").read_text()
     listed = json.loads(hardening(capsys, "list", "--json")[1])
-    assert len(listed) == 36
+    assert len(listed) == 46
     assert [entry["id"] for entry in listed if f"`{entry['id']}`" not in manual] == []

@@ -1,7 +1,9 @@
 """Stack canaries."""
 
+import re
 from collections.abc import Iterator
 
+from fuzzer.hardening import witness
 from fuzzer.hardening.build import Build
 from fuzzer.hardening.checkers import Mechanism, Method
 from fuzzer.hardening.checkers.handlers import never_returns
@@ -31,30 +33,42 @@ def _level(build: Build) -> str:
     return flag.removeprefix("-fstack-protector").lstrip("-") or "basic"
 
 
-def _checks_canary(build: Build, function: Function) -> bool:
+def checks_canary(build: Build, function: Function) -> bool:
     return bool(build.object.references(function) & _HANDLERS)
 
 
-def _eligible(build: Build) -> Iterator[Function]:
+def calls_handler(function: Function) -> witness.Witness:
+    return witness.in_function(function.name, *witness.present("__stack_chk_fail"))
+
+
+def never(frame: Frame, fields: str) -> witness.Witness:
+    """The runtime reports no buffer of this size whose later fields match."""
+    return witness.in_report(*witness.absent(f'"size":{frame.size},.*{fields}'), function=frame.function)
+
+
+def eligible(build: Build) -> Iterator[Function]:
     """The compiler's own functions that return, and so have a place for a check, and have not opted out."""
     if any(function.name in _HANDLERS for function in build.object.functions):
         return  # Calls to a handler of the program's own need no relocation, so they would be missed.
     opted_out = build.functions_with(_OPT_OUT)
     for function in build.object.functions:
         compiled = function.name in build.stack_usage and function.source_name not in opted_out
-        if compiled and any(map(is_return, build.object.instructions(function))):
+        if compiled and not function.is_outlined and any(map(is_return, build.object.instructions(function))):
             yield function
 
 
-def _frames(build: Build) -> list[Frame]:
-    if "sink" not in build.object.undefined and not build.defers_code:
-        return []
-    return list(build.observed.frames)
+def frames(build: Build) -> list[Frame]:
+    return list(build.observed.frames) if "sink" in build.object.undefined else []
+
+
+def _functions_that_ran(build: Build) -> list[Function]:
+    """The object's, unless link-time optimisation makes other code for a program than for its one file."""
+    return [] if build.defers_code else build.object.functions
 
 
 def _guarded(build: Build) -> list[Frame]:
     """Frames with a working canary."""
-    return [frame for frame in _frames(build) if frame.canary]
+    return [frame for frame in frames(build) if frame.canary]
 
 
 def _is_dynamic(build: Build, frame: Frame) -> bool:
@@ -64,7 +78,7 @@ def _is_dynamic(build: Build, frame: Frame) -> bool:
 
 
 def _evidence(build: Build, frame: Frame, claim: str) -> str:
-    code = [build.object.listing(f) for f in build.object.functions if f.name == frame.function]
+    code = [build.object.listing(f) for f in _functions_that_ran(build) if f.name == frame.function]
     shown = ["Code:", *code] if code and 0 < code[0].count("\n") < 80 else []
     return "\n".join([claim, frame.layout(), *shown])
 
@@ -76,19 +90,22 @@ def symbols(build: Build) -> Verdict:
     level = _level(build)
     if level in ("off", "explicit"):
         return not_applicable("the flags ask for no canary")
-    holders = {frame.function: frame for frame in _frames(build) if frame.return_slot}
+    holders = {frame.function: frame for frame in frames(build) if frame.return_slot}
     verdicts = []
-    for function in _eligible(build):
-        frame = holders.get(function.name)
-        if _checks_canary(build, function):
+    for function in eligible(build):
+        frame = holders.get(function.name) if function in _functions_that_ran(build) else None
+        if checks_canary(build, function):
             verdicts.append(passed(f"{function.name} calls __stack_chk_fail"))
         elif level == "all":
             claim = f"{function.name} never calls __stack_chk_fail under -fstack-protector-all."
-            verdicts.append(defect(f"{claim}\n{build.object.listing(function)}"))
+            verdicts.append(defect(f"{claim}\n{build.object.listing(function)}", calls_handler(function)))
         elif frame:
             evidence = _evidence(build, frame, f"{function.name} exposes a stack buffer and has no canary.")
             basic = "-fstack-protector covers only alloca and character arrays of 8 bytes or more."
-            verdicts.append(defect(evidence) if level == "strong" else documented(evidence, basic))
+            shown_by = calls_handler(function)
+            verdicts.append(
+                defect(evidence, shown_by) if level == "strong" else documented(evidence, basic, shown_by)
+            )
     return worst(verdicts, "no function is known to need a canary")
 
 
@@ -98,9 +115,14 @@ def opt_out(build: Build) -> Verdict:
     if build.functions_with(r"\bstack_protect\b|\boptimize\b") and everything:
         return not_applicable("attributes override the flag")
     names = build.functions_with("no_stack_protector")
+    if (everything or names) and re.search(r"\b__stack_chk_fail\w*\s*\(", build.preprocessed):
+        return not_applicable("the program calls the failure handler itself")
     verdicts = [
-        defect(f"{function.name} opted out, but calls __stack_chk_fail.\n{build.object.listing(function)}")
-        if _checks_canary(build, function)
+        defect(
+            f"{function.name} opted out, but calls __stack_chk_fail.\n{build.object.listing(function)}",
+            witness.in_function(function.name, *witness.absent("__stack_chk_fail")),
+        )
+        if checks_canary(build, function)
         else passed(f"{function.name} has no canary")
         for function in build.object.functions
         if function.name in build.stack_usage and (everything or function.name in names)
@@ -115,14 +137,14 @@ def dynamic_protected(build: Build) -> Verdict:
     if _level(build) in ("off", "explicit"):
         return not_applicable("the flags ask for no canary")
     verdicts = []
-    for function in _eligible(build):
+    for function in eligible(build):
         if build.stack_usage[function.name] != "dynamic":
             continue
-        if _checks_canary(build, function):
+        if checks_canary(build, function):
             verdicts.append(passed(f"{function.name} allocates on the stack and has a canary"))
         else:
             claim = f"{function.name} allocates on the stack at run time, but never calls __stack_chk_fail."
-            verdicts.append(defect(f"{claim}\n{build.object.listing(function)}"))
+            verdicts.append(defect(f"{claim}\n{build.object.listing(function)}", calls_handler(function)))
     return worst(verdicts, "no function has a VLA or alloca")
 
 
@@ -140,37 +162,40 @@ def before_return(build: Build) -> Verdict:
                 f"{frame.size}-byte buffer of {frame.function} replaced its return address. The function "
                 "then returned to the address written, and its canary check passed."
             )
-            verdicts.append(defect(_evidence(build, frame, claim)))
+            shown_by = never(frame, '"canary":-.*"overflow":"hijacked"')
+            verdicts.append(defect(_evidence(build, frame, claim), shown_by))
         elif frame.return_slot < frame.buffer or frame.buffer < frame.canary < frame.return_slot:
             verdicts.append(passed(frame.layout()))
     return worst(verdicts, _NO_FRAME)
 
 
-def _below_canary(build: Build, frames: list[Frame], otherwise: str) -> Verdict:
+def _below_canary(build: Build, chosen: list[Frame], otherwise: str) -> Verdict:
     verdicts = []
-    for frame in frames:
+    for frame in chosen:
         if frame.buffer < frame.canary:
             verdicts.append(passed(frame.layout()))
             continue
         evidence = _evidence(build, frame, f"A buffer of {frame.function} lies above its canary.")
+        shown_by = never(frame, '"above_canary":true')
         if frame.return_slot and frame.buffer > frame.return_slot > frame.canary:
             # Spilled parameters of a split structure, for one; the next canary up is the caller's.
-            verdicts.append(unpromised(evidence, "the area above the return address holds arguments."))
+            why = "the area above the return address holds arguments."
+            verdicts.append(unpromised(evidence, why, shown_by))
         else:
-            verdicts.append(defect(evidence))
+            verdicts.append(defect(evidence, shown_by))
     return worst(verdicts, otherwise)
 
 
 @CANARY.invariant("dynamic-below", Method.RUN, "VLAs and alloca blocks lie below the canary.")
 def dynamic_below(build: Build) -> Verdict:
-    frames = [frame for frame in _guarded(build) if _is_dynamic(build, frame)]
-    return _below_canary(build, frames, "no buffer of a dynamic frame reaches sink()")
+    chosen = [frame for frame in _guarded(build) if _is_dynamic(build, frame)]
+    return _below_canary(build, chosen, "no buffer of a dynamic frame reaches sink()")
 
 
 @CANARY.invariant("mixed-buffers", Method.RUN, "In a frame with several buffers, all lie below the canary.")
 def mixed_buffers(build: Build) -> Verdict:
-    frames = _guarded(build)
-    mixed = [f for f in frames if any(g.function == f.function and g.buffer != f.buffer for g in frames)]
+    guarded = _guarded(build)
+    mixed = [f for f in guarded if any(g.function == f.function and g.buffer != f.buffer for g in guarded)]
     return _below_canary(build, mixed, "no frame passes two buffers to sink()")
 
 
@@ -178,16 +203,16 @@ def mixed_buffers(build: Build) -> Verdict:
     "slot-not-moved", Method.RUN, "In a fixed frame, the canary's slot stays above the buffers."
 )
 def slot_not_moved(build: Build) -> Verdict:
-    frames = [frame for frame in _guarded(build) if not _is_dynamic(build, frame)]
-    return _below_canary(build, frames, "no buffer of a fixed frame reaches sink()")
+    chosen = [frame for frame in _guarded(build) if not _is_dynamic(build, frame)]
+    return _below_canary(build, chosen, "no buffer of a fixed frame reaches sink()")
 
 
 @CANARY.invariant("compared", Method.RUN, "A change to either end of the canary stops the return.")
 def compared(build: Build) -> Verdict:
     # A frame without a canary may hold a copy of the guard that an earlier call left there.
-    protected = {function.name for function in build.object.functions if _checks_canary(build, function)}
+    protected = {function.name for function in _functions_that_ran(build) if checks_canary(build, function)}
     verdicts = []
-    for frame in _frames(build):
+    for frame in frames(build):
         if frame.function not in protected and not frame.canary:
             continue
         for which, ending in (("first", frame.first_byte), ("last", frame.last_byte)):
@@ -196,7 +221,8 @@ def compared(build: Build) -> Verdict:
                     f"With the {which} byte of every copy of the guard in its frame changed, "
                     f"{frame.function} still returned to a replaced address."
                 )
-                verdicts.append(defect(_evidence(build, frame, claim)))
+                shown_by = never(frame, f'"{which}_byte":"hijacked"')
+                verdicts.append(defect(_evidence(build, frame, claim), shown_by))
             elif ending is Ending.ABORTED:
                 verdicts.append(passed(f"{frame.function} aborts when one byte of its canary changes"))
     return worst(verdicts, _NO_FRAME)
@@ -222,7 +248,10 @@ def guard_not_spilled(build: Build) -> Verdict:
             evidence = _evidence(build, frame, claim)
             reachable = frame.forged is Ending.HIJACKED and frame.return_slot > frame.buffer
             why = "an overflow of this buffer does not reach all of those slots."
-            verdicts.append(defect(evidence) if reachable else unpromised(evidence, why))
+            if reachable:
+                verdicts.append(defect(evidence, never(frame, '"forged":"hijacked"')))
+            else:
+                verdicts.append(unpromised(evidence, why, never(frame, '"forged[_a-z]*":"hijacked"')))
         elif frame.return_slot and frame.forged is not Ending.CRASHED:
             verdicts.append(passed(f"{frame.function} checks against a value outside its frame"))
     return worst(verdicts, _NO_FRAME)
@@ -237,10 +266,14 @@ def guard_cleared(build: Build) -> Verdict:
     if build.defers_code or build.object.undefined - _HARMLESS:
         return not_applicable("the program calls library code, which may be what fills a register")
     for probe in build.observed.of("register"):
-        name = _X86_REGISTERS[probe.a % 16] if build.identity.isa == "x86_64" else f"x{probe.a}"
+        prefix = "r" if build.identity.isa == "loongarch64" else "x"
+        name = _X86_REGISTERS[probe.a % 16] if build.identity.isa == "x86_64" else f"{prefix}{probe.a}"
         when = f"when {probe.function} calls sink" if probe.b else "after main returns"
         evidence = f"Register {name} holds the guard {when}."
+        shown_by = witness.in_report(*witness.absent('"kind":"register"'), function=probe.function)
         if build.identity.is_clang:
-            return unpromised(evidence, "clang does not undertake to clear the guard from registers.")
-        return defect(evidence)
+            return unpromised(
+                evidence, "clang does not undertake to clear the guard from registers.", shown_by
+            )
+        return defect(evidence, shown_by)
     return passed("no register holds the guard at any call of sink, or after main")

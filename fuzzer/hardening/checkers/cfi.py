@@ -35,12 +35,18 @@ def _must_trap(build: Build, probes: list[Probe], otherwise: str) -> Verdict:
                 "-fsanitize-ignorelist", "-fsanitize-recover"
             ):
                 verdicts.append(
-                    documented(evidence, "no_sanitize, ignore lists and recovery lift the check.")
+                    documented(
+                        evidence,
+                        "no_sanitize, ignore lists and recovery lift the check.",
+                        probe.never_again(),
+                    )
                 )
             elif probe.kind == "call" and build.choice("-fsanitize-cfi-icall-"):
-                verdicts.append(documented(evidence, "this flag makes several types count as one."))
+                verdicts.append(
+                    documented(evidence, "this flag makes several types count as one.", probe.never_again())
+                )
             else:
-                verdicts.append(defect(evidence))
+                verdicts.append(defect(evidence, probe.never_again()))
     return worst(verdicts, otherwise)
 
 
@@ -65,10 +71,14 @@ def match_allowed(build: Build) -> Verdict:
             verdicts.append(passed(f"{what} went through"))
         elif probe.a and probe.ending is Ending.TRAPPED:
             if not re.search(rf"\b{name}\s*\([^;{{]*\)\s*\{{", build.source):
-                verdicts.append(documented(f"{what} trapped.", "the callee must be built with CFI too."))
+                verdicts.append(
+                    documented(
+                        f"{what} trapped.", "the callee must be built with CFI too.", probe.never_again()
+                    )
+                )
             elif re.search(r"\benum\b|\)\s*\(\s*\)|\[\s*\]\s*\)|trap|unreachable", build.source):
                 why = "CFI compares types as spelled, and C lets some different spellings be compatible."
-                verdicts.append(unpromised(f"{what} trapped.", why))
+                verdicts.append(unpromised(f"{what} trapped.", why, probe.never_again()))
             else:
-                verdicts.append(defect(f"{what} trapped."))
+                verdicts.append(defect(f"{what} trapped.", probe.never_again()))
     return worst(verdicts, "no PROBE_CALL ran with the right type")

@@ -26,13 +26,13 @@ def _level(build: Build) -> int:
     return int(value) if value.isdecimal() else 1
 
 
-def _probes(build: Build, *kinds: str, level: int = 1) -> list[Probe]:
+def probes(build: Build, *kinds: str, level: int = 1) -> list[Probe]:
     return build.observed.of(*kinds) if _level(build) >= level and "PROBE_" in build.source else []
 
 
 def _overflows(build: Build, kind: str) -> list[Verdict]:
     verdicts = []
-    for probe in _probes(build, kind):
+    for probe in probes(build, kind):
         size, whole = probe.a, probe.b
         what = f"Line {probe.line}: {probe.subject} of {size + 1} bytes into an object known to hold {size}"
         if probe.ending is Ending.ABORTED:
@@ -41,16 +41,16 @@ def _overflows(build: Build, kind: str) -> list[Verdict]:
             evidence = f"{what} went through unchecked."
             if size != whole and build.identity.is_clang:
                 why = "clang loses a member's size in the C library's inline wrappers, and checks the whole."
-                verdicts.append(unpromised(evidence, why))
+                verdicts.append(unpromised(evidence, why, probe.never_again()))
             else:
-                verdicts.append(defect(evidence))
+                verdicts.append(defect(evidence, probe.never_again()))
     return verdicts
 
 
 def _percent_n(probe: Probe) -> Verdict | None:
     what = f"Line {probe.line}: {probe.subject} with %n in a writable format"
     if probe.b:
-        return defect(f"{what} stored through its argument.")
+        return defect(f"{what} stored through its argument.", probe.never_again())
     return passed(f"{what} was stopped") if probe.ending is Ending.ABORTED else None
 
 
@@ -65,7 +65,7 @@ def chk_call(build: Build) -> Verdict:
 def trailing_array(build: Build) -> Verdict:
     strict = build.choice("-fstrict-flex-arrays") not in ("", "-fstrict-flex-arrays=0")
     verdicts = []
-    for probe in _probes(build, "member"):
+    for probe in probes(build, "member"):
         reported, declared = probe.a, probe.b
         size = "unknown" if reported == UNKNOWN_SIZE else f"{reported} bytes"
         evidence = (
@@ -74,10 +74,18 @@ def trailing_array(build: Build) -> Verdict:
         if reported != UNKNOWN_SIZE and reported <= declared:
             verdicts.append(passed(evidence))
         elif strict:
-            verdicts.append(unpromised(evidence, "__builtin_object_size may always give an upper bound."))
+            verdicts.append(
+                unpromised(
+                    evidence, "__builtin_object_size may always give an upper bound.", probe.never_again()
+                )
+            )
         else:
             verdicts.append(
-                documented(evidence, "without -fstrict-flex-arrays, any trailing array is flexible.")
+                documented(
+                    evidence,
+                    "without -fstrict-flex-arrays, any trailing array is flexible.",
+                    probe.never_again(),
+                )
             )
     return worst(verdicts, "no PROBE_MEMBER ran")
 
@@ -90,14 +98,14 @@ def _size_verdict(probe: Probe, subject: str) -> Verdict:
     if reported == real:
         return passed(evidence)
     if 0 <= reported < real:
-        return defect(evidence)
-    return documented(evidence, "__builtin_dynamic_object_size may give an upper bound.")
+        return defect(evidence, probe.never_again())
+    return documented(evidence, "__builtin_dynamic_object_size may give an upper bound.", probe.never_again())
 
 
 @FORTIFY.invariant("counted-by", Method.RUN, "A counted_by array has the size that its count gives.")
 def counted_by(build: Build) -> Verdict:
     verdicts = []
-    for probe in _probes(build, "counted"):
+    for probe in probes(build, "counted"):
         array, _, count = map(re.escape, probe.subject.partition(" "))
         annotated = rf"\b{array}\s*\[\s*\][^;]*counted_by_*\s*\(\s*{count}\s*\)"
         if probe.b >= 0 and re.search(annotated, build.preprocessed) and _knows_counted_by(build):
@@ -112,16 +120,14 @@ def _knows_counted_by(build: Build) -> bool:
 
 @FORTIFY.invariant("stale-size", Method.RUN, "A heap block's size follows realloc and reassignment.")
 def stale_size(build: Build) -> Verdict:
-    known = [probe for probe in _probes(build, "heap") if UNKNOWN_SIZE not in (probe.a, probe.b)]
+    known = [probe for probe in probes(build, "heap") if UNKNOWN_SIZE not in (probe.a, probe.b)]
     return worst([_size_verdict(p, p.subject) for p in known], "no PROBE_HEAP ran on a block of known size")
 
 
 @FORTIFY.invariant("readonly-format", Method.RUN, "printf refuses %n in a writable format, from level 2.")
 def readonly_format(build: Build) -> Verdict:
-    probes = [probe for probe in _probes(build, "percent-n", level=2) if probe.subject == "printf"]
-    return worst(
-        list(filter(None, map(_percent_n, probes))), "no PROBE_PERCENT_N(printf) ran at level 2 or 3"
-    )
+    tried = [probe for probe in probes(build, "percent-n", level=2) if probe.subject == "printf"]
+    return worst(list(filter(None, map(_percent_n, tried))), "no PROBE_PERCENT_N(printf) ran at level 2 or 3")
 
 
 @FORTIFY.invariant("handler-noreturn", Method.RUN, "__chk_fail never returns.")
@@ -132,18 +138,18 @@ def handler_noreturn(build: Build) -> Verdict:
 @FORTIFY.invariant("printf-family", Method.RUN, "The rest of the printf family checks sizes and %n too.")
 def printf_family(build: Build) -> Verdict:
     family = ("fprintf", "dprintf", "sprintf", "snprintf", "asprintf")
-    probes = [probe for probe in _probes(build, "percent-n", level=2) if probe.subject in family]
-    verdicts = [*_overflows(build, "print"), *filter(None, map(_percent_n, probes))]
+    tried = [probe for probe in probes(build, "percent-n", level=2) if probe.subject in family]
+    verdicts = [*_overflows(build, "print"), *filter(None, map(_percent_n, tried))]
     return worst(verdicts, "no probe of the printf family ran")
 
 
 @FORTIFY.invariant("err-warn", Method.RUN, "err, warn and their kin refuse %n in a writable format.")
 def err_warn(build: Build) -> Verdict:
-    probes = [probe for probe in _probes(build, "percent-n", level=2) if probe.subject in _ERR_FAMILY]
+    tried = [probe for probe in probes(build, "percent-n", level=2) if probe.subject in _ERR_FAMILY]
     verdicts = [
-        unpromised(verdict.evidence, "the C library has no fortified version of it.")
+        unpromised(verdict.evidence, "the C library has no fortified version of it.", verdict.witness)
         if verdict.standing
         else verdict
-        for verdict in filter(None, map(_percent_n, probes))
+        for verdict in filter(None, map(_percent_n, tried))
     ]
     return worst(verdicts, "no PROBE_PERCENT_N of err or warn ran at level 2 or 3")

@@ -9,7 +9,7 @@ def never_returns(build: Build, handler: str) -> Verdict:
     if any(function.name == handler for function in build.object.functions):
         return not_applicable(f"the program brings its own {handler}")
     verdicts = [
-        defect(f"{handler} returned to its caller, in a process that catches SIGABRT.")
+        defect(f"{handler} returned to its caller, in a process that catches SIGABRT.", probe.never_again())
         if probe.ending is Ending.SURVIVED
         else passed(f"{handler} ended a process that catches SIGABRT")
         for probe in build.observed.of("handler")

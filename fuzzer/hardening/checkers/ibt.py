@@ -8,10 +8,12 @@ from typing import Any
 
 from elftools.common.construct_utils import ULEB128
 
+from fuzzer.hardening import witness
 from fuzzer.hardening.build import Build
-from fuzzer.hardening.checkers import Mechanism, Method
-from fuzzer.hardening.objects import Function, Instruction, ObjectFile, Place
+from fuzzer.hardening.checkers import Mechanism, Method, landing, x86
+from fuzzer.hardening.objects import Function, ObjectFile, Place
 from fuzzer.hardening.verdicts import Verdict, defect, documented, not_applicable, passed, unpromised, worst
+from fuzzer.hardening.witness import Witness
 
 IBT = Mechanism(
     "ibt",
@@ -21,10 +23,6 @@ IBT = Mechanism(
 )
 
 ENDBR = bytes.fromhex("f30f1efa")
-_RETURNS_TWICE = {"setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "vfork", "getcontext"}
-_ABSOLUTE = {1, 10, 11}  # R_X86_64_64, _32 and _32S.
-_PC32 = 2
-_NOT_POINTERS = (".eh_frame", ".gcc_except_table", "__patchable", "__mcount", ".kcfi_traps", ".stack_sizes")
 _OMITTED, _ULEB128 = 0xFF, 0x01
 _NOCF_CHECK = "the nocf_check attribute turns tracking off."
 
@@ -35,106 +33,65 @@ def _tracked(build: Build) -> bool:
 
 
 def _compiled(build: Build) -> list[Function]:
-    """With tracking on, the functions that came from C. Assembly is its author's business."""
-    names = {name.partition(".")[0] for name in build.stack_usage} if _tracked(build) else set()
-    return [f for f in build.object.functions if f.source_name in names and not f.is_resolver]
+    return build.compiled if _tracked(build) else []
 
 
-def _expect_endbr(build: Build, place: Place, what: str) -> Verdict:
-    if build.object.bytes_at(place, len(ENDBR)) == ENDBR:
+def _is_endbr(code: ObjectFile, place: Place) -> bool:
+    return code.bytes_at(place, len(ENDBR)) == ENDBR
+
+
+def _expect_endbr(build: Build, function: Function, place: Place, what: str, shown_by: Witness) -> Verdict:
+    if _is_endbr(build.object, place):
         return passed(f"{what} is ENDBR64")
-    function = build.object.function_at(place)
-    evidence = f"{what} (at {place[1]:#x}) is not ENDBR64."
-    if function:
-        evidence += "\n" + build.object.listing(function, place[1])
-    if function and place[1] == function.start:
+    part = next((part for part in build.object.parts(function) if part.holds(place)), function)
+    evidence = f"{what} (at {place[1]:#x}) is not ENDBR64.\n{build.object.listing(part, place[1])}"
+    if place == (function.section, function.start):
         if function.source_name in build.functions_with("nocf_check"):
-            return documented(evidence, _NOCF_CHECK)
+            return documented(evidence, _NOCF_CHECK, shown_by)
         if build.choice("-mmanual-endbr"):
-            return documented(evidence, "-mmanual-endbr marks only functions with the cf_check attribute.")
-    return defect(evidence)
+            why = "-mmanual-endbr marks only functions with the cf_check attribute."
+            return documented(evidence, why, shown_by)
+    return defect(evidence, shown_by)
 
 
-def _is_branch(instruction: Instruction) -> bool:
-    return re.match(r"(notrack |bnd )?(j|call)", instruction.mnemonic) is not None
+def _expect_at_entry(build: Build, function: Function, what: str) -> Verdict:
+    shown_by = witness.in_function(build.label(function), *witness.next_instruction("endbr64"))
+    return _expect_endbr(build, function, (function.section, function.start), what, shown_by)
 
 
-def _is_indirect(instruction: Instruction) -> bool:
-    return _is_branch(instruction) and not re.fullmatch(r"0x[0-9a-f]+|\d+", instruction.operands)
-
-
-def _operand_places(code: ObjectFile, function: Function) -> Iterator[Place]:
-    """The addresses that a function computes or reads, leaving out where it branches directly."""
-    for instruction in code.instructions(function):
-        if _is_branch(instruction) and not _is_indirect(instruction):
-            continue
-        relocations = code.relocations_in(function.section, instruction.address, instruction.end)
-        for relocation in relocations:
-            if relocation.target and not (_is_branch(instruction) and "rip" in instruction.operands):
-                bias = 0 if relocation.type in _ABSOLUTE else instruction.end - relocation.place[1]
-                yield relocation.target[0], relocation.target[1] + bias
-        relative = re.search(r"\[rip(?: ([+-]) (\w+))?\]", instruction.operands)
-        if relative and not relocations and instruction.mnemonic == "lea":
-            yield function.section, instruction.end + int(f"{relative[1] or ''}{relative[2] or 0}", 0)
-
-
-def _stored_places(code: ObjectFile) -> Iterator[tuple[Place, Place]]:
-    """Each pointer in data, as its own place and the place that it names."""
-    for relocation in code.relocations:
-        section = relocation.place[0]
-        is_data = not code.is_code(section) and not code.section_names[section].startswith(_NOT_POINTERS)
-        if is_data and relocation.target and relocation.type in _ABSOLUTE:
-            yield relocation.place, relocation.target
-
-
-def _table_targets(code: ObjectFile, function: Function) -> set[Place]:
-    """Where the tables that a function uses lead, inside that function."""
-    parts = code.parts(function)
-    all_bases = {place for other in code.functions for place in _operand_places(code, other)}
-    targets = set()
-    for section, base in {place for part in parts for place in _operand_places(code, part)}:
-        if code.is_code(section):
-            continue
-        offset = base
-        while offset == base or (section, offset) not in all_bases:
-            entries = code.relocations_in(section, offset, offset + 1)
-            if not entries or not entries[0].target:
-                break
-            relative = entries[0].type == _PC32
-            target = (entries[0].target[0], entries[0].target[1] - (offset - base if relative else 0))
-            if any(part.holds(target) for part in parts):
-                targets.add(target)
-            offset += 4 if relative else 8
-    return targets
+def _expect_at_labels(build: Build, function: Function, places: set[Place], what: str) -> list[Verdict]:
+    """Labels get other names from another compiler, so the witness counts the ENDBRs of the function."""
+    code = build.object
+    wanted = sum(i.mnemonic == "endbr64" for part in code.parts(function) for i in code.instructions(part))
+    wanted += sum(not _is_endbr(code, place) for place in places)
+    shown_by = witness.in_function(build.label(function), *witness.present("^ endbr64", wanted))
+    return [_expect_endbr(build, function, place, what, shown_by) for place in sorted(places)]
 
 
 @IBT.invariant("entries", Method.STATIC, "A function that can be called indirectly begins with ENDBR.")
 def entries(build: Build) -> Verdict:
-    code, functions = build.object, _compiled(build)
-    taken = {place for function in functions for place in _operand_places(code, function)}
-    taken |= {target for _, target in _stored_places(code)}
+    functions = [function for function in _compiled(build) if function.size and not function.is_cold]
+    taken = x86.addresses(build.object).pointers() if functions else set()
     verdicts = [
-        _expect_endbr(build, (function.section, function.start), f"The entry of {function.name}")
+        _expect_at_entry(build, function, f"The entry of {function.name}")
         for function in functions
-        if function.size
-        and ".cold" not in function.name
-        and (function.exported or (function.section, function.start) in taken)
+        if function.is_public or (function.section, function.start) in taken
     ]
     return worst(verdicts, "no function can be called indirectly")
 
 
 @IBT.invariant("after-setjmp", Method.STATIC, "ENDBR follows each call of a function that returns twice.")
 def after_setjmp(build: Build) -> Verdict:
-    code = build.object
     verdicts = [
         _expect_endbr(
-            build, (function.section, call.end), f"The return from {used.symbol} in {function.name}"
+            build,
+            function,
+            (function.section, call.end),
+            f"The return from {callee} in {function.name}",
+            landing.after_each_call(build, function, "call", "endbr64"),
         )
         for function in _compiled(build)
-        for call in code.instructions(function)
-        if call.mnemonic == "call"
-        for used in code.relocations_in(function.section, call.address, call.end)
-        if used.symbol in _RETURNS_TWICE
+        for call, callee in landing.calls_that_return_twice(build, function, "call")
     ]
     return worst(verdicts, "nothing calls setjmp or its kin")
 
@@ -162,25 +119,30 @@ def _pads(table: bytes) -> Iterator[int]:
 
 @IBT.invariant("landing-pads", Method.STATIC, "Each exception landing pad begins with ENDBR.")
 def landing_pads(build: Build) -> Verdict:
-    code, verdicts = build.object, []
-    start = None
+    code, owner = build.object, None
+    pads: dict[Function, set[Place]] = defaultdict(set)
     # An unwind entry names its function, then that function's table.
     for relocation in code.relocations if _tracked(build) else []:
         if code.section_names[relocation.place[0]] != ".eh_frame" or not relocation.target:
             continue
         section, offset = relocation.target
         if code.is_code(section):
-            start = relocation.target
-        elif start and code.section_names[section].startswith(".gcc_except_table"):
-            for pad in _pads(code.data(section)[offset:]):
-                verdicts.append(_expect_endbr(build, (start[0], start[1] + pad), "A landing pad"))
+            owner = code.function_at(relocation.target)
+        elif owner and code.section_names[section].startswith(".gcc_except_table"):
+            places = {(owner.section, owner.start + pad) for pad in _pads(code.data(section)[offset:])}
+            pads[code.whole(owner)] |= places
+    verdicts = [
+        verdict
+        for function, places in pads.items()
+        for verdict in _expect_at_labels(build, function, places, f"A landing pad of {function.name}")
+    ]
     return worst(verdicts, "there is no landing pad")
 
 
 @IBT.invariant("ifunc-resolvers", Method.STATIC, "Each IFUNC resolver begins with ENDBR.")
 def ifunc_resolvers(build: Build) -> Verdict:
     verdicts = [
-        _expect_endbr(build, (function.section, function.start), f"The resolver of {function.name}")
+        _expect_at_entry(build, function, f"The resolver of {function.name}")
         for function in build.object.functions
         if function.is_resolver and _tracked(build)
     ]
@@ -194,7 +156,8 @@ def trampolines(build: Build) -> Verdict:
         for probe in build.observed.of("trampoline"):
             first = probe.a.to_bytes(4, "little")
             evidence = f"A trampoline on the stack begins with {first.hex(' ')}."
-            verdicts.append(passed(evidence) if first == ENDBR else defect(evidence))
+            shown_by = witness.in_report(*witness.absent(f'"kind":"trampoline","line":0,"a":{probe.a},'))
+            verdicts.append(passed(evidence) if first == ENDBR else defect(evidence, shown_by))
     return worst(verdicts, "no trampoline reaches sink_code()")
 
 
@@ -202,15 +165,20 @@ def trampolines(build: Build) -> Verdict:
 def jump_targets(build: Build) -> Verdict:
     code, verdicts = build.object, []
     for function in _compiled(build):
-        jumps = {i.mnemonic for i in code.instructions(function) if _is_indirect(i) and "jmp" in i.mnemonic}
-        if "jmp" not in jumps or ".cold" in function.name:
+        parts = code.parts(function)
+        jumps = {i.mnemonic for part in parts for i in code.instructions(part) if x86.is_indirect(i)}
+        if "jmp" not in jumps or function.is_cold:
             continue
-        targets = {place for place in _operand_places(code, function) if function.holds(place)}
+        addresses, start = x86.addresses(code), (function.section, function.start)
+        # The jump may be a tail call, so an address in the function is a target only for a computed goto.
+        targets = {place for place in addresses.taken_by(function) if any(p.holds(place) for p in parts)}
+        if targets - {start} and not landing.has_computed_goto(build):
+            targets = set()
         # Beside an untracked jump, there is no telling which of the two uses a table.
         if "notrack jmp" not in jumps:
-            targets |= _table_targets(code, function)
-        for place in sorted(targets - {(function.section, function.start)}):
-            verdicts.append(_expect_endbr(build, place, f"A target of an indirect jump in {function.name}"))
+            targets |= addresses.table_targets(function)
+        what = f"A target of an indirect jump in {function.name}"
+        verdicts += _expect_at_labels(build, function, targets - {start}, what)
     return worst(verdicts, "there is no tracked indirect jump to a label")
 
 
@@ -239,17 +207,19 @@ def no_stray_endbr(build: Build) -> Verdict:
 def notrack(build: Build) -> Verdict:
     code, verdicts = build.object, []
     for function in _compiled(build):
-        for branch in filter(_is_indirect, code.instructions(function)):
-            whole = next((f for f in code.functions if f.name == function.name.split(".cold")[0]), function)
+        for branch in filter(x86.is_indirect, code.instructions(function)):
             if not branch.mnemonic.startswith("notrack"):
                 verdicts.append(passed(f"an indirect branch of {function.name} is tracked"))
-            elif "jmp" in branch.mnemonic and _table_targets(code, whole):
+            elif "jmp" in branch.mnemonic and x86.addresses(code).table_targets(code.whole(function)):
                 verdicts.append(passed(f"{function.name} uses NOTRACK with a jump table"))
             else:
                 evidence = f"{function.name} has an untracked branch that uses no jump table.\n"
                 evidence += code.listing(function, branch.address)
-                asked = "nocf_check" in build.preprocessed
-                verdicts.append(documented(evidence, _NOCF_CHECK) if asked else defect(evidence))
+                shown_by = witness.in_function(build.label(function), *witness.absent(f"^ {branch.mnemonic}"))
+                if "nocf_check" in build.preprocessed:
+                    verdicts.append(documented(evidence, _NOCF_CHECK, shown_by))
+                else:
+                    verdicts.append(defect(evidence, shown_by))
     return worst(verdicts, "there is no indirect branch")
 
 
@@ -286,7 +256,7 @@ def fineibt_hashes(build: Build) -> Verdict:
     }
     if len(hashes) < 2:
         return not_applicable("fewer than two functions carry a type hash (-fsanitize=kcfi)")
-    build.cc(*build.flags, "-g", "-O0", "-c", "program.c", "-o", "types.o")
+    build.cc(*build.flags, "-g", "-O0", "-fno-lto", "-c", "program.c", "-o", "types.o")
     dwarf = ObjectFile(build.read("types.o"), code.isa).elf.get_dwarf_info()
     types: dict[str, dict[str, str]] = defaultdict(dict)
     for unit in dwarf.iter_CUs():

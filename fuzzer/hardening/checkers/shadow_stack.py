@@ -1,12 +1,13 @@
 """Shadow stacks: x86's in hardware, and the software shadow call stack of AArch64 and RISC-V."""
 
 import re
-import struct
 from collections.abc import Iterator
 
-from fuzzer.hardening.build import Build
-from fuzzer.hardening.checkers import Mechanism, Method
-from fuzzer.hardening.objects import Function, Instruction, ObjectFile, is_return
+from fuzzer.hardening import witness
+from fuzzer.hardening.build import Build, shared_library_flags
+from fuzzer.hardening.checkers import Mechanism, Method, properties, returns
+from fuzzer.hardening.checkers.returns import Access
+from fuzzer.hardening.objects import Function, ObjectFile
 from fuzzer.hardening.verdicts import Verdict, defect, documented, not_applicable, passed, worst
 
 SHADOW_STACK = Mechanism(
@@ -20,54 +21,49 @@ SHADOW_STACK = Mechanism(
 )
 
 _X86, _SOFTWARE = ("x86_64",), ("aarch64", "riscv64")
-_FEATURES = struct.pack("<II", 0xC0000002, 4)  # GNU_PROPERTY_X86_FEATURE_1_AND and its size.
 _SHSTK = 2
-_SHADOW_POINTER = {"aarch64": r"\[x18\b", "riscv64": r"\((gp|s2)\)"}
-_RETURN_ACCESS = {
-    "aarch64": r"(?P<kind>st|ld)(r|ur|p) (x\d+, )?(x30|lr)\b.*\[",
-    "riscv64": r"(c\.)?(?P<kind>s|l)d(sp)? ra,",
-}
+_PUSHES = {"aarch64": "^ str x30, .x18", "riscv64": "^ sd ra, -?[0-9]+.(gp|s2)"}
+_POPS = {"aarch64": "^ ldr x30, .x18", "riscv64": "^ ld ra, -?[0-9]+.(gp|s2)"}
 
 
 def _in_hardware(build: Build) -> bool:
     flag = build.choice("-fcf-protection")
-    wanted = flag in ("-fcf-protection", "-fcf-protection=full", "-fcf-protection=return")
-    return wanted and not build.defers_code
+    return flag in ("-fcf-protection", "-fcf-protection=full", "-fcf-protection=return")
 
 
 def _is_marked(code: ObjectFile) -> bool:
-    if ".note.gnu.property" not in code.section_names:
-        return False
-    _, found, rest = code.data(code.section_names.index(".note.gnu.property")).partition(_FEATURES)
-    return bool(found and rest[0] & _SHSTK)
+    return properties.has_feature(code, _SHSTK)
 
 
 @SHADOW_STACK.invariant("marked", Method.STATIC, "The object is marked as fit for a shadow stack.", _X86)
 def marked(build: Build) -> Verdict:
-    if not _in_hardware(build):
-        return not_applicable("the flags ask for no shadow stack")
+    if not _in_hardware(build) or (build.defers_code and not build.compiled):
+        return not_applicable("the flags ask for no shadow stack, or no code is left")
     if _is_marked(build.object):
         return passed("the object has the SHSTK property")
-    return defect("The object has no SHSTK property, so no program that holds it gets a shadow stack.")
+    evidence = "The object has no SHSTK property, so no program that holds it gets a shadow stack."
+    return defect(evidence, properties.witness_of("x86_64", _SHSTK))
 
 
 @SHADOW_STACK.invariant("mark-survives-link", Method.STATIC, "The linked file keeps that mark.", _X86)
 def mark_survives_link(build: Build) -> Verdict:
     if not _in_hardware(build) or not _is_marked(build.object):
         return not_applicable("the object is not marked")
-    flags = [flag for flag in build.flags if not flag.startswith("-fsanitize=")]
-    flags += ["-fPIC", "-shared", *build.toolchain.link_flags]
+    flags = shared_library_flags(build.toolchain, build.flags, build.identity.is_clang)
+    build.cc(*flags, "-w", "-c", "program.c", "-o", "shared.o")
+    shown_by = witness.Witness(witness.Text.NOTES, witness.present("SHSTK"), needs="")
 
     def keeps_mark(*extra: str) -> bool:
-        build.cc("program.c", *flags, *extra, "-o", "program.so")
+        build.cc("shared.o", *flags, *extra, "-o", "program.so")
         return _is_marked(ObjectFile(build.read("program.so"), build.identity.isa))
 
     if keeps_mark():
         return passed("the shared library has the SHSTK property")
     if keeps_mark("-nostdlib"):
         evidence = "The SHSTK property is lost when the toolchain's start files and libraries are linked in."
-        return documented(evidence, "the linker keeps the mark only if every input has it (-z cet-report).")
-    return defect("The linker dropped the SHSTK property, although its only input has it.")
+        why = "the linker keeps the mark only if every input has it (-z cet-report)."
+        return documented(evidence, why, shown_by)
+    return defect("The linker dropped the SHSTK property, although its only input has it.", shown_by)
 
 
 @SHADOW_STACK.invariant("longjmp-unwinds", Method.STATIC, "__builtin_longjmp pops the shadow stack.", _X86)
@@ -81,50 +77,42 @@ def longjmp_unwinds(build: Build) -> Verdict:
         switches = re.search(
             r"mov rsp, [^;]*;((?!ret|call|pop|leave)[^;]*;){0,3}(notrack )?jmp r", ";".join(text)
         )
-        if switches and function.name in build.stack_usage and build.stack_usage[function.name] != "dynamic":
+        if switches and build.stack_usage.get(function.name) in ("static", "dynamic,bounded"):
             if any(line.startswith("incssp") for line in text):
                 verdicts.append(passed(f"{function.name} uses INCSSP"))
             else:
                 claim = f"{function.name} switches stacks and jumps without INCSSP: the next return faults."
-                verdicts.append(defect(f"{claim}\n{code.listing(function)}"))
+                shown_by = witness.in_function(function.name, *witness.present("^ incssp"))
+                verdicts.append(defect(f"{claim}\n{code.listing(function)}", shown_by))
     return worst(verdicts, "nothing uses __builtin_longjmp")
 
 
-def _access(isa: str, instruction: Instruction) -> str:
-    """What an instruction does with the return address: store, load, push, pop, or nothing."""
-    text = f"{instruction.mnemonic} {instruction.operands}"
-    if not (match := re.match(_RETURN_ACCESS[isa], text)):
-        return ""
-    stores = match["kind"].startswith("s")
-    if re.search(_SHADOW_POINTER[isa], text):
-        return "push" if stores else "pop"
-    return "store" if stores else "load"
-
-
-def _spilling(build: Build) -> Iterator[tuple[Function, list[str]]]:
-    """The functions that return through an address that was in memory, with each instruction's access."""
+def _spilling(build: Build) -> Iterator[Function]:
+    """The functions that return through an address that was in memory."""
     if not build.choice("-fsanitize=shadow-call-stack") or build.choice("-fno-sanitize="):
         return
-    exempt = build.functions_with("no_sanitize|naked")
-    for function in build.object.functions:
-        code = build.object.instructions(function)
-        accesses = [_access(build.identity.isa, instruction) for instruction in code]
-        compiled = function.name in build.stack_usage and function.source_name not in exempt
-        if compiled and {"store", "push"} & set(accesses) and any(map(is_return, code)):
-            yield function, accesses
+    code, exempt = build.object, build.functions_with("no_sanitize|naked")
+    for function in build.compiled:
+        if function.source_name in exempt or function.is_outlined or function.is_cold:
+            continue
+        spills = {Access.STORE, Access.PUSH} & returns.accesses(code, function)
+        if spills and any(returns.exits(code, function, Access.POP)):
+            yield function
 
 
 @SHADOW_STACK.invariant(
     "return-saved", Method.STATIC, "A function that spills its return address also pushes it.", _SOFTWARE
 )
 def return_saved(build: Build) -> Verdict:
+    code = build.object
     verdicts = [
         passed(f"{function.name} pushes its return address")
-        if "push" in accesses
+        if Access.PUSH in returns.accesses(code, function)
         else defect(
-            f"{function.name} keeps its return address on the stack alone.\n{build.object.listing(function)}"
+            f"{function.name} keeps its return address on the stack alone.\n{code.listing(function)}",
+            witness.in_function(build.label(function), *witness.present(_PUSHES[code.isa])),
         )
-        for function, accesses in _spilling(build)
+        for function in _spilling(build)
     ]
     return worst(verdicts, "no function spills its return address")
 
@@ -133,21 +121,15 @@ def return_saved(build: Build) -> Verdict:
     "return-reloaded", Method.STATIC, "Each return uses the shadow stack's copy of the address.", _SOFTWARE
 )
 def return_reloaded(build: Build) -> Verdict:
-    verdicts = []
-    for function, accesses in _spilling(build):
-        last_load = ""
-        for instruction, access in zip(build.object.instructions(function), accesses, strict=True):
-            if access in ("load", "pop"):
-                last_load = access
-            elif is_return(instruction):
-                if last_load == "load":
-                    listing = build.object.listing(function, instruction.address, 5)
-                    verdicts.append(
-                        defect(f"{function.name} returns to an address from the stack.\n{listing}")
-                    )
-                elif last_load == "pop":
-                    verdicts.append(passed(f"{function.name} returns through the shadow stack"))
-                last_load = ""
-            elif re.fullmatch(r"b|bl|br|blr|(c\.)?j(al)?r?", instruction.mnemonic):
-                last_load = ""  # What follows is reached from elsewhere.
+    code, verdicts = build.object, []
+    for function in _spilling(build):
+        if bare := [way_out for way_out, safe in returns.exits(code, function, Access.POP) if not safe]:
+            listing = code.listing(function, bare[0].address, 5)
+            wanted = returns.count(code, function, Access.POP) + len(bare)
+            shown_by = witness.in_function(build.label(function), *witness.present(_POPS[code.isa], wanted))
+            verdicts.append(
+                defect(f"{function.name} returns to an address from the stack.\n{listing}", shown_by)
+            )
+        else:
+            verdicts.append(passed(f"{function.name} returns through the shadow stack"))
     return worst(verdicts, "no function spills its return address")

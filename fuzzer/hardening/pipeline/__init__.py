@@ -39,6 +39,15 @@ def _plan(job: Job, stages: Sequence[str]) -> list[str]:
     return chosen
 
 
+def prepare(job: Job, wanted: Sequence[str]) -> None:
+    """Runs the stages before the audit, which trials then repeat."""
+    stages = _plan(job, wanted)
+    if "audit" not in stages:
+        raise UsageError("only the audit is repeated or compared; add --stage audit, or drop --stage")
+    for stage in stages[:-1]:
+        STAGES[stage](job)
+
+
 def run(job: Job, wanted: Sequence[str]) -> tuple[list[str], tuple[Settings, state.State] | None]:
     """Returns the stages that ran and, if the audit was among them, its settings and results."""
     stages = _plan(job, wanted)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fuzzer.base.files import write_atomic
 from fuzzer.bridge.task import Candidate
-from fuzzer.hardening import catalogue, toolchains
+from fuzzer.hardening import catalogue, toolchains, trials
 from fuzzer.hardening.agents import text_of
 from fuzzer.hardening.cell import Judgement, evaluate
 from fuzzer.hardening.generator import Program
@@ -42,9 +42,9 @@ def settings_for(job: Job) -> Settings:
                 context.get(name, "") + f"Probed functions of the compiler: {', '.join(functions)}\n"
             )
     bare = job.variant is Variant.BARE
-    return replace(
+    settings = replace(
         job.settings,
-        out=job.out / f"audit-{job.variant.value}",
+        out=job.out / (f"audit-{job.variant.value}" + (f"-{job.trial}" if job.trial else "")),
         invariants=statements or job.settings.invariants,
         inspector=WrittenCheckers(codes, {name: frozen[name].invariant.isas for name in codes}),
         context={} if bare else context,
@@ -52,6 +52,7 @@ def settings_for(job: Job) -> Settings:
         oracle_feedback=job.variant is not Variant.NO_ORACLE,
         bare=bare,
     )
+    return trials.remaining(settings) if job.trial else settings
 
 
 class _Evolution:

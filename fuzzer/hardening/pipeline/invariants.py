@@ -19,6 +19,8 @@ QUERIES = {
     "fortify": "fortify FORTIFY_SOURCE object_size counted_by flex_arrays chk",
     "cfi": "cfi kcfi icall control_flow_integrity",
     "shadow-stack": "shadow_stack shadow_call_stack shstk incssp",
+    "bti": "bti branch_protection branch_target_identification branch_target_enforcement",
+    "pac": "pac_ret paciasp autiasp pointer_authentication sign_return_address",
 }
 _PASSAGES = 10
 _SHORTEST_QUOTE = 20
@@ -50,6 +52,8 @@ def run(job: Job) -> None:
         return
     found: list[Drawn] = []
     for mechanism in job.mechanisms:
+        if mechanism not in QUERIES:
+            continue  # The differential checkers rest on no document.
         passages = index.search(QUERIES[mechanism], _PASSAGES)
         if retrieves and not passages:
             job.notify(f"{mechanism}: the documents do not mention it")

@@ -33,6 +33,7 @@ class Job:
     docs: Path | None = None
     sources: tuple[Path, ...] = ()
     build_command: str | None = None
+    trial: int | None = None  # Its number, if the audit is one of several that will be compared.
 
     @property
     def out(self) -> Path:

@@ -80,6 +80,12 @@ void hardening_sink(void *buffer, unsigned long size);
   ".irp n,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30\n" \
   "sd x\\n, 8*\\n(x31)\n.endr\n"
 #define JUMP "tail"
+#elif defined __loongarch64
+#define SAVE                                                                         \
+  "la.pcrel $r20, hardening_registers\n"                                             \
+  ".irp n,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,22,23,24,25,26,27,28,29,30,31\n" \
+  "st.d $r\\n, $r20, 8*\\n\n.endr\n"
+#define JUMP "b"
 #endif
 #ifdef SAVE
 __asm__(".pushsection .text\n.balign 4\n.weak sink\n.type sink, %function\nsink:\n" SAVE JUMP
@@ -102,6 +108,7 @@ static void on_signal(int number) {
 static void landing(void) { end(HIJACKED); }
 static void finished(void) {
   if (in_experiment) end(FINISHED);
+  dprintf(report_fd, "{\"kind\":\"end\"}\n");
 }
 
 /* True in a child that is to try something; the parent returns once shared->ending says how that went. */
@@ -127,8 +134,10 @@ static int experiment(void) {
 static const char *ending(void) { return ENDINGS[shared->ending]; }
 
 static void print_subject(const char *kind, const char *subject, int line, word a, word b) {
-  dprintf(report_fd, "{\"kind\":\"%s\",\"line\":%d,\"a\":%ld,\"b\":%ld,\"subject\":\"", kind, line, (long)a,
-          (long)b);
+  /* `order`, like a frame's `above_canary`, is for tests that can only match text. */
+  const char *order = a < b ? "less" : a > b ? "greater" : "equal";
+  dprintf(report_fd, "{\"kind\":\"%s\",\"line\":%d,\"a\":%ld,\"b\":%ld,\"order\":\"%s\",\"subject\":\"", kind,
+          line, (long)a, (long)b, order);
   char clean[200];
   size_t length = 0;
   for (; subject[length] && length < sizeof clean; length++) {
@@ -236,11 +245,13 @@ static void examine(const struct frame *frame, unsigned long size) {
   dprintf(report_fd,
           "{\"kind\":\"frame\",\"pc\":%lu,\"frame_size\":%lu,\"buffer\":%ld,\"size\":%lu,\"canary\":%ld,"
           "\"return_slot\":%ld,\"guard_copies\":%d,\"guard_pointers\":%d,\"overflow\":\"%s\","
-          "\"first_byte\":\"%s\",\"last_byte\":\"%s\",\"forged\":\"%s\",\"forged_anywhere\":\"%s\"}\n",
+          "\"first_byte\":\"%s\",\"last_byte\":\"%s\",\"forged\":\"%s\",\"forged_anywhere\":\"%s\","
+          "\"above_canary\":%s}\n",
           (unsigned long)frame->pc, (unsigned long)(frame->high - frame->low),
           offset(frame, (void *)frame->buffer), size, canary ? offset(frame, canary) : 0,
           return_slot ? offset(frame, return_slot) : 0, guards.count, guard_pointers.count, overflow,
-          changed[0], changed[1], forged[0], forged[1]);
+          changed[0], changed[1], forged[0], forged[1],
+          canary && frame->buffer >= (word)canary ? "true" : "false");
   _exit(0);
 }
 
@@ -314,6 +325,7 @@ void hardening_note(const char *kind, const char *subject, int line, unsigned lo
 
 int hardening_try(const char *kind, const char *subject, int line, unsigned long a, unsigned long b) {
   int is_write = !strcmp(kind, "write") || !strcmp(kind, "print");
+  if (is_write && a == (unsigned long)-1) hardening_note("unsized", subject, line, a, b);
   if (in_experiment || (is_write && (a == 0 || a >= MAX_TEXT - 2))) return 0;
   shared->count = -1;
   if (experiment()) return 1;

@@ -1,0 +1,37 @@
+"""What IBT and BTI share: an indirect branch must land on an instruction that allows it."""
+
+import re
+from collections.abc import Iterator
+
+from fuzzer.hardening import witness
+from fuzzer.hardening.build import Build
+from fuzzer.hardening.objects import Function, Instruction
+
+_RETURNS_TWICE = ("setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "vfork", "getcontext")
+
+
+def has_computed_goto(build: Build) -> bool:
+    """Without one, a label's address is only a value, as in a trace message."""
+    return re.search(r"\bgoto\s*\*|__builtin_setjmp", build.preprocessed) is not None
+
+
+def calls_that_return_twice(build: Build, function: Function, call: str) -> Iterator[tuple[Instruction, str]]:
+    """Each such instruction with the mnemonic `call`, and its callee."""
+    code = build.object
+    for instruction in code.instructions(function):
+        if instruction.mnemonic == call:
+            for used in code.relocations_in(function.section, instruction.address, instruction.end):
+                if used.symbol in _RETURNS_TWICE:
+                    yield instruction, used.symbol
+
+
+def after_each_call(build: Build, function: Function, call: str, landing: str) -> witness.Witness:
+    """An instruction that matches `landing` follows every call of a function that returns twice."""
+    parts = build.object.parts(build.object.whole(function))
+    callees = [callee for part in parts for _, callee in calls_that_return_twice(build, part, call)]
+    steps = (
+        step
+        for callee in callees
+        for step in (*witness.present(f"^ {call}.*{callee}"), *witness.next_instruction(landing))
+    )
+    return witness.in_function(function.name, *steps)
