@@ -1,21 +1,21 @@
 """Ranked search over documents and over a compiler's functions, with SQLite's BM25."""
 
+import os
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import read_text
+from fuzzer.hardening import c_source
 
 _DOCUMENTS = {".md", ".txt", ".rst", ".texi", ".html", ".htm", ".adoc", ".org", ""}
 _SOURCES = {".c", ".cc", ".cpp", ".cxx"}
+_HEADERS = {".h", ".hh", ".hpp", ".inc"}
 _SKIPPED = {"testsuite", "test", "tests", "unittests"}
 _PASSAGE_CHARS = 1500
-_NOT_CODE = re.compile(
-    r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])*\'|^[ \t]*#(?:\\\n|[^\n])*', re.S | re.M
-)
 # A name on a line that starts at the margin, its parameters, and a brace.
 _DEFINITION = re.compile(
     r"^(?:[A-Za-z_][\w \t:<>,*&]*?[ \t*&])?"
@@ -31,6 +31,7 @@ class Passage:
     text: str
     function: str = ""
     body_offset: int = 0  # Just past the function's opening brace.
+    is_static: bool = field(default=False, repr=False)  # Stored hashes of documents are of the repr.
 
 
 def read_code(path: Path) -> str:
@@ -68,7 +69,7 @@ def documents(folder: Path) -> Iterator[Passage]:
 
 
 def functions_of(path: Path, text: str) -> Iterator[Passage]:
-    code = _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), text)
+    code = c_source.code_only(text)
     line, counted = 1, 0
     for match in _DEFINITION.finditer(code):
         line, counted = line + code.count("\n", counted, match.start()), match.start()
@@ -82,11 +83,22 @@ def functions_of(path: Path, text: str) -> Iterator[Passage]:
             and not match[1].isupper()
             and "constexpr" not in code[match.start() - 30 : match.end()]
         ):
-            yield Passage(str(path), line, text[match.start() : end], match[1], match.end())
+            # In GNU's style the return type and `static` have a line of their own.
+            head = re.split(r"[;}]", code[max(0, match.start() - 200) : match.start(1)])[-1]
+            is_static = re.search(r"\bstatic\b", head) is not None
+            yield Passage(str(path), line, text[match.start() : end], match[1], match.end(), is_static)
+
+
+def is_header(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _HEADERS
+
+
+def code_files(roots: Iterable[Path]) -> Iterator[Path]:
+    return _files(roots, _SOURCES | _HEADERS, _SKIPPED)
 
 
 def functions(roots: Iterable[Path]) -> Iterator[Passage]:
-    for path in _files(roots, _SOURCES, _SKIPPED):
+    for path in code_files(roots):
         yield from functions_of(path, read_code(path))
 
 
@@ -104,4 +116,6 @@ class Index:
         if not terms:
             return []
         statement = "select rowid from t where t match ? order by bm25(t, 8, 1) limit ?"
-        return [self.passages[row] for (row,) in self._database.execute(statement, (terms, limit))]
+        ranked = [self.passages[row] for (row,) in self._database.execute(statement, (terms, limit))]
+        named = [passage for passage in self.passages if passage.function == query.strip()]
+        return list(dict.fromkeys(named + ranked))[:limit]

@@ -4,6 +4,7 @@ import functools
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,8 @@ from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.hardening import catalogue, check, coverage, reduce, retrieval
 from fuzzer.hardening.build import RUNTIME_DIR, Build
-from fuzzer.hardening.cell import Cell, evaluate
+from fuzzer.hardening.call_graph import CallGraph, Node
+from fuzzer.hardening.cell import Cell, evaluate, with_peers
 from fuzzer.hardening.toolchains import Toolchain
 from fuzzer.hardening.verdicts import Outcome
 
@@ -24,6 +26,7 @@ Compiler = Annotated[
 Flags = Annotated[tuple[str, ...], Field(description="Compiler flags, one a string.")]
 
 _TEXT_CHARS = 8000
+_LISTED_CALLS = 100
 
 
 class CompilerTools:
@@ -47,29 +50,48 @@ class CompilerTools:
             raise UsageError(f"{name}: not one of this server's toolchains: {', '.join(self._toolchains)}")
         return self._toolchains[name or next(iter(self._toolchains))]
 
+    def _cell(self, source: str, toolchain: Toolchain, name: str, flags: Sequence[str]) -> Cell:
+        (cell,) = check.cells(source, toolchain, catalogue.select([name]), flags, self._sandbox)
+        return with_peers(cell, list(self._toolchains.values()), self._sandbox)
+
     @functools.cached_property
     def _index(self) -> retrieval.Index:
         return retrieval.Index(retrieval.functions(self._sources))
 
-    def search_source(self, query: str, limit: Annotated[int, Field(ge=1, le=50)] = 5) -> dict[str, Any]:
-        """Find C and C++ functions in the source that the server was given, by words or names, best first."""
+    @functools.cached_property
+    def _graph(self) -> CallGraph:
+        return CallGraph(self._index.passages, self._sources)
+
+    def search_source(
+        self,
+        query: str,
+        limit: Annotated[int, Field(ge=1, le=50)] = 5,
+        depth: Annotated[int, Field(ge=1, le=10, description="How many calls away to look.")] = 1,
+    ) -> dict[str, Any]:
+        """Find C and C++ functions in the source that the server was given, by words or names, best first.
+
+        Each comes with its callers and callees in the call graph, nearest first, and how many there are.
+        """
         if not self._sources:
             raise UsageError("there is no source to search; start the server with --source DIR")
         with self._searching:
-            found = self._index.search(query, limit)
-        return {
-            "functions": [
-                {"name": p.function, "path": p.path, "line": p.line, "text": p.text[:_TEXT_CHARS]}
-                for p in found
-            ]
-        }
+            found, graph = self._index.search(query, limit), self._graph
+        functions = []
+        for p in found:
+            entry = {"name": p.function, "path": p.path, "line": p.line, "text": p.text[:_TEXT_CHARS]}
+            for role, walk in (("caller", graph.callers), ("callee", graph.callees)):
+                nodes = walk(Node(p.function, p.path), depth)
+                entry |= {f"{role}s": list(map(asdict, nodes[:_LISTED_CALLS])), f"{role}_count": len(nodes)}
+            functions.append(entry)
+        return {"functions": functions}
 
     def query_invariants(
         self, mechanism: str | None = None, isa: str | None = None, text: str = ""
     ) -> dict[str, Any]:
         """List the hardening invariants that match, the toolchains, and the header for test programs.
 
-        The mechanisms are canary, ibt, fortify, cfi and shadow-stack. `text` is sought in ids and statements.
+        The mechanisms are canary, ibt, fortify, cfi, shadow-stack, bti, pac and differential. `text` is
+        sought in ids and statements.
         """
         invariants = [
             catalogue.describe(invariant)
@@ -113,7 +135,7 @@ class CompilerTools:
         """
         toolchain, answer = self._toolchain(cc), dict[str, Any]()
         if mechanism:
-            (cell,) = check.cells(source, toolchain, catalogue.select([mechanism]), flags, self._sandbox)
+            cell = self._cell(source, toolchain, mechanism, flags)
             verdicts = evaluate(cell, self._sandbox).verdicts
             answer["verdicts"] = {name: verdict.to_json() for name, verdict in verdicts.items()}
             flags = cell.flags
@@ -141,7 +163,7 @@ class CompilerTools:
         invariants = catalogue.select([invariant])
         if invariant not in catalogue.INVARIANTS:
             raise UsageError(f"{invariant}: a mechanism; name one invariant, such as {invariants[0].id}")
-        (cell,) = check.cells(source, self._toolchain(cc), invariants, flags, self._sandbox)
+        cell = self._cell(source, self._toolchain(cc), invariant, flags)
         verdict = evaluate(cell, self._sandbox).verdicts[invariant]
         if verdict.outcome is not Outcome.FAIL:
             raise UsageError(f"nothing to reduce: the verdict is {verdict.label} ({verdict.evidence})")

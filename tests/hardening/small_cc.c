@@ -11,6 +11,13 @@ static int choose_cf_protection(const char *flag) /* { a brace in a comment */
   return strcmp(flag, "-O3") == 0;
 }
 
+static int run(char **words) {
+  int status;
+  if (fork() == 0) _exit(execvp(words[0], words));
+  wait(&status);
+  return status != 0;
+}
+
 int main(int argc, char **argv) {
   char **words = calloc(argc + 2, sizeof *words);
   words[0] = "gcc";
@@ -18,8 +25,5 @@ int main(int argc, char **argv) {
     words[i] = argv[i];
     if (choose_cf_protection(argv[i])) words[argc] = drop_endbr();
   }
-  int status;
-  if (fork() == 0) _exit(execvp(words[0], words));
-  wait(&status);
-  return status != 0;
+  return run(words);
 }

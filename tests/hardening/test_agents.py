@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -132,6 +133,9 @@ def test_the_whole_pipeline(fuzzer):
         assert json.loads(Path("out/invariants.json").read_text())["invariants"][0]["cited"] == "cet.md:1"
         assert "lack endbr64" in Path("out/checkers/ibt.first-instruction.py").read_text()
         assert Path("src/small_cc.c").read_bytes() == source
+        found, _, near = prompts(server, "# Find where")[0].partition("The search missed these")
+        assert "// calls choose_cf_protection, drop_endbr, run" in found
+        assert "// called by main\nstatic int run(" in near
         (feedback,) = prompts(server, "# Advise")
         assert "probe drop_endbr" in feedback and "lines in small_cc.c main" in feedback
         assert "['f'] lack endbr64" in feedback
@@ -167,6 +171,32 @@ def test_stage_by_stage_and_an_evolved_checker_admits_nothing(fuzzer):
         assert "made from other inputs" in fuzzer(server, *PIPELINE)[1]
     assert Path("out/audit-full/evolved/ibt.first-instruction-lead-1.c").exists()
     assert stored("out/audit-full").findings == []
+
+
+def test_variants_are_repeated_in_turn(fuzzer):
+    with model(flags="-O2") as server:
+        code, said = fuzzer(
+            server, *PIPELINE, "--variant", "full", "--variant", "bare", "--repeat", "2", "-s", "7"
+        )
+    assert re.findall(r"trial (.) of 2: (\w+)", said) == [
+        (n, name) for n in "12" for name in ("full", "bare")
+    ]
+    assert [stored(f"out/audit-{name}").seed for name in ("full-1", "bare-1", "full-2", "bare-2")] == [
+        7,
+        7,
+        8,
+        8,
+    ]
+    assert (code, len(prompts(server, "# Draw")), len(prompts(server, "# Advise"))) == (0, 2, 2)
+
+
+def test_a_trial_that_lost_its_model_does_not_count(fuzzer):
+    with model(flags="-O2") as server:
+        code, said = fuzzer(
+            server, "run", "--mechanism", "ibt.entries", "-E", "3", "--repeat", "2", "--max-calls", "2"
+        )
+    assert (code, "the agent dropped out" in said) == (1, True)
+    assert json.loads(Path("out/trials.json").read_text())["finished"] == {}
 
 
 def test_without_retrieval_the_model_sees_no_document(fuzzer):

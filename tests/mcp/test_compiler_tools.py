@@ -16,10 +16,14 @@ int main(int argc, char **argv) {
   sink(b, sizeof b);
 }
 """
+FRAME = """void stack_protect_prologue(void) { emit(); }
+void emit(void) { grow(); }
+void grow(void) {}
+"""
 
 
 def test_every_tool_and_its_refusals(tmp_path):
-    (tmp_path / "frame.c").write_text("void stack_protect_prologue(void)\n{\n}\n\nvoid unroll(void)\n{\n}\n")
+    (tmp_path / "frame.c").write_text(FRAME)
     (tmp_path / "private.txt").write_text("private")
     arguments = ["-m", "fuzzer", "mcp", "--source", str(tmp_path), "--cc", "gcc-aarch64", "--cc", "absent-cc"]
 
@@ -43,6 +47,9 @@ def test_every_tool_and_its_refusals(tmp_path):
 
             (function,) = (await call("search_source", query='stack_protect "* OR'))["functions"]
             assert (function["name"], function["line"]) == ("stack_protect_prologue", 1)
+            assert function["callees"] == [{"name": "emit", "path": str(tmp_path / "frame.c")}]
+            (function,) = (await call("search_source", query="grow", limit=1, depth=2))["functions"]
+            assert [caller["name"] for caller in function["callers"]] == ["emit", "stack_protect_prologue"]
 
             found = await call("query_invariants", mechanism="shadow-stack", isa="riscv64", text="spills")
             assert [entry["id"] for entry in found["invariants"]] == ["shadow-stack.return-saved"]
