@@ -83,6 +83,7 @@ SCOPE = (
     Flag("--read-only", "send only GET, HEAD and OPTIONS", _switch),
     Flag("--allow-remote-refs", "follow $ref to URLs, and out of the description's folder", _switch),
     Flag("--allow-account-changes", "also send requests that could lock our own account out", _switch),
+    Flag("--allow REGEX...", "the same, but only for operations that match"),
 )
 _BUDGET_HELP = f"also as 10m or 2h (default: {DEFAULT_TIME_BUDGET_S:g}, unless --max-requests is given)"
 RUN = (

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.extras import require
 from fuzzer.base.files import write_atomic
-from fuzzer.base.text import printable
+from fuzzer.base.text import counted, printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._flags import add_subcommand, flag_adder, from_flags, whole_number
@@ -104,6 +104,10 @@ def _print_ending(ending: "Ending") -> None:
 
     for key, title in {**COLUMNS, "stopped_by": "stopped by"}.items():
         print(f"{title:<19}{printable(str(ending.summary[key]))}")
+    skipped, held_back = ending.summary["skipped"], sum(ending.summary["held_back"].values())
+    if skipped or held_back:
+        counts = f"{counted(len(skipped), 'operation')} and {counted(held_back, 'single request')}"
+        print(f"{'skipped':<19}{counts}; summary.json lists them")
     if model := ending.summary["model"]:
         print(
             f"{'model':<19}" + "; ".join(f"{key.replace('_', ' ')}: {value}" for key, value in model.items())

@@ -13,7 +13,7 @@ from typing import Any
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
-from fuzzer.base.text import Notify
+from fuzzer.base.text import Notify, counted
 from fuzzer.base.version import __version__
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
@@ -22,8 +22,7 @@ from fuzzer.rest.exploration import explorers
 from fuzzer.rest.exploration.planner import ModelPlanner
 from fuzzer.rest.exploration.sender import Sender, TargetLost
 from fuzzer.rest.exploration.session import Session
-from fuzzer.rest.generation import payloads
-from fuzzer.rest.generation.accounts import Identity
+from fuzzer.rest.generation import accounts, payloads
 from fuzzer.rest.generation.dictionary import Dictionary
 from fuzzer.rest.http.client import Budget, BudgetSpent, Client
 from fuzzer.rest.http.credentials import Credentials, own_names
@@ -95,7 +94,7 @@ class _Connection:
         self.masker = Masker(scope.auth_headers, public)
         self.client = Client(settings, spec.base_path, budget)
         self.credentials = Credentials(login, spec, self.client, self.masker) if login else None
-        self.identity = Identity(own_names(login) if login else ())
+        self.identity = accounts.Identity(own_names(login) if login else ())
         self.headers = list(scope.auth_headers)
 
     def log_in(self) -> None:
@@ -144,7 +143,11 @@ class _Campaign:
             self._notify,
         )
         self._replayer = Replayer(lambda step: sender.send(step, replaying=True), rng)
-        self.session = Session(graph, settings, dictionary, sender, self._findings, masker, rng)
+        unguarded = selection.unguarded(settings.scope, spec)
+        self._guarded = [
+            op.key for op in graph.operations if op not in unguarded and accounts.guarded_kind(graph, op)
+        ]
+        self.session = Session(graph, unguarded, settings, dictionary, sender, self._findings, masker, rng)
         self.session.between_moves = self._between_moves
         self._planner = bridge and ModelPlanner(bridge, spec, self.session, masker, self._notify)
         self._minimised, self._minimising_share = 0, 0.0
@@ -155,6 +158,11 @@ class _Campaign:
         self._notify(
             f"{len(self._spec.operations)} operations at {self._client.base_url}; results in {self._folder}"
         )
+        if self._guarded:
+            self._notify(
+                f"{counted(len(self._guarded), 'operation')} could end our access, such as "
+                f"{self._guarded[0]}; those go only to resources that we made"
+            )
         failure = ""
         try:
             self._explore_and_minimise()
@@ -177,6 +185,7 @@ class _Campaign:
             at_s=round(self._budget.elapsed_s, 3),
             stopped_by=stopped_by,
             model=model,
+            held_back=self.session.held_back,
             failure=failure or None,
             access_lost_after=last and {"number": last.number, "operation": last.operation.key},
         )
@@ -247,4 +256,5 @@ class _Campaign:
             "agent": self._bridge and self._bridge.settings.agent,
             "operations": list(self._spec.operations),
             "skipped": self._spec.skipped,
+            "guarded": self._guarded,
         }

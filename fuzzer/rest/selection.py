@@ -5,7 +5,7 @@ import functools
 import re
 
 from fuzzer.base.errors import UsageError
-from fuzzer.rest.generation.accounts import aims_at_us
+from fuzzer.rest.generation import accounts, lockouts
 from fuzzer.rest.http.client import fetch_document, parse_target
 from fuzzer.rest.settings import Scope
 from fuzzer.rest.spec.dependencies import Graph
@@ -21,17 +21,31 @@ def load(scope: Scope) -> Spec:
     wanted = _matching("--include", scope.include, everything) if scope.include else set(everything)
     wanted -= _matching("--exclude", scope.exclude, everything)
     graph = Graph(everything)
-    operations, skipped = {}, dict(spec.skipped)
+    lifted, allowed = unguarded(scope, spec), _allowed(scope, spec)
+    operations, held = {}, {}
     for operation in everything:
         if operation not in wanted or (scope.read_only and not operation.safe):
             continue
-        if aims_at_us(graph, operation) and not scope.allow_account_changes:
-            skipped[operation.key] = "it could lock our own account out; --allow-account-changes sends it"
+        if operation not in lifted and (reason := accounts.why_never_sent(graph, operation)):
+            held[operation.key] = f"{reason}; --allow sends it"
+        elif scope.read_only and lockouts.changes_by_name(operation) and operation not in allowed:
+            held[operation.key] = "its name says that it is not read-only; --allow sends it"
         else:
             operations[operation.key] = operation
     if not operations:
-        raise UsageError(f"none of the {len(everything)} operations is left to send; loosen the filters")
-    return dataclasses.replace(spec, operations=operations, skipped=skipped)
+        advice = next((f"{key} is skipped: {why}" for key, why in held.items()), "loosen the filters")
+        raise UsageError(f"none of the {len(everything)} operations is left to send; {advice}")
+    return dataclasses.replace(spec, operations=operations, skipped=spec.skipped | held)
+
+
+def unguarded(scope: Scope, spec: Spec) -> set[Operation]:
+    """The operations that the account guard leaves alone."""
+    allowed = _allowed(scope, spec)
+    return set(spec.described) if scope.allow_account_changes else allowed
+
+
+def _allowed(scope: Scope, spec: Spec) -> set[Operation]:
+    return _matching("--allow", scope.allow, list(spec.described))
 
 
 def _matching(flag: str, patterns: tuple[str, ...], operations: list[Operation]) -> set[Operation]:

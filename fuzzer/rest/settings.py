@@ -33,6 +33,7 @@ class Scope:
     read_only: bool = False
     allow_remote_refs: bool = False
     allow_account_changes: bool = False
+    allow: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

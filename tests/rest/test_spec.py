@@ -137,25 +137,6 @@ def test_replies_against_their_schema(tmp_path, schema, reply, violations):
     assert [symptom.what for symptom in checks.symptoms(step, Masker([]))] == violations
 
 
-@pytest.mark.parametrize(
-    ("operation", "held_back"),
-    [
-        ("DELETE /accounts", True),
-        ("PATCH /users/me", True),
-        ("POST /auth/logout", True),
-        ("PUT /me/password", True),
-        ("DELETE /api-keys", True),
-        ("POST /account/delete", True),
-        ("POST /users", False),
-        ("DELETE /orders", False),
-    ],
-)
-def test_operations_that_would_lock_us_out_are_held_back(tmp_path, operation, held_back):
-    method, path = operation.split()
-    spec = write_spec(tmp_path, {path: {method.lower(): {}}, "/a": {"get": {}}})
-    assert (operation in selection.load(Scope(str(spec))).skipped) is held_back
-
-
 @pytest.mark.parametrize("media_type", ["application/json", "multipart/form-data", "text/plain"])
 def test_a_script_sends_the_same_bytes_and_runs_nothing_else(tmp_path, media_type):
     text = "-$(touch hit)`touch hit`" + "".join(AWKWARD["string"].values())

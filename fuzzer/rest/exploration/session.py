@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from fuzzer.rest.exploration.sender import Sender, release_reply
@@ -48,6 +48,7 @@ class Session:
     def __init__(
         self,
         graph: Graph,
+        unguarded: Collection[Operation],
         settings: Settings,
         dictionary: Dictionary,
         sender: Sender,
@@ -61,10 +62,12 @@ class Session:
         self.working = sender.access.working
         self.payloads: dict[Operation, list[Values]] = {}
         self.refusals: dict[Operation, tuple[Step, str]] = {}  # The last one of each, and what it said.
+        self.held_back: collections.Counter[str] = collections.Counter()  # By the guard, for each operation.
         self.moves = 0
         self.novelty = 0  # Rises with each new status of an operation, and each new finding.
         self.between_moves: Callable[[], None] = lambda: None
         self.settings = settings
+        self._unguarded = unguarded
         self._dictionary = dictionary
         self._sender = sender
         self._findings = findings
@@ -129,7 +132,10 @@ class Session:
             draft.resource = self._readdressed(step, resource)
         # Steps of a model's plan may set a scene that no value shows.
         step.after += [earlier for earlier in move.related if earlier.reply.ok and not earlier.operation.safe]
-        if self._endangers_account(step, moved) or len(sequence_of(step)) > self.settings.max_sequence_length:
+        if self._endangers_account(step, moved):
+            self.held_back[operation.key] += 1
+            return None
+        if len(sequence_of(step)) > self.settings.max_sequence_length:
             return None
         self._sender.send(step)
         self._judge(draft)
@@ -151,19 +157,21 @@ class Session:
         return payloads[used % len(payloads)]
 
     def _guarded(self, operation: Operation) -> Kind | None:
-        return (
-            None
-            if self.settings.scope.allow_account_changes
-            else accounts.guarded_kind(self.graph, operation)
-        )
+        return None if operation in self._unguarded else accounts.guarded_kind(self.graph, operation)
 
     def _endangers_account(self, step: Step, moved: bool) -> bool:
         operation = step.operation
-        if self.settings.scope.allow_account_changes or not accounts.concerns_accounts(self.graph, operation):
+        if operation in self._unguarded:
             return False
-        if self._guarded(operation):
+        if accounts.asks_to_log_out(step):
+            return True
+        if not accounts.concerns_accounts(self.graph, operation):
+            return False
+        if guarded := self._guarded(operation):
             own = [step.values["path"][name] for name in self.graph.levels[operation][-1].parameters]
-            if moved or any(map(self._identity.includes, own)):
+            # A parameter with few values, such as an enum, gives a real address even when made up.
+            fixed = all("enum" in schema or "const" in schema for schema in guarded.need.schemas)
+            if moved or fixed or any(map(self._identity.includes, own)):
                 return True
         for pointer, value in trees.walk({key: step.values.get(key) for key in ("body", "query")}):
             if self._identity.includes(value) and (isinstance(value, str) or pointer[-1] == "id"):

@@ -2,69 +2,72 @@
 
 from collections.abc import Iterable
 
+from fuzzer.rest.generation import lockouts
 from fuzzer.rest.http.masking import basic_credentials
 from fuzzer.rest.http.steps import Step
 from fuzzer.rest.http.tokens import jwt_claims
-from fuzzer.rest.spec import names
+from fuzzer.rest.spec import names, trees
 from fuzzer.rest.spec.dependencies import Graph, Kind
 from fuzzer.rest.spec.operations import Operation
 
-_SELF = frozenset({"me", "self", "whoami", "myself", "current", "profile", "user", "userinfo", "identity"})
-_ACCOUNTS = frozenset({"user", "token", "session", "credential", "apikey", "key", "client", "role", "admin"})
-_LOCKOUTS = frozenset(
-    {
-        "logout",
-        "signout",
-        "password",
-        "revoke",
-        "rotate",
-        "deactivate",
-        "disable",
-        "suspend",
-        "mfa",
-        "totp",
-        "flush",
-    }
-)
-_ACTIONS = frozenset({"delete", "remove", "close", "reset", "regenerate", "rename", "lock", "out"})
+_SELF = lockouts.SELF | {"current", "profile", "user", "userinfo", "identity"}
+_TENANTS = frozenset({"tenant", "realm", "namespace"})  # Deleting one deletes the accounts in it.
+_GROUPS = frozenset({"group", "team"})  # Below an account, these are its memberships.
+_COMMAND_FIELDS = frozenset({"action", "op", "operation", "cmd", "command", "do", "method"})
+
+
+def _nouns(kind: Kind) -> set[str]:
+    return {noun for noun, sure in kind.need.nouns.items() if sure > 0.5}
 
 
 def _holds_accounts(kind: Kind) -> bool:
-    return any(sure > 0.5 and noun in _ACCOUNTS for noun, sure in kind.need.nouns.items())
+    if _nouns(kind) & _GROUPS and kind.parent and _holds_accounts(kind.parent):
+        return True
+    # /role-bindings/{name} and /role_assignments/{id} have the telling word first.
+    words = [*names.words("".join(kind.collection[-1:]))]
+    return any(map(lockouts.names_access, _nouns(kind))) or (
+        len(words) > 1 and lockouts.is_about_access(words)
+    )
 
 
 def guarded_kind(graph: Graph, operation: Operation) -> Kind | None:
-    """The kind in the path that may only be one that we made, since the operation changes an account."""
+    """The kind in the path that may only be one that we made, since the operation could end our access."""
     kind = graph.kind_of(operation)
-    if operation.safe or kind is None or not _holds_accounts(kind):
+    if kind is None or lockouts.danger_of(operation):
+        return kind
+    if operation.safe and not lockouts.changes_by_name(operation):
         return None
-    last = graph.shapes[operation][-1]
-    adds_to_a_list = (
-        operation.method == "POST" and names.is_plural(last) and names.head_noun(last) not in _LOCKOUTS
-    )
-    return None if adds_to_a_list else kind
+    if operation.method == "DELETE" and graph.is_on_item(operation) and _nouns(kind) & _TENANTS:
+        return kind
+    adds_to_a_list = operation.method == "POST" and names.is_plural(graph.shapes[operation][-1])
+    return kind if _holds_accounts(kind) and not adds_to_a_list else None
 
 
-def aims_at_us(graph: Graph, operation: Operation) -> bool:
-    """The operation acts on the caller, or on every account: no choice of values makes it harmless."""
-    if operation.safe or guarded_kind(graph, operation) or graph.is_on_item(operation):
-        return False
-    shape = graph.shapes[operation]
-    last = set(names.words(shape[-1]))
-    subject = {names.head_noun(segment) for segment in shape[-2:]}
-    if last & _LOCKOUTS and not graph.levels[operation]:
-        return True
-    if last & _ACTIONS and subject & (_SELF | _ACCOUNTS):
-        return True
-    if operation.method == "POST":
-        return shape[-1].lower() in ("me", "self", "myself", "current")
-    return bool(set(names.words(shape[-1])[-1:]) & (_SELF | _ACCOUNTS | {"account", "member"}))
+def why_never_sent(graph: Graph, operation: Operation) -> str:
+    """Empty if the operation is harmless, or can be kept to resources that we made."""
+    danger, kind = lockouts.danger_of(operation), graph.kind_of(operation)
+    if danger is None:
+        return ""
+    # A parameter that nothing creates, as in /{version}/users, may not narrow the operation at all.
+    creators = [creator for creator in kind.creators if not lockouts.danger_of(creator)] if kind else []
+    narrows = kind and kind.collection and (creators or _holds_accounts(kind))
+    return "" if narrows and not danger.to_caller else danger.reason
 
 
 def concerns_accounts(graph: Graph, operation: Operation) -> bool:
-    """A name in the body could pick an account to overwrite, as in POST /users."""
-    last = graph.shapes[operation][-1]
-    return not operation.safe and bool(guarded_kind(graph, operation) or names.head_noun(last) in _ACCOUNTS)
+    """A name in the body could pick an account to overwrite, as in POST /users, or to lock by bad logins."""
+    return bool(guarded_kind(graph, operation)) or (
+        not operation.safe and lockouts.mentions_access(operation)
+    )
+
+
+def asks_to_log_out(step: Step) -> bool:
+    """The action is a value, as in /api.php?action=logout."""
+    return any(
+        str(pointer[-1]).lower() in _COMMAND_FIELDS and isinstance(value, str) and lockouts.is_logout(value)
+        for pointer, value in trees.walk(step.values)
+        if pointer
+    )
 
 
 class Identity:
@@ -83,7 +86,9 @@ class Identity:
         operation, reply = step.operation, step.reply.json
         if operation.method == "GET" and "{" not in operation.path and isinstance(reply, dict):
             last = operation.path.rstrip("/").rpartition("/")[2]
-            about_us = names.head_noun(last) in _SELF and not names.is_plural(last)
+            about_us = (
+                names.head_noun(last) in _SELF or "auth" in names.words(last)
+            ) and not names.is_plural(last)
             for holder in (reply, reply.get("data"), reply.get("user")) if about_us else (reply.get("user"),):
                 self._add(holder)
 

@@ -68,6 +68,9 @@ class Tally:
             "sequences": len(self._sequences),
             "statuses": dict(sorted(statuses.items())),
             "model": self.end.get("model"),
+            "skipped": self.settings.get("skipped", {}),
+            "guarded": self.settings.get("guarded", []),
+            "held_back": self.end.get("held_back", {}),
             "failure": self.end.get("failure"),
             "access_lost_after": self.end.get("access_lost_after"),
         }
