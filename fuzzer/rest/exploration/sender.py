@@ -13,7 +13,7 @@ from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.http.steps import Step, sequence_of
 from fuzzer.rest.http.tokens import LoginFailed
 from fuzzer.rest.http.wire import encode
-from fuzzer.rest.results import checks
+from fuzzer.rest.results import messages
 from fuzzer.rest.results.checks import Flaw, Symptom
 from fuzzer.rest.results.findings import Findings
 from fuzzer.rest.results.log import Log
@@ -85,7 +85,7 @@ class Sender:
     def _look_into_denial(self, step: Step, replaying: bool) -> None:
         """If our credentials are the cause, log in and send the step again, or else end the campaign."""
         access = self.access
-        if not access.needs_check(step, error_type := checks.error_type(step, self._masker)):
+        if not access.needs_check(step, error_type := messages.error_type(step, self._masker)):
             return
         verdict = access.check(step)
         after = access.lost_after() if verdict is Access.LOST else None
@@ -132,8 +132,8 @@ class Sender:
         if reply.trouble:
             details["trouble"] = reply.trouble.value
         if reply.status >= 400:
-            said = checks.complaint(step, self._masker)
-            details |= {"error": said[:300], "error_type": checks.error_type(step, self._masker)}
+            said = messages.complaint(step, self._masker)
+            details |= {"error": said[:300], "error_type": messages.error_type(step, self._masker)}
         self._log.write(
             "request",
             number=step.number,

@@ -18,7 +18,7 @@ from fuzzer.rest.http.client import BudgetSpent, Trouble
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.http.steps import Step, sequence_of
 from fuzzer.rest.http.wire import Values
-from fuzzer.rest.results import checks
+from fuzzer.rest.results import checks, messages
 from fuzzer.rest.results.checks import Flaw, Symptom
 from fuzzer.rest.results.findings import Findings
 from fuzzer.rest.results.replay import stripped
@@ -271,7 +271,7 @@ class Session:
         step, resource, operation = draft.step, draft.resource, draft.step.operation
         self._timeouts[operation] += step.reply.trouble is Trouble.TIMEOUT
         if not step.fault:
-            said = "" if step.reply.ok else checks.complaint(step, self._masker)
+            said = "" if step.reply.ok else messages.complaint(step, self._masker)
             self._generator.learn(draft, said)
             if step.reply.ok and draft.style is Style.MINIMAL and draft.choices:
                 self._needs_no_options.add(operation)

@@ -4,26 +4,19 @@ import enum
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
 from typing import Any
 
 import jsonschema
 
 from fuzzer.rest.http.client import Trouble, is_throttled
 from fuzzer.rest.http.masking import Masker
-from fuzzer.rest.http.steps import UNIQUE, Step
+from fuzzer.rest.http.steps import Step
+from fuzzer.rest.results.messages import error_type
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.operations import is_json
 from fuzzer.rest.spec.schemas import NAME, Schema
 
-_MESSAGE_KEYS = ("message", "detail", "error_description", "error", "errors", "title")
-_VARYING = re.compile(
-    r"\[[^\]]*:.*\]"  # Details in brackets.
-    r"""|"[^"]*"|(?<!\w)'[^']*'"""  # Quoted values.
-    r"|(?<![\w.])/\S+"  # Paths.
-    r"|(?<=: )\S+$"  # A last word after a colon.
-    rf"|\S*{UNIQUE.pattern}\S*|\b[0-9a-f-]{{7,}}\b|-?\d+"  # Our names, hashes and numbers.
-)
-_MARKUP = re.compile(r"<(script|style|head|nav)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.S | re.I)
 _SAYS_NOTHING = re.compile(r"^\W*$|internal (server )?error|unexpected error|something went wrong", re.I)
 _MOST_VIOLATIONS = 20  # From one reply.
 
@@ -45,34 +38,9 @@ class Symptom:
     what: str
 
 
-def complaint(step: Step, masker: Masker) -> str:
-    """What an error reply says."""
-    reply = step.reply
-    body = reply.json
-    if isinstance(body, dict) and (said := [body[key] for key in _MESSAGE_KEYS if body.get(key)]):
-        text = " ".join(map(trees.as_text, said))
-    else:
-        text = reply.body[:65536].decode(errors="replace")
-        text = _MARKUP.sub(" ", text) if "html" in reply.headers.get("content-type", "") else text
-    return " ".join(masker.reply(text).split())[:1000]
-
-
-def error_type(step: Step, masker: Masker) -> str:
-    """An error's message, without the ids, names and values that differ from one request to the next."""
-    said = complaint(step, masker)
-    sent = {value for _, value in trees.walk(step.values) if isinstance(value, str) and len(value) > 2}
-    for value in sorted(sent, key=lambda value: (-len(value), value)):
-        echo = " ".join(value.split())[:200]
-        if echo and echo in said:
-            said = re.sub(
-                rf"(?<!\w){re.escape(echo)}" + (r"\S*" if len(value) > 200 else r"(?!\w)"), "_", said
-            )
-    return _VARYING.sub("_", said)[:160]
-
-
 def symptoms(step: Step, masker: Masker) -> list[Symptom]:
     reply, key = step.reply, step.operation.key
-    if is_throttled(reply):
+    if is_throttled(reply) or reply.status == HTTPStatus.NOT_IMPLEMENTED:
         return []
     if reply.status >= 500:
         what = f"{reply.status} {error_type(step, masker)}".strip()

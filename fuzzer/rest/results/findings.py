@@ -14,7 +14,7 @@ from fuzzer.rest.http.wire import encode
 from fuzzer.rest.results import checks
 from fuzzer.rest.results.checks import Flaw, Symptom
 from fuzzer.rest.results.log import FORMAT, Log
-from fuzzer.rest.results.replay import Replayer, copy_of, stripped
+from fuzzer.rest.results.replay import Replayer, SetUpFailed, Shows, check_set_up, copy_of, stripped
 from fuzzer.rest.results.script import curl_script
 from fuzzer.rest.spec import trees
 
@@ -26,6 +26,7 @@ class State(enum.Enum):
     REPLAYED = "replayed"
     MINIMISED = "minimised"
     NOT_REPEATED = "did not repeat"
+    SET_UP_FAILED = "set-up failed"  # So the replay says nothing about the flaw.
 
 
 @dataclass(eq=False)
@@ -35,6 +36,7 @@ class Finding:
     steps: list[Step]
     history: list[Step]  # Earlier changes that may have set the scene.
     state: State = State.SEEN
+    set_up_failure: str = ""
 
     @property
     def name(self) -> str:
@@ -95,19 +97,18 @@ class Findings:
 
         *earlier, last = steps = finding.steps
         with_history = [*prerequisites([*earlier, *finding.history]), last]
-        candidates = (stripped(steps), steps, with_history if len(with_history) > len(steps) else None)
-        state = State.SEEN
+        state, failure = State.SEEN, ""
         try:
-            results = (replayer.run(candidate) for candidate in candidates if candidate)
-            if repeated := next((result for result in results if result and shows(result)), None):
+            repeated, failure = _repeat(replayer, steps, with_history, shows)
+            if repeated:
                 steps, state = repeated, State.REPLAYED
                 for smaller in replayer.shrink(repeated, shows, keep=1 + after_delete):
                     steps = smaller
             self.pending = [other for other in self.pending if other not in group]
-            state = State.MINIMISED if repeated else State.NOT_REPEATED
+            state = State.MINIMISED if repeated else State.SET_UP_FAILED if failure else State.NOT_REPEATED
         finally:
             for member in group:
-                member.steps, member.state = steps, state
+                member.steps, member.state, member.set_up_failure = steps, state, failure
                 self._save(member)
 
     def _save(self, finding: Finding) -> None:
@@ -120,6 +121,7 @@ class Findings:
             "operation": last.operation.key,
             "fault": f"{trees.show(last.fault_at)}: {last.fault}" if last.fault else None,
             "state": finding.state.value,
+            "set_up_failure": finding.set_up_failure or None,
             "sequence": [step.operation.key for step in finding.steps],
             "script": f"{self._folder.name}/{finding.name}.sh",
         }
@@ -136,6 +138,23 @@ class Findings:
         write_atomic(script, curl_script(title, masked, *self._script_settings))
         script.chmod(0o755)
         self._log.write("finding", **record)
+
+
+def _repeat(
+    replayer: Replayer, steps: list[Step], with_history: list[Step], shows: Shows
+) -> tuple[list[Step] | None, str]:
+    """A replay that shows the flaw. Failing that, why the set-up failed, if no whole replay got past it."""
+    failures, had_its_chance = [], False
+    short = stripped(steps)
+    for candidate in filter(None, (short, steps, with_history if len(with_history) > len(steps) else None)):
+        try:
+            if shows(result := replayer.run(candidate)):
+                return result, ""
+            check_set_up(candidate, result)
+            had_its_chance |= candidate is not short
+        except SetUpFailed as failure:
+            failures += [] if candidate is short else [str(failure)]
+    return None, "" if had_its_chance else failures[0]
 
 
 def _step_record(step: Step, steps: list[Step]) -> dict[str, Any]:

@@ -15,6 +15,21 @@ Shows = Callable[[list[Step]], bool]
 _UNUSED_NUMBER = 987654321
 
 
+class SetUpFailed(Exception):
+    """A step before the last did not do what it did before. The message says which."""
+
+    def __init__(self, number: int, step: Step) -> None:
+        reply = step.reply
+        what = "no longer gave a value that is needed" if reply.ok else f"gave {reply.status or 'no reply'}"
+        super().__init__(f"step {number}, {step.operation.key}, {what}")
+
+
+def check_set_up(before: list[Step], again: list[Step]) -> None:
+    for number, (old, new) in enumerate(zip(before[:-1], again, strict=False), start=1):
+        if old.reply.ok and not new.reply.ok:
+            raise SetUpFailed(number, new)
+
+
 def copy_of(steps: list[Step]) -> list[Step]:
     """Copies that refer to one another. A value from a step that is left out comes to name nothing."""
     copies: dict[Step, Step] = {}
@@ -43,8 +58,8 @@ class Replayer:
         self._send = send
         self._rng = rng
 
-    def run(self, steps: list[Step], reuse: int = 0) -> list[Step] | None:
-        """The steps as sent again under new names; None if one failed to give what a later one needs.
+    def run(self, steps: list[Step], reuse: int = 0) -> list[Step]:
+        """The steps as sent again under new names. Raises SetUpFailed if one lacks what a later one needs.
 
         The first `reuse` steps are not sent: what they made last time is used again.
         """
@@ -65,7 +80,7 @@ class Replayer:
             for place, source in step.sources.items():
                 value = trees.get(source.step.document(), source.pointer)
                 if not source.step.reply.ok or type(value) not in (str, int):
-                    return None
+                    raise SetUpFailed(copies.index(source.step) + 1, source.step)
                 old = trees.get(step.values, place)
                 step.values = trees.replaced(step.values, place, like(old, value))
             self._send(step)
@@ -98,8 +113,11 @@ class Replayer:
         """Most candidates fail, and making resources is slow: so try the old ones first where we can."""
         leaves_no_trace = all(step.operation.safe or not step.reply.ok for step in candidate[unchanged:])
         for reuse in (unchanged, 0) if unchanged and leaves_no_trace else (0,):
-            result = self.run(candidate, reuse)
-            if not (result and shows(result)):
+            try:
+                result = self.run(candidate, reuse)
+            except SetUpFailed:
+                return None
+            if not shows(result):
                 return None
         return result
 

@@ -22,6 +22,8 @@ json() { jq -n --arg text "$1" '$text' | sed 's/^"//; s/"$//'; }
 field() { jq -er "getpath($2)" "$work/$1.body"; }
 header() { tr -d '\r' <"$work/$1.head" | awk -v name="$2:" 'tolower($1) == name { print $2; exit }'; }
 lost() { echo "step $1 did not give the value that a later step needs" >&2; exit 2; }
+failed=
+must_work() { case $status in 2??) ;; *) failed=${failed:-"step $step gave $status"} ;; esac; }
 """
 
 
@@ -36,7 +38,7 @@ def curl_script(
     lines = [
         "#!/bin/sh",
         f"# {printable(title)}",
-        "# Needs curl and jq. Exit 1: the last status is the same again; 0: it is not.",
+        "# Needs curl and jq. Exit 1: the last status is the same again; 0: it is not; 2: the set-up failed.",
     ]
     lines.append(f'[ -n "$REPLAY_TARGET" ] || REPLAY_TARGET={shlex.quote(base_url)}')
     curl = f"curl -q -sS --noproxy '*' --globoff --path-as-is --max-time {timeout_s:g}"
@@ -56,10 +58,13 @@ def curl_script(
         "",
     ]
     for number, step in enumerate(steps, start=1):
-        lines += [*script.step(number, step), ""]
+        is_set_up = step.reply.ok and step is not steps[-1]
+        lines += [*script.step(number, step), *["must_work"] * is_set_up, ""]
     lines += [
         f"""head -c 2000 "$work/{len(steps)}.body" | tr -d '\\000-\\011\\013-\\037'; echo""",
         f'[ "$status" != {steps[-1].reply.status:03} ] || {{ echo "the same status again"; exit 1; }}',
+        "case $status in 000 | 401) must_work ;; esac",
+        '[ -z "$failed" ] || { echo "the set-up failed, so this shows nothing: $failed" >&2; exit 2; }',
     ]
     return "\n".join(lines) + "\n"
 
