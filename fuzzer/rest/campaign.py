@@ -130,7 +130,13 @@ class _Campaign:
         self._log = Log(folder, masker)
         auth_names = [name for name, _ in connection.headers]
         self._findings = Findings(
-            folder / "findings", self._log, masker, self._client.base_url, auth_names, settings.timeout_s
+            folder / "findings",
+            self._log,
+            masker,
+            self._client.base_url,
+            auth_names,
+            settings.timeout_s,
+            spec.base_path,
         )
         sender = self._sender = Sender(
             self._client,

@@ -12,6 +12,8 @@ from pathlib import Path
 import uvicorn
 
 from fuzzer.cli import main
+from fuzzer.rest import selection
+from fuzzer.rest.settings import Scope
 from tests.rest import shop
 
 AUTH = ("--auth-header", f"Authorization: Bearer {shop.TOKEN}")
@@ -68,6 +70,11 @@ def write_spec(folder, paths, **more):
     path = folder / "spec.json"
     path.write_text(json.dumps({"openapi": "3.0.3", "info": {"title": "t"}, "paths": paths, **more}))
     return path
+
+
+def only_operation(folder, node, path="/a", method="post", **more):
+    spec = write_spec(folder, {path: {method: node}}, **more)
+    return next(iter(selection.load(Scope(str(spec))).operations.values()))
 
 
 def fuzzer(*arguments):

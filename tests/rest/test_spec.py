@@ -19,7 +19,7 @@ from fuzzer.rest.http.wire import encode
 from fuzzer.rest.results import checks
 from fuzzer.rest.results.script import curl_script
 from fuzzer.rest.settings import Scope
-from tests.rest.support import plain_server, run, write_spec
+from tests.rest.support import only_operation, plain_server, run
 
 SWAGGER = """\
 swagger: 2.0
@@ -80,26 +80,6 @@ def test_what_is_no_description(tmp_path, text, said):
         selection.load(Scope(str(tmp_path / "spec")))
 
 
-def only_operation(tmp_path, node, path="/a", method="post", **more):
-    spec = write_spec(tmp_path, {path: {method: node}}, **more)
-    return next(iter(selection.load(Scope(str(spec))).operations.values()))
-
-
-@pytest.mark.parametrize(
-    ("style", "value", "query"),
-    [
-        ({}, [1, True], "p=1&p=true"),
-        ({"explode": False}, [1, 2], "p=1%2C2"),
-        ({"style": "spaceDelimited"}, [1, 2], "p=1%202"),
-        ({"style": "deepObject"}, {"k": "&"}, "p%5Bk%5D=%26"),
-        ({"content": {"application/json": {}}}, "x", "p=%22x%22"),
-    ],
-)
-def test_parameter_styles(tmp_path, style, value, query):
-    operation = only_operation(tmp_path, {"parameters": [{"name": "p", "in": "query", **style}]})
-    assert encode(operation, {"query": {"p": value}}).path == f"/a?{query}"
-
-
 @pytest.mark.parametrize(
     "schema",
     [
@@ -137,7 +117,9 @@ def test_replies_against_their_schema(tmp_path, schema, reply, violations):
     assert [symptom.what for symptom in checks.symptoms(step, Masker([]))] == violations
 
 
-@pytest.mark.parametrize("media_type", ["application/json", "multipart/form-data", "text/plain"])
+@pytest.mark.parametrize(
+    "media_type", ["application/json", "application/xml", "multipart/form-data", "text/plain"]
+)
 def test_a_script_sends_the_same_bytes_and_runs_nothing_else(tmp_path, media_type):
     text = "-$(touch hit)`touch hit`" + "".join(AWKWARD["string"].values())
     node = {"parameters": [{"name": "h", "in": "header"}], "requestBody": {"content": {media_type: {}}}}

@@ -121,6 +121,8 @@ class Sender:
         reply = step.reply = self._client.send(request, anonymous=probe == _ANONYMOUS)
         step.number = self._client.budget.requests
         details: dict[str, object] = {}
+        if request.base_path is not None:
+            details["base_path"] = request.base_path
         if request.headers:
             details["headers"] = {name: self._excerpt(value) for name, value in request.headers.items()}
         if request.body is not None:

@@ -203,8 +203,13 @@ class Generator:
         if not properties and extra is not False:
             # A free-form map: its description may quote the keys that it needs.
             keys = re.findall(r"""["'`](\w{2,30})["'`]""", schema.get("description", ""))
-            for name in keys or ["key"][: draft.style is Style.LEARNED or schema.get("minProperties", 0) > 0]:
+            # Outside a body, an empty object is the same as none.
+            least = max(draft.style is Style.LEARNED or pointer[0] != "body", schema.get("minProperties", 0))
+            for name in keys or [f"key{number or ''}" for number in range(min(least, 20))]:
                 result[name] = self.value(draft, (*pointer, name), extra, required=True)
+        if not result and properties and len(pointer) == 2 and pointer[0] != "body":
+            name = next(iter(properties))
+            result[name] = self.value(draft, (*pointer, name), properties[name], required=True)
         return result
 
     def _array(self, draft: Draft, pointer: trees.Pointer, schema: Schema) -> list[Any]:

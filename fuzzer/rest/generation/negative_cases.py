@@ -9,7 +9,7 @@ from fuzzer.rest.generation.dictionary import AWKWARD, OTHER_TYPES, Dictionary
 from fuzzer.rest.generation.generator import Draft, Generator, set_value
 from fuzzer.rest.generation.values import coerce
 from fuzzer.rest.spec import trees
-from fuzzer.rest.spec.operations import FORM, MULTIPART, Operation
+from fuzzer.rest.spec.operations import FORM, MULTIPART, Operation, is_xml
 from fuzzer.rest.spec.schemas import Schema, flatten, type_of
 
 _DEEPEST = 4
@@ -22,6 +22,13 @@ _RAW_BODIES = {
     "multipart without a boundary": (MULTIPART, "a"),
     "broken form": (FORM, "a=%zz&;&=%ff"),
     "XML": ("application/xml", "<a>"),
+}
+_RAW_XML = {
+    "empty XML": "",
+    "deep XML": "<a>" * 5000 + "</a>" * 5000,
+    "unknown XML entity": "<a>&b;</a>",
+    "unknown XML encoding": '<?xml version="1.0" encoding="none"?><a/>',
+    "undeclared XML prefix": "<a:b/>",
 }
 
 
@@ -58,6 +65,8 @@ def faults_of(operation: Operation, dictionary: Dictionary) -> list[NegativeCase
         found += _value_faults(("body",), body.schema, False, dictionary)
     if not operation.safe:
         found += [NegativeCase(name, ("raw",), raw, {}, Edit.RAW) for name, raw in _RAW_BODIES.items()]
+    for kind in [body.media_type for body in operation.bodies if is_xml(body.media_type)][:1]:
+        found += [NegativeCase(name, ("raw",), (kind, raw), {}, Edit.RAW) for name, raw in _RAW_XML.items()]
     return found
 
 

@@ -11,7 +11,7 @@ from rstr.xeger import Xeger
 from fuzzer.rest.generation.dictionary import Dictionary
 from fuzzer.rest.http.steps import unique_name
 from fuzzer.rest.spec import names, trees
-from fuzzer.rest.spec.schemas import Schema, type_of
+from fuzzer.rest.spec.schemas import Schema, flatten, type_of
 
 # A server may call these, so the hosts are reserved names and documentation addresses.
 _BY_FORMAT = {
@@ -79,6 +79,18 @@ class Scalars:
             return _within(
                 self._rng.choice((1, 1, 2)) if small else self._rng.randrange(10**8, 10**9), schema
             )
+        return self._whole(name, schema)
+
+    def _whole(self, name: str, schema: Schema, depth: int = 0) -> Any:
+        """As `make`, but also for the arrays and objects that a path may hold."""
+        schema = flatten(schema)
+        kind = "" if schema.keys() & {"enum", "const"} or depth > 2 else type_of(schema)
+        if kind == "array":
+            count = min(max(1, schema.get("minItems", 0)), 100)
+            return [self._whole(name, schema.get("items", {}), depth + 1) for _ in range(count)]
+        if kind == "object":
+            fields = schema.get("properties") or {"key": schema.get("additionalProperties") or {}}
+            return {key: self._whole(key, child, depth + 1) for key, child in fields.items()}
         return self.make(name, schema)
 
     def _string(self, name: str, schema: Schema) -> str:

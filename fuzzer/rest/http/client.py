@@ -8,13 +8,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.version import __version__
-from fuzzer.rest.http.wire import Request
+from fuzzer.rest.http.wire import Request, quoted_path, rebase
 from fuzzer.rest.settings import Settings
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.documents import public_name
@@ -190,7 +189,8 @@ def _with_cookies(first: str, second: str) -> str:
 class Client:
     def __init__(self, settings: Settings, base_path: str, budget: Budget) -> None:
         self._target = target = parse_target(settings.scope.target or "")
-        self._prefix = target.raw_path.decode().rstrip("/") or quote(base_path, safe="/%:@")
+        self._prefix = target.raw_path.decode().rstrip("/") or quoted_path(base_path)
+        self._base_path = base_path
         self._given = {name.lower(): value for name, value in settings.scope.auth_headers}
         self._auth = self._given  # With the token too, once logged in.
         self._timeout_s = settings.timeout_s
@@ -215,7 +215,12 @@ class Client:
         self._auth = {**self._given, name.lower(): value}
 
     def url_of(self, request: Request) -> str:
-        return self.base_url + request.path
+        return self.origin + self.path_of(request)
+
+    def path_of(self, request: Request) -> str:
+        """From the server's root."""
+        dropped, added = rebase(self._prefix, self._base_path, request.base_path)
+        return self._prefix.removesuffix(dropped) + added + request.path
 
     def send_login(self, address: str, request: Request) -> Reply:
         """Outside the count of requests. --auth-header goes with it only to the target's own server."""
@@ -259,7 +264,7 @@ class Client:
             generated = headers.get("cookie") if name == "cookie" else None
             headers[name] = _with_cookies(value, generated) if generated else value
         # The path goes out as the request target, so that no value in it can change the host.
-        extensions = {"target": (self._prefix + request.path).encode()}
+        extensions = {"target": self.path_of(request).encode()}
         return httpx.Request(
             request.method, self._target, headers=headers, content=request.body, extensions=extensions
         )

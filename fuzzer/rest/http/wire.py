@@ -1,40 +1,45 @@
 """Turning the values of a request into the bytes that are sent."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-from fuzzer.rest.spec import trees
-from fuzzer.rest.spec.operations import FORM, MULTIPART, PLACEHOLDER, Operation, Parameter, is_json
-from fuzzer.rest.spec.schemas import flatten, is_file
+from fuzzer.rest.http import bodies, styles
+from fuzzer.rest.spec.operations import PLACEHOLDER, Body, Operation, Parameter
 
 # By location ("path", "query", "header", "cookie"), the parameters; under "body", the body; under
 # "media_type", its type. "raw" stands in for the body and is sent as it is.
 Values = dict[str, Any]
 
-_BOUNDARY = "frontier-fuzzer-boundary"
-
 
 @dataclass(frozen=True)
 class Request:
     method: str
-    path: str  # With the query, percent-encoded, and relative to the target.
+    path: str  # With the query, percent-encoded, and relative to the base path.
     headers: dict[str, str]
     body: bytes | None
+    base_path: str | None = None  # The operation's own, if it is not the description's.
 
 
 def encode(operation: Operation, values: Values) -> Request:
     declared = {(p.location, p.name): p for p in operation.parameters}
 
-    def pairs(location: str) -> Iterator[tuple[str, str]]:
+    def given(location: str) -> Iterator[tuple[Parameter, Any]]:
         for name, value in values.get(location, {}).items():
             if parameter := declared.get((location, name)):
-                yield from _pairs(parameter, value)
+                media_type = parameter.encoding.media_type
+                yield parameter, bodies.document(value, media_type, parameter.schema) if media_type else value
 
-    segments = {name: _segment(declared["path", name], text) for name, text in pairs("path")}
+    def pairs(location: str) -> Iterator[str]:
+        for parameter, value in given(location):
+            for name, text in styles.pairs(parameter.name, value, parameter.encoding):
+                # The keys of a free-form object become names, which must not override our credentials.
+                if (location, unquote(name).lower()) not in operation.reserved:
+                    yield f"{name}={text}"
+
+    segments = {p.name: _confined(styles.text(p.name, value, p.encoding)) for p, value in given("path")}
     # Some descriptions tell two operations on one path apart with `#name`, or fix a query in the path.
     template = operation.path.partition("#")[0]
     pieces = PLACEHOLDER.split(template)
@@ -42,74 +47,47 @@ def encode(operation: Operation, values: Values) -> Request:
         segments.get(piece, "0") if index % 2 else quote(piece, safe="/:@!$&'()*+,;=?%")
         for index, piece in enumerate(pieces)
     )
-    if query := "&".join(f"{_quoted(name)}={_quoted(text)}" for name, text in pairs("query")):
+    if query := "&".join(pairs("query")):
         path += ("&" if "?" in path else "?") + query
     headers = {
-        name: re.sub(r"[^ -~]", lambda m: _quoted(m[0]), text).strip() for name, text in pairs("header")
+        p.name: styles.text(p.name, value, p.encoding, _in_header).strip() for p, value in given("header")
     }
-    if cookies := "; ".join(f"{_quoted(name)}={_quoted(text)}" for name, text in pairs("cookie")):
+    if cookies := "; ".join(pairs("cookie")):
         headers["Cookie"] = cookies
-    body = None
+    content = None
     if "raw" in values:
-        headers["Content-Type"], body = values["media_type"], _bytes(values["raw"])
+        headers["Content-Type"], content = values["media_type"], styles.to_bytes(values["raw"])
     elif "body" in values:
-        headers["Content-Type"], body = _body(operation, values["media_type"], values["body"])
-    return Request(operation.method, path, headers, body)
+        media_type = values["media_type"]
+        body = next((b for b in operation.bodies if b.media_type == media_type), Body(media_type, False, {}))
+        headers["Content-Type"], content = bodies.encode_body(body, values["body"])
+    return Request(operation.method, path, headers, content, operation.base_path)
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
+def _in_header(text: str) -> str:
+    return re.sub(r"[^\t -~]", lambda match: styles.percent_encoded(match[0]), text)
 
 
-def _quoted(text: str) -> str:
-    return quote(_bytes(text), safe="")
+def _confined(segment: str) -> str:
+    """An empty segment would address the parent, and dots would climb above the target's own path."""
+    text = unquote(segment)
+    if not text.strip("/"):
+        return "_"
+    return segment.replace(".", "_") if {".", ".."} & set(re.split(r"[/\\]", text)) else segment
 
 
-def _segment(parameter: Parameter, text: str) -> str:
-    # An empty segment would address the parent, and dots would climb above the target's own path.
-    if not text.strip("/") or {".", ".."} & set(re.split(r"[/\\]", text)):
-        text = text.replace(".", "_") if text.strip("/") else "_"
-    prefix = {"label": ".", "matrix": f";{_quoted(parameter.name)}="}.get(parameter.style, "")
-    return prefix + _quoted(text)
+def rebase(base_url: str, usual: str, own: str | None) -> tuple[str, str]:
+    """What to take off the end of `base_url`, and what to add, for an operation with its `own` base path.
+
+    `usual` is the description's base path. What the user has put before it, as for a proxy, stays.
+    """
+    if own is None:
+        return "", ""
+    usual, own = quoted_path(usual), quoted_path(own)
+    if base_url.endswith(usual):
+        return usual, own
+    return "", own.removeprefix(usual) if own.startswith(f"{usual}/") else own
 
 
-def _pairs(parameter: Parameter, value: Any) -> list[tuple[str, str]]:
-    name = parameter.name
-    if parameter.style == "json":
-        return [(name, json.dumps(value))]
-    if isinstance(value, dict):
-        if parameter.style == "deepObject" and parameter.location == "query":
-            return [(f"{name}[{key}]", trees.as_text(item)) for key, item in value.items()]
-        if parameter.separator is None:
-            known = flatten(parameter.schema).get("properties", {})
-            return [(key, trees.as_text(item)) for key, item in value.items() if key in known]
-        value = [part for pair in value.items() for part in pair]
-    texts = [trees.as_text(item) for item in (value if isinstance(value, list) else [value])]
-    if parameter.separator is None:
-        return [(name, text) for text in texts]
-    return [(name, parameter.separator.join(texts))]
-
-
-def _body(operation: Operation, media_type: str, value: Any) -> tuple[str, bytes]:
-    if is_json(media_type):
-        return media_type, json.dumps(value).encode()
-    if not (isinstance(value, dict) and media_type.startswith((FORM, MULTIPART))):
-        return media_type, _bytes(trees.as_text(value))
-    fields = [
-        (name, item)
-        for name, items in value.items()
-        for item in (items if isinstance(items, list) else [items])
-    ]
-    if media_type.startswith(FORM):
-        return media_type, "&".join(f"{_quoted(k)}={_quoted(trees.as_text(v))}" for k, v in fields).encode()
-    schema = next((body.schema for body in operation.bodies if body.media_type == media_type), {})
-    parts = []
-    for name, item in fields:
-        field = flatten(flatten(schema).get("properties", {}).get(name, {}))
-        head = f'Content-Disposition: form-data; name="{quote(_bytes(name), safe="[] ")}"'
-        if is_file(field) or is_file(field.get("items", {})):
-            head += '; filename="upload.txt"\r\nContent-Type: text/plain'
-        elif isinstance(item, dict):
-            head += "\r\nContent-Type: application/json"
-        parts.append(f"--{_BOUNDARY}\r\n{head}\r\n\r\n{trees.as_text(item)}\r\n")
-    return f"{MULTIPART}; boundary={_BOUNDARY}", _bytes("".join(parts) + f"--{_BOUNDARY}--\r\n")
+def quoted_path(path: str) -> str:
+    return quote(path, safe="/%:@")

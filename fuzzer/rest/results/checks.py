@@ -99,7 +99,7 @@ def _properties(validator: Any, properties: Schema, instance: Any, schema: Schem
             yield from validator.descend(value, child, path=name, schema_path=name)
 
 
-_NO_RULES = {"type", "description", "format", "example", "default", "readOnly", NAME}
+_NO_RULES = {"type", "description", "format", "example", "default", "readOnly", "xml", NAME}
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",

@@ -52,11 +52,12 @@ class Findings:
         base_url: str,
         auth_names: Sequence[str],
         timeout_s: float,
+        base_path: str,
     ) -> None:
         self._folder = folder
         self._log = log
         self._masker = masker
-        self._script_settings = base_url, auth_names, timeout_s
+        self._script_settings = base_url, auth_names, timeout_s, base_path
         self._found: dict[tuple[Symptom, str], Finding] = {}
         self.pending: list[Finding] = []
 
@@ -162,6 +163,7 @@ def _step_record(step: Step, steps: list[Step]) -> dict[str, Any]:
     return {
         "method": request.method,
         "path": request.path,
+        **({} if request.base_path is None else {"base_path": request.base_path}),
         "headers": request.headers,
         "body": None if request.body is None else request.body.decode(errors="backslashreplace"),
         "takes": [

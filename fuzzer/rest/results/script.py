@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from fuzzer.base.text import printable
 from fuzzer.rest.http.steps import UNIQUE, Source, Step
-from fuzzer.rest.http.wire import encode
+from fuzzer.rest.http.wire import encode, rebase
 from fuzzer.rest.spec import trees
-from fuzzer.rest.spec.operations import is_json
+from fuzzer.rest.spec.operations import is_json, is_xml
 
 _MARK = "fuzzervalue{}x"  # Stands for a shell variable while a request is encoded.
 _VARIABLE = re.compile(rf"fuzzervalue(\d+)x|({UNIQUE.pattern})")
@@ -19,6 +19,7 @@ trap 'rm -rf "$work"' EXIT
 new_name() { printf 'fade%s' "$(od -An -N4 -tx1 /dev/urandom | tr -d ' \n')"; }
 url() { jq -rn --arg text "$1" '$text | @uri'; }
 json() { jq -n --arg text "$1" '$text' | sed 's/^"//; s/"$//'; }
+xml() { jq -rn --arg text "$1" '$text | @html'; }
 field() { jq -er "getpath($2)" "$work/$1.body"; }
 header() { tr -d '\r' <"$work/$1.head" | awk -v name="$2:" 'tolower($1) == name { print $2; exit }'; }
 lost() { echo "step $1 did not give the value that a later step needs" >&2; exit 2; }
@@ -32,9 +33,14 @@ def auth_variable(header: str) -> str:
 
 
 def curl_script(
-    title: str, steps: list[Step], base_url: str, auth_names: Sequence[str], timeout_s: float
+    title: str,
+    steps: list[Step],
+    base_url: str,
+    auth_names: Sequence[str],
+    timeout_s: float,
+    base_path: str = "",
 ) -> str:
-    script = _Script(steps)
+    script = _Script(steps, base_url, base_path)
     lines = [
         "#!/bin/sh",
         f"# {printable(title)}",
@@ -52,7 +58,7 @@ def curl_script(
         """  if [ "$method" = HEAD ]; then set -- -I "$@"; else set -- -X "$method" "$@"; fi""",
         f"  status=$({curl} \\",
         """    -H 'Accept: application/json, */*;q=0.5' -D "$work/$step.head" -o "$work/$step.body" \\""",
-        """    -w '%{http_code}' "$@" "$REPLAY_TARGET$path")""",
+        """    -w '%{http_code}' "$@" "$base$path")""",
         """  printf '%s %s %.200s\\n' "$status" "$method" "$path" """.rstrip(),
         "}",
         "",
@@ -70,7 +76,9 @@ def curl_script(
 
 
 class _Script:
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Step], base_url: str, base_path: str) -> None:
+        self._base_url, self._base_path = base_url, base_path
+        self._base = ""  # What the script has last set $base to.
         self._numbers = {step: number for number, step in enumerate(steps, start=1)}
         self._names: dict[str, str] = {}
         self._values: dict[Source, int] = {}
@@ -87,6 +95,11 @@ class _Script:
                     numeric.append(mark)
                 values = trees.replaced(values, place, mark)
         request = encode(step.operation, values)
+        dropped, added = rebase(self._base_url, self._base_path, request.base_path)
+        base = f"${{REPLAY_TARGET%{shlex.quote(dropped)}}}" if dropped else "$REPLAY_TARGET"
+        if (base := base + (shlex.quote(added) if added else "")) != self._base:
+            self._base = base
+            self._lines.append(f"base={base}")
         command = f"send {number} {request.method} {self._word(request.path, 'url')}"
         for name, value in request.headers.items():
             header = f"{name}: {value}" if value else f"{name};"
@@ -96,6 +109,7 @@ class _Script:
             for mark in numeric:
                 body = body.replace(f'"{mark}"', mark)
             escape = "json" if is_json(media_type) else "url" if "urlencoded" in media_type else ""
+            escape = "xml" if is_xml(media_type) else escape
             self._lines.append(f'{self._printf(body, escape)} >"$work/request"')
             command += ' --data-binary "@$work/request"'
         return [*self._lines, command]

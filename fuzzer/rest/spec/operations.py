@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from fuzzer.base.errors import UsageError
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.documents import Documents, SpecError
-from fuzzer.rest.spec.schemas import Schema, SchemaReader, is_file
+from fuzzer.rest.spec.encodings import Encoding, read_collection_format, read_style
+from fuzzer.rest.spec.schemas import Schema, SchemaReader, flatten, is_file, is_true
 from fuzzer.rest.spec.security import Security, demands_credentials, read_security
 from fuzzer.rest.spec.trees import mapping
 
@@ -25,7 +26,12 @@ _RESERVED_HEADERS = re.compile(
     r"host|accept(-encoding)?|content-(type|length|encoding)|transfer-encoding|connection|upgrade|expect|cookie"
     r"|(proxy-)?authorization|x-(http-)?method(-override)?"
 )
-_SEPARATORS = {"ssv": " ", "tsv": "\t", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
+_WILDCARDS = {
+    "image/*": "image/png",
+    "audio/*": "audio/mpeg",
+    "video/*": "video/mp4",
+    "multipart/*": MULTIPART,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +40,7 @@ class Parameter:
     location: str
     required: bool
     schema: Schema = field(repr=False)
-    style: str = "form"  # OpenAPI's, or "json" for a parameter that has `content`.
-    separator: str | None = ","  # Between an array's items; None repeats the name.
+    encoding: Encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,7 @@ class Body:
     media_type: str
     required: bool
     schema: Schema = field(repr=False)
+    encodings: dict[str, Encoding] = field(default_factory=dict)  # For a form, by field.
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,8 @@ class Operation:
     replies: dict[str, Schema] = field(repr=False)  # JSON schemas, by "200", "2XX" or "DEFAULT".
     links: tuple[Link, ...]
     secured: bool  # The description says that it needs credentials.
+    base_path: str | None  # Its own, if it is not the description's.
+    reserved: frozenset[tuple[str, str]]  # Each location and lower-case name that we never give a value.
 
     @property
     def key(self) -> str:
@@ -96,6 +104,10 @@ def is_json(media_type: str) -> bool:
     return media_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
 
 
+def is_xml(media_type: str) -> bool:
+    return media_type.partition(";")[0].strip().lower().endswith(("/xml", "+xml"))
+
+
 def read_spec(documents: Documents, name: str) -> Spec:
     root = documents.root
     if not isinstance(root, dict) or not str(root.get("openapi", root.get("swagger"))).startswith(("2", "3")):
@@ -124,12 +136,12 @@ def _list(node: Any) -> list[Any]:
     return node if isinstance(node, list) else []
 
 
-def _base_path(root: dict[str, Any]) -> str:
-    """The path of the first server. Its host is never used."""
-    server = mapping(trees.get(root, ("servers", 0)))
+def _base_path(node: dict[str, Any]) -> str:
+    """The path of the first server of a description, a path or an operation. Its host is never used."""
+    server = mapping(trees.get(node, ("servers", 0)))
     url = PLACEHOLDER.sub(
         lambda match: str(mapping(trees.get(server, ("variables", match[1]))).get("default", "")),
-        str(server.get("url") or root.get("basePath") or ""),
+        str(server.get("url") or node.get("basePath") or ""),
     )
     path = re.sub(r"^(\w*:)?//[^/]*|[?#].*", "", url).strip("/")
     return "".join(f"/{segment}" for segment in path.split("/") if unquote(segment).strip("."))
@@ -143,8 +155,9 @@ class _Reader:
         self._documents = documents
         self._schemas = SchemaReader(documents)
         self.security = read_security(documents)
-        # A generated value for one of these would override the real credentials.
-        self._credentials = {(location, name.lower()) for location, name in self.security.keys}
+        # A generated value for one of these would override the real credentials, or the method.
+        keys = [*self.security.keys, *((location, "_method") for location in LOCATIONS)]
+        self._reserved = frozenset((location, name.lower()) for location, name in keys)
 
     def read_path(self, path: str, node: Any) -> None:
         try:
@@ -182,6 +195,9 @@ class _Reader:
         )
         bodies = [*self._bodies(node, base), *self._swagger_bodies(node, declared)]
         replies, links = self._replies(f"{method} {path}", node, base)
+        base_path = _base_path(
+            next((n for n in (node, item) if _list(n.get("servers"))), self._documents.root)
+        )
         return Operation(
             method,
             path,
@@ -193,14 +209,16 @@ class _Reader:
             replies,
             links,
             demands_credentials(node.get("security", self._documents.root.get("security"))),
+            None if base_path == _base_path(self._documents.root) else base_path,
+            self._reserved,
         )
 
     def _is_ours_to_set(self, location: str, name: str) -> bool:
-        if location not in LOCATIONS or (location, name.lower()) in self._credentials:
+        if location not in LOCATIONS or (location, name.lower()) in self._reserved:
             return False
         if location == "header":
             return bool(HEADER_NAME.fullmatch(name)) and not _RESERVED_HEADERS.fullmatch(name.lower())
-        return name != "_method"
+        return True
 
     def _parameter(self, location: str, name: str, node: dict[str, Any], base: str) -> Parameter:
         content = mapping(node.get("content"))
@@ -208,13 +226,15 @@ class _Reader:
         schema = self._with_examples(holder, holder.get("schema", node), base)
         if isinstance(node.get("description"), str):
             schema["description"] = node["description"]
-        style = "json" if content else str(node.get("style", "form"))
-        if "type" in node:
-            style = str(node.get("collectionFormat", "csv"))
-        explode = node.get("explode", style in ("form", "multi")) and location == "query"
-        separator = None if explode else _SEPARATORS.get(style, ",")
-        required = location == "path" or node.get("required") is True
-        return Parameter(name, location, required, schema, style, separator)
+        if content:
+            encoding = replace(read_style({}, location), media_type=_sendable(next(iter(content))))
+        elif "type" in node and "schema" not in node:
+            encoding = read_collection_format(node, location)
+        else:
+            encoding = read_style(node, location)
+        return Parameter(
+            name, location, location == "path" or is_true(node.get("required")), schema, encoding
+        )
 
     def _with_examples(self, holder: dict[str, Any], node: Any, base: str) -> Schema:
         schema = dict(self._schemas.read(node, base))
@@ -229,26 +249,48 @@ class _Reader:
         body, base = self._documents.follow(node.get("requestBody"), base)
         for media_type, media in mapping(mapping(body).get("content")).items():
             schema = self._with_examples(mapping(media), mapping(media).get("schema"), base)
-            yield Body(_sendable(media_type), body.get("required") is True, schema)
+            encodings = {
+                name: self._field_encoding(mapping(entry), base)
+                for name, entry in mapping(mapping(media).get("encoding")).items()
+            }
+            yield Body(_sendable(media_type), is_true(body.get("required")), schema, encodings)
+
+    def _field_encoding(self, node: dict[str, Any], base: str) -> Encoding:
+        headers = []
+        for name, entry in mapping(node.get("headers")).items():
+            entry, entry_base = self._documents.follow(entry, base)
+            schema = flatten(self._with_examples(mapping(entry), mapping(entry).get("schema"), entry_base))
+            offered = [schema[key] for key in ("const", "default", "example") if key in schema]
+            offered += [*schema.get("enum", ()), *schema.get("examples", ())]
+            is_ours = name.lower() in ("content-type", "content-disposition")
+            if offered and HEADER_NAME.fullmatch(name) and not is_ours:
+                headers.append((name, " ".join(trees.as_text(offered[0]).split())))
+        if node.keys() & {"style", "explode", "allowReserved"}:
+            return replace(read_style(node, "query"), headers=tuple(headers))
+        first = str(node.get("contentType", "")).partition(",")[0].strip()
+        media_type = "application/octet-stream" if first == "*/*" else first and _sendable(first)
+        return Encoding(media_type=media_type, headers=tuple(headers))
 
     def _swagger_bodies(
         self, node: dict[str, Any], declared: dict[tuple[str, str], tuple[dict[str, Any], str]]
     ) -> Iterator[Body]:
         consumes = [str(kind) for kind in _list(node.get("consumes") or self._documents.root.get("consumes"))]
-        fields, required = {}, []
+        fields, required, encodings = {}, [], {}
         for (location, name), (entry, base) in declared.items():
             if location == "body":
-                media_type = next(filter(is_json, consumes), consumes[0] if consumes else "*/*")
+                usable = [next(filter(test, consumes), "") for test in (is_json, is_xml)]
                 schema = self._schemas.read(entry.get("schema"), base)
-                yield Body(_sendable(media_type), entry.get("required") is True, schema)
+                for media_type in [*filter(None, usable)] or consumes[:1] or ["*/*"]:
+                    yield Body(_sendable(media_type), is_true(entry.get("required")), schema)
             elif location == "formData":
                 fields[name] = self._schemas.read(entry, base)
-                required += [name] if entry.get("required") is True else []
+                required += [name] if is_true(entry.get("required")) else []
+                if entry.get("type") == "array" and not is_file(fields[name].get("items", {})):
+                    encodings[name] = read_collection_format(entry, "query")
         if fields:
             multipart = any(map(is_file, fields.values())) or (MULTIPART in consumes and FORM not in consumes)
-            yield Body(
-                MULTIPART if multipart else FORM, bool(required), {"properties": fields, "required": required}
-            )
+            schema = {"properties": fields, "required": required}
+            yield Body(MULTIPART if multipart else FORM, bool(required), schema, encodings)
 
     def _replies(
         self, key: str, node: dict[str, Any], base: str
@@ -277,7 +319,7 @@ def _sendable(media_type: str) -> str:
         "application/*+json",
     ):
         return "application/json"
-    return media_type.replace("*", "plain")
+    return _WILDCARDS.get(media_type, media_type.replace("*+", "").replace("*", "plain"))
 
 
 def _link(node: dict[str, Any]) -> Link:

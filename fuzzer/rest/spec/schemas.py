@@ -1,5 +1,6 @@
 """The schema dialects of Swagger 2.0 and OpenAPI 3.x as one: JSON Schema 2020-12, with cycles for `$ref`."""
 
+import contextlib
 import re
 import warnings
 from typing import Any
@@ -19,7 +20,6 @@ _PLAIN: dict[str, type] = {
     **dict.fromkeys(("readOnly", "writeOnly", "uniqueItems"), bool),
     **dict.fromkeys(("const", "default", "example"), object),
     **dict.fromkeys(("enum", "examples"), list),
-    **dict.fromkeys(_COUNTS, int),
 }
 
 
@@ -53,6 +53,8 @@ class SchemaReader:
         self._read[id(node)] = node, schema
         schema.update({k: node[k] for k, kind in _PLAIN.items() if k in node and isinstance(node[k], kind)})
         _read_constraints(node, schema)
+        if isinstance(node.get("xml"), dict):
+            schema["xml"] = _read_xml(node["xml"])
         for key in ("properties", "patternProperties"):
             if isinstance(node.get(key), dict):
                 usable = [n for n in node[key] if key == "properties" or _compiles(n)]
@@ -90,6 +92,28 @@ def _compiles(pattern: Any) -> bool:
             return False
 
 
+def is_true(value: Any) -> bool:
+    """Generators of descriptions often put quotes around booleans and numbers."""
+    return value is True or value in ("true", "True")
+
+
+def _number(value: Any) -> int | float | None:
+    for kind in (int, float) if isinstance(value, str) else ():
+        with contextlib.suppress(ValueError):
+            return _number(kind(value))
+    return value if type(value) in (int, float) and abs(value) < _LARGEST_BOUND else None
+
+
+def _read_xml(node: dict[str, Any]) -> dict[str, Any]:
+    xml = {key: node[key] for key in ("name", "namespace", "prefix") if isinstance(node.get(key), str)}
+    kind = node.get("nodeType")  # OpenAPI 3.2 has this in place of the flags.
+    return xml | {
+        "attribute": is_true(node.get("attribute")) or kind == "attribute",
+        "wrapped": is_true(node.get("wrapped")) or kind == "element",
+        "text": is_true(node.get("x-text")) or kind in ("text", "cdata"),
+    }
+
+
 def _read_constraints(node: dict[str, Any], schema: Schema) -> None:
     declared = node["type"] if isinstance(node.get("type"), list) else [node.get("type")]
     if types := [kind for kind in declared if kind in _TYPES]:
@@ -97,10 +121,13 @@ def _read_constraints(node: dict[str, Any], schema: Schema) -> None:
     if "file" in declared:
         schema["format"] = "binary"
     for key in _BOUNDS:
-        if type(node.get(key)) in (int, float) and abs(node[key]) < _LARGEST_BOUND:
-            schema[key] = node[key]
+        if (number := _number(node.get(key))) is not None:
+            schema[key] = number
+    for key in _COUNTS:
+        if (number := _number(node.get(key))) is not None and number >= 0:
+            schema[key] = int(number)
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if node.get(flag) is True and bound in schema:
+        if is_true(node.get(flag)) and bound in schema:
             schema[flag] = schema.pop(bound)
     if schema.get("multipleOf", 1) < 1 / _LARGEST_BOUND:
         del schema["multipleOf"]
