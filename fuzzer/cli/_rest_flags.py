@@ -108,6 +108,7 @@ RUN = (
     Flag("--timeout SECONDS", f"for one request (default: {Settings.timeout_s:g})", _seconds),
     Flag("--max-reply-bytes N", f"read no more of a reply (default: {Settings.max_reply_bytes})", _count),
     Flag("--seed N", "for the random choices (default: a random one, kept in the log)", whole_number(0)),
+    Flag("--verbose", "show each request and its status on standard error", _switch),
     Flag("--fail-on-finding", "exit with 1 if anything is found", _switch),
 )
 

@@ -152,9 +152,9 @@ def _analyze(args: argparse.Namespace) -> int:
     from rich.table import Table
     from rich.text import Text
 
-    from fuzzer.rest.results import analysis
+    from fuzzer.rest.results import analysis, markdown
 
-    writers = {".md": analysis.as_markdown, ".html": analysis.as_html}
+    writers = {".md": markdown.as_markdown, ".html": analysis.as_html}
     for path in args.output or ():
         if path.suffix.lower() not in writers:
             raise UsageError(f"--output {path}: the name must end in .md or .html")

@@ -30,6 +30,7 @@ from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.results.findings import Findings
 from fuzzer.rest.results.log import FORMAT, Log, Record
 from fuzzer.rest.results.replay import Replayer
+from fuzzer.rest.results.trace import trace_lines
 from fuzzer.rest.settings import Explorer, Settings, Strategy
 from fuzzer.rest.spec.dependencies import Graph
 from fuzzer.rest.spec.documents import public_name
@@ -128,6 +129,8 @@ class _Campaign:
         self._client, self._budget = connection.client, connection.client.budget
         self._budget.start()
         self._log = Log(folder, masker)
+        if settings.verbose:
+            self._log.on_record = self._trace
         auth_names = [name for name, _ in connection.headers]
         self._findings = Findings(
             folder / "findings",
@@ -199,6 +202,10 @@ class _Campaign:
         summary = self._log.tally.summary()
         write_atomic(self._folder / "summary.json", json.dumps(summary, indent=1) + "\n")
         return Ending(self._folder, summary, list(self._log.tally.findings.values()), failure)
+
+    def _trace(self, record: Record) -> None:
+        for line in trace_lines(record):
+            self._notify(line)
 
     def _explore_and_minimise(self) -> None:
         try:

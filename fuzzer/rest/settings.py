@@ -66,6 +66,7 @@ class Settings:
     rate_per_s: float | None = None
     timeout_s: float = 10.0
     max_reply_bytes: int = 4 << 20
+    verbose: bool = False
 
     @property
     def label(self) -> str:

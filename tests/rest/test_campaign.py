@@ -16,7 +16,7 @@ NEED_THE_VOUCHER = {"POST /vouchers", "POST /shops/{owner}/{shop}/unlock", "GET 
 
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):
-    return run_shop(tmp_path_factory.mktemp("shop"), "--fail-on-finding", requests=1200)
+    return run_shop(tmp_path_factory.mktemp("shop"), "--fail-on-finding", "--verbose", requests=1200)
 
 
 def test_everything_that_needs_no_secret_gets_a_2xx(campaign):
@@ -80,6 +80,29 @@ def test_valid_requests_come_before_faults(campaign):
         valid.add(request["operation"])
     assert campaign.records[0]["type"] == "settings"
     assert campaign.records[0]["seed"] == 1
+
+
+def test_verbose_shows_each_request(campaign):
+    shown = [line for line in campaign.stderr.split("\n") if line.startswith("#")]
+    for line, request in zip(shown, campaign.requests, strict=True):
+        assert line.startswith(
+            f"#{request['number']} {request['operation'].split()[0]} {request['path'][:200]}"
+        )
+        assert f"-> {request['status'] or 'no reply'} (" in line
+    assert '\n    > {"name": "fade' in campaign.stderr
+    assert "\n    < unknown voucher\n" in campaign.stderr
+    assert campaign.stderr.replace("\n", "").isprintable()
+
+
+def test_the_markdown_report_has_seeds_statuses_and_sequences(campaign, tmp_path):
+    fuzzer("analyze", "--logs-dir", campaign.folder, "-o", tmp_path / "r.md")
+    report = (tmp_path / "r.md").read_text()
+    assert "| campaign | seed | seconds |" in report
+    assert "| dictionary+thompson | 1 | " in report
+    for status, count in campaign.summary["statuses"].items():
+        assert f"\n| {status} | {count} |\n" in report
+    assert f"1. POST /my/shops\n2. POST /shops/{{owner}}/{{shop}}/orders\n3. GET {ORDER}/share\n" in report
+    assert "| DELETE /me | it could change or delete our account" in report
 
 
 def test_analyze_compares_campaigns_and_keeps_text_inert(campaign, tmp_path):

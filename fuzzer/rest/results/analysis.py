@@ -1,12 +1,10 @@
-"""`fuzzer rest analyze`: campaigns side by side, as a table, Markdown or HTML."""
+"""`fuzzer rest analyze`: campaigns side by side, and as an HTML page."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.html import render_page
-from fuzzer.base.text import printable
 from fuzzer.rest.results.checks import Flaw
 from fuzzer.rest.results.log import LOG_NAME, Record, Tally, read_log
 
@@ -72,29 +70,6 @@ def shared_findings(campaigns: list[Campaign]) -> list[Shared]:
         if owners[id(finding)] not in shared.found_by:
             shared.found_by.append(owners[id(finding)])
     return list(found.values())
-
-
-def _markdown_table(header: list[str], rows: list[list[object]], numbers_from: int) -> list[str]:
-    def line(cells: list[object]) -> str:
-        inert = (re.sub(r"([\\`*_\[\]<>|&~!$@:])", r"\\\1", printable(str(cell))) for cell in cells)
-        return f"| {' | '.join(inert)} |"
-
-    rule = "".join("|---:" if index >= numbers_from else "|---" for index in range(len(header))) + "|"
-    return [line([*header]), rule, *map(line, rows)]
-
-
-def as_markdown(campaigns: list[Campaign]) -> str:
-    rows = [[campaign.name, *(campaign.summary[key] for key in COLUMNS)] for campaign in campaigns]
-    lines = ["# REST campaigns", "", *_markdown_table(["campaign", *COLUMNS.values()], rows, 1)]
-    findings: list[list[object]] = [
-        [
-            *(shared.record[key] for key in ("flaw", "where", "what")),
-            ", ".join(c.name for c in shared.found_by),
-        ]
-        for shared in shared_findings(campaigns)
-    ]
-    table = _markdown_table(["kind", "where", "what", "found by"], findings, 4)
-    return "\n".join([*lines, "", "## Findings", "", *(table if findings else ["None."])]) + "\n"
 
 
 def as_html(campaigns: list[Campaign]) -> str:

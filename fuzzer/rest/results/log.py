@@ -2,7 +2,7 @@
 
 import collections
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,7 @@ class Tally:
         return {
             "format": FORMAT,
             "label": str(self.settings["label"]),
+            "seed": self.settings.get("seed"),
             "stopped_by": self.end.get("stopped_by", "unknown: the log has no end"),
             "seconds": round(self.end.get("at_s", self._seconds), 1),
             "requests": statuses.total(),
@@ -79,6 +80,7 @@ class Tally:
 class Log:
     def __init__(self, folder: Path, masker: Masker) -> None:
         self.tally = Tally()
+        self.on_record: Callable[[Record], None] = lambda record: None
         self._masker = masker
         self._file = (folder / LOG_NAME).open("x", encoding="ascii", buffering=1)
 
@@ -86,6 +88,7 @@ class Log:
         record = {"type": kind, **self._masker.tree(fields)}
         self._file.write(json.dumps(record) + "\n")
         self.tally.add(record)
+        self.on_record(record)
 
     def close(self) -> None:
         self._file.close()
