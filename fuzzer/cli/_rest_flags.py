@@ -86,6 +86,10 @@ SCOPE = (
     Flag("--allow REGEX...", "the same, but only for operations that match"),
 )
 _BUDGET_HELP = f"also as 10m or 2h (default: {DEFAULT_TIME_BUDGET_S:g}, unless --max-requests is given)"
+EXPORT = (
+    Flag("--export DIR", "write a folder for each finding: a report, the requests and a script", Path),
+    Flag("--sarif FILE", "also write SARIF 2.1.0 to this file", Path),
+)
 RUN = (
     *SCOPE,
     Flag("--login HOW", f"log in, and again when needed: {OAUTH2}, or an operation such as 'POST /login'"),
@@ -110,6 +114,7 @@ RUN = (
     Flag("--seed N", "for the random choices (default: a random one, kept in the log)", whole_number(0)),
     Flag("--verbose", "show each request and its status on standard error", _switch),
     Flag("--fail-on-finding", "exit with 1 if anything is found", _switch),
+    *EXPORT,
 )
 
 

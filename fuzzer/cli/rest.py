@@ -15,6 +15,7 @@ from fuzzer.base.files import write_atomic
 from fuzzer.base.text import counted, printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._findings import check_writable
 from fuzzer.cli._flags import add_subcommand, flag_adder, from_flags, whole_number
 from fuzzer.cli._output import notify, print_lines
 from fuzzer.rest.settings import Scope, Settings, Strategy
@@ -48,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = flag_adder(add_subcommand(actions, "analyze", "Compare campaigns."))
     add("--logs-dir DIR", "the campaigns", Path, default=Settings.log_dir)
     add("-o,--output FILE...", "write FILE.md or FILE.html", Path)
+    for flag in flags.EXPORT:
+        add(flag.spec, flag.help, flag.parse)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -81,6 +84,7 @@ def _run(args: argparse.Namespace) -> int:
     )
     if args.agent and not settings.uses_model:
         raise UsageError("--agent: nothing here would ask it; add --explorer llm_guided or --strategy llm")
+    _check_export(args)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         ending = run_campaign(settings, agent_settings(args), notify)
@@ -90,6 +94,7 @@ def _run(args: argparse.Namespace) -> int:
         print(json.dumps({**ending.summary, "folder": str(ending.folder), "findings": ending.findings}))
     elif ending.summary["operations_2xx"] or ending.findings or not ending.failure:
         _print_ending(ending)
+    _export(args, ending.folder)
     if ending.failure:
         raise RunError(ending.failure)
     if waiting := sum(finding["state"] in ("not replayed", "replayed") for finding in ending.findings):
@@ -97,6 +102,27 @@ def _run(args: argparse.Namespace) -> int:
     if 2 * ending.summary["statuses"].get("401", 0) > ending.summary["requests"]:
         notify("most replies were 401: check --auth-header or --login")
     return int(bool(args.fail_on_finding and ending.findings))
+
+
+def _check_export(args: argparse.Namespace) -> None:
+    check_writable(args.sarif)
+    if args.export:
+        from fuzzer.findings.export import check_folder
+
+        check_folder(args.export)
+
+
+def _export(args: argparse.Namespace, logs_dir: Path) -> None:
+    if not (args.export or args.sarif):
+        return
+    from fuzzer.rest.results import analysis, export
+
+    findings = analysis.shared_findings(analysis.read_campaigns(logs_dir))
+    if args.sarif:
+        export.write_sarif(findings, args.sarif)
+    if args.export:
+        folders = [export.export(finding, args.export) for finding in findings]
+        notify(f"exported {counted(len(folders), 'finding')} to {args.export}")
 
 
 def _print_ending(ending: "Ending") -> None:
@@ -158,6 +184,8 @@ def _analyze(args: argparse.Namespace) -> int:
     for path in args.output or ():
         if path.suffix.lower() not in writers:
             raise UsageError(f"--output {path}: the name must end in .md or .html")
+    _check_export(args)
+    _export(args, args.logs_dir)
     campaigns = analysis.read_campaigns(args.logs_dir)
     for path in args.output or ():
         write_atomic(path, writers[path.suffix.lower()](campaigns))

@@ -131,7 +131,7 @@ class _Campaign:
         self._log = Log(folder, masker)
         if settings.verbose:
             self._log.on_record = self._trace
-        auth_names = [name for name, _ in connection.headers]
+        auth_names = self._auth_names = [name for name, _ in connection.headers]
         self._findings = Findings(
             folder / "findings",
             self._log,
@@ -256,7 +256,7 @@ class _Campaign:
         scope = settings.pop("scope")
         if login := self._settings.login:  # Its values and its command may hold secrets.
             settings["login"] = login.method or "command"
-        scope["auth_headers"] = [name for name, _ in scope["auth_headers"]]
+        scope["auth_headers"] = self._auth_names
         scope |= {"spec": public_name(scope["spec"]), "target": self._client.base_url}
         return {
             "format": FORMAT,

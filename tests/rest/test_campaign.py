@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -103,6 +104,31 @@ def test_the_markdown_report_has_seeds_statuses_and_sequences(campaign, tmp_path
         assert f"\n| {status} | {count} |\n" in report
     assert f"1. POST /my/shops\n2. POST /shops/{{owner}}/{{shop}}/orders\n3. GET {ORDER}/share\n" in report
     assert "| DELETE /me | it could change or delete our account" in report
+
+
+def test_findings_are_exported_once_and_as_sarif(campaign, tmp_path):
+    for name in ("first", "second"):
+        shutil.copytree(campaign.folder, tmp_path / "logs" / name)
+    outputs = ("--export", tmp_path / "out", "--sarif", tmp_path / "r.sarif")
+    assert fuzzer("analyze", "--logs-dir", tmp_path / "logs", *outputs)[0] == 0
+    results = json.loads((tmp_path / "r.sarif").read_text())["runs"][0]["results"]
+    names = [f"{one['ruleId']}-{one['partialFingerprints']['frontierFuzzerBug/v1']}" for one in results]
+    assert sorted(names) == sorted(path.name for path in (tmp_path / "out").iterdir())
+    (index,) = [n for n, one in enumerate(results) if "by zero" in one["message"]["text"]]
+    assert (results[index]["level"], "{{owner}}" in results[index]["message"]["text"]) == ("error", True)
+
+    folder = tmp_path / "out" / names[index]
+    report = (folder / "report.md").read_text()
+    assert "/share?people=0\n```" in report
+    assert "AUTH_AUTHORIZATION=... ./reproduce.sh" in report
+    assert "\\<img src=x\\>" in report.splitlines()[0]
+    with shop_server() as (url, _):
+        environ = {
+            "PATH": os.environ["PATH"],
+            "REPLAY_TARGET": url,
+            "AUTH_AUTHORIZATION": f"Bearer {shop.TOKEN}",
+        }
+        assert subprocess.run([folder / "reproduce.sh"], env=environ, capture_output=True).returncode == 1
 
 
 def test_analyze_compares_campaigns_and_keeps_text_inert(campaign, tmp_path):

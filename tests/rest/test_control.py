@@ -222,6 +222,8 @@ def test_flags_beat_the_environment_which_beats_the_env_file(tmp_path, monkeypat
         (["--llm-payloads", "spec.json"], "payloads: Field required"),
         (["--dictionaries-dir", "."], "not a JSON list"),
         (["--env-file", "env"], "FUZZER_REST_READONLY: no such setting"),
+        (["--export", "env"], "not a folder"),
+        (["--sarif", "absent/r.sarif"], "no such folder"),
         (["--log-dir", "env"], "choose another folder"),
     ],
 )

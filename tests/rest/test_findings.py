@@ -58,7 +58,8 @@ def test_nested_messages_are_separate_findings_and_501_is_none(tmp_path):
     mode = {"name": "mode", "in": "query", "required": True, "schema": {"enum": ["a", "b"]}}
     spec = write_spec(tmp_path, {"/a": {"get": {"parameters": [mode]}}, "/stub": {"get": {}}})
     with plain_server(answer) as target:
-        result = run(tmp_path, spec, target.url, requests=80)
+        result = run(tmp_path, spec, target.url, "--export", tmp_path / "out", requests=80)
+    assert len(list((tmp_path / "out").glob("server-error-*/report.md"))) == 2
     assert {(finding["where"], finding["what"]) for finding in result.summary["findings"]} == {
         ("GET /a", f"500 {SAID}"),
         ("GET /a", "500 division by zero"),

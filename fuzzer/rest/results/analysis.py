@@ -1,11 +1,12 @@
 """`fuzzer rest analyze`: campaigns side by side, and as an HTML page."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.html import render_page
-from fuzzer.rest.results.checks import Flaw
+from fuzzer.rest.results.checks import Flaw, Symptom, says_nothing
 from fuzzer.rest.results.log import LOG_NAME, Record, Tally, read_log
 
 COLUMNS = {
@@ -36,6 +37,7 @@ class Campaign:
 class Shared:
     """One finding, and the campaigns that have it."""
 
+    key: str  # Its ID, the same in every campaign.
     record: Record
     found_by: list[Campaign]
 
@@ -62,11 +64,18 @@ def by_weight(findings: list[Record]) -> list[Record]:
     return sorted(findings, key=lambda finding: (order.get(finding["flaw"], len(order)), finding["where"]))
 
 
+def _key(finding: Record) -> str:
+    parts = [finding["flaw"], finding["where"], finding["what"]]
+    if finding["flaw"] == Flaw.SERVER_ERROR.value and says_nothing(Symptom(Flaw.SERVER_ERROR, *parts[1:])):
+        parts.append((finding["fault"] or "").partition(": ")[0])
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
 def shared_findings(campaigns: list[Campaign]) -> list[Shared]:
     owners = {id(finding): campaign for campaign in campaigns for finding in campaign.tally.findings.values()}
-    found: dict[tuple[str, str, str], Shared] = {}
+    found: dict[str, Shared] = {}
     for finding in by_weight([f for campaign in campaigns for f in campaign.tally.findings.values()]):
-        shared = found.setdefault((finding["flaw"], finding["where"], finding["what"]), Shared(finding, []))
+        shared = found.setdefault(key := _key(finding), Shared(key, finding, []))
         if owners[id(finding)] not in shared.found_by:
             shared.found_by.append(owners[id(finding)])
     return list(found.values())
