@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 _FAILURES_TO_OPEN = 2
+_MOST_REFUSALS = 3  # a vendor may suspend an account whose requests it keeps flagging
 _FIRST_REST_S = 60.0
 _LONGEST_REST_S = 1800.0
 
@@ -16,6 +17,8 @@ class Breaker:
         self._failures = 0
         self._rest_s = 0.0
         self._open_until = 0.0
+        self._refusals = 0
+        self.stopped = ""  # why the back end is not asked again in this run
 
     def allows(self) -> bool:
         """After a rest, one task is let through to find out whether the back end has recovered."""
@@ -30,6 +33,12 @@ class Breaker:
     def worked(self) -> None:
         with self._lock:
             self._failures, self._rest_s = 0, 0.0
+
+    def refused(self, reason: str) -> None:
+        with self._lock:
+            self._refusals += 1
+            if self._refusals >= _MOST_REFUSALS:
+                self.stopped = f"not asked again after {self._refusals} refusals: {reason}"
 
     def failed(self, for_certain: bool = False) -> None:
         with self._lock:

@@ -47,6 +47,7 @@ class Conversation:
     attempts: int = 0
     spent: Spent = dataclasses.field(default_factory=Spent)
     last: Verdict | None = None
+    refused: bool = False
     _state: str = ""
 
     def hide(self, text: str) -> str:

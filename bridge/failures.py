@@ -1,12 +1,16 @@
 """The ways in which a back end can fail, and what a user can do about each."""
 
 import enum
+import re
 
 
 class BackendFailure(enum.Enum):
     KEY = "key refused"
     MODEL = "model or address not found"
     CREDIT = "out of credit"
+    SPEND_CAP = "spend cap reached"
+    DECLINED = "declined by the vendor"
+    CONTEXT = "context window too small"
     SETUP = "not set up"
     UNREACHABLE = "server unreachable"
     RATE_LIMIT = "rate limited"
@@ -19,7 +23,14 @@ class BackendFailure(enum.Enum):
 
 # The user's settings are wrong, so asking again cannot help.
 MISCONFIGURED = frozenset(
-    {BackendFailure.KEY, BackendFailure.MODEL, BackendFailure.CREDIT, BackendFailure.SETUP}
+    {
+        BackendFailure.KEY,
+        BackendFailure.MODEL,
+        BackendFailure.CREDIT,
+        BackendFailure.SPEND_CAP,
+        BackendFailure.CONTEXT,
+        BackendFailure.SETUP,
+    }
 )
 TRANSIENT = frozenset(
     {
@@ -37,6 +48,12 @@ ADVICE = {
     ),
     BackendFailure.MODEL: "check --agent-model, FUZZER_AGENT_BASE_URL and FUZZER_AGENT_PROVIDER",
     BackendFailure.CREDIT: "add credit to the account, or use another key",
+    BackendFailure.SPEND_CAP: "the cap is the account's, not --max-usd; raise it at the vendor, or wait",
+    BackendFailure.DECLINED: (
+        "it is not sent again; vendors approve security work on application: "
+        "Anthropic's Cyber Verification Program, OpenAI's Trusted Access for Cyber"
+    ),
+    BackendFailure.CONTEXT: "give the server 32,768 tokens or more; for Ollama, set OLLAMA_CONTEXT_LENGTH",
     BackendFailure.SETUP: "",
     BackendFailure.UNREACHABLE: "check FUZZER_AGENT_BASE_URL, the network, and that the server is running",
     BackendFailure.RATE_LIMIT: "wait, raise the account's limits, or add --agent-fallback",
@@ -59,11 +76,33 @@ class BackendError(Exception):
         super().__init__(f"{fault.value} ({self.detail}); {advice}" if advice else self.detail)
 
 
+# The vendors' error codes, and the words in which claude and codex pass them on.
+_FINAL = {
+    BackendFailure.DECLINED: re.compile(
+        r"(cyber|bio|content|usage)[_ ]polic(y|ies)|content_filter|safeguards|cyber ?security (risk|topic)"
+        r"|trusted access|cyber verification"
+    ),
+    BackendFailure.SPEND_CAP: re.compile(
+        r"spend[_ ]limit|usage_limit_exceeded|specified (\w+ )?api usage limits"
+    ),
+    BackendFailure.CREDIT: re.compile(r"insufficient_quota|credit[_ ]balance"),
+}
+
+
+def final_failure(message: str) -> BackendFailure | None:
+    """A refusal or an exhausted account. These come under any status, 200 and 429 among them."""
+    return next((fault for fault, words in _FINAL.items() if words.search(message.lower())), None)
+
+
 def failure_of_status(status: int, message: str) -> BackendFailure:
-    """What an HTTP error from a model's server means."""
+    """What an HTTP error from a model's server means. An error inside a stream has the status 200."""
     text = message.lower()
-    if status == 402 or "insufficient_quota" in text or "credit balance" in text:
+    if fault := final_failure(text):
+        return fault
+    if status == 402:
         return BackendFailure.CREDIT
+    if status == 200:
+        return BackendFailure.SERVER
     if status in (401, 403):
         return BackendFailure.KEY
     if status in (404, 405) or 300 <= status < 400 or "model_not_found" in text or "invalid model" in text:

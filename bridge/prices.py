@@ -34,7 +34,7 @@ def _listed(input_usd: float, output_usd: float, cache_read_usd: float) -> Price
     return Price(input_usd, output_usd, cache_read_usd, 1.25 * input_usd)
 
 
-# Only prices that were read from a published list. A near name is not priced by guess.
+# Only prices that were read from a published list.
 _PRICES = {
     "claude-fable-5-1": _listed(10, 50, 0.25),
     "claude-fable-5": _listed(10, 50, 1),
@@ -53,12 +53,33 @@ _PRICES = {
     "gpt-5.6-terra": _listed(2, 12, 0.2),
 }
 
+# For other models of these families. They are set high, so that a cap on dollars is reached early.
+_ESTIMATES = {
+    r"claude-.*haiku": _listed(2, 10, 0.2),
+    r"claude-.*sonnet": _listed(5, 25, 0.5),
+    r"claude-.*(opus|fable)": _listed(15, 75, 1.5),
+    r"claude-": _listed(30, 150, 3),
+    r"(gpt-|o)\d.*-pro": _listed(150, 600, 150),
+    r"(gpt-|o)\d.*-(mini|nano|luna)": _listed(2, 12, 1),
+    r"(gpt-|o)\d": _listed(15, 75, 7.5),
+}
+
+
+def _list_price(model: str | None) -> Price | None:
+    return _PRICES.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model or ""))
+
+
+def is_estimated(model: str | None, given: tuple[float, float] | None) -> bool:
+    return given is None and not _list_price(model) and price_of(model) is not None
+
 
 def price_of(model: str | None, given: tuple[float, float] | None = None) -> Price | None:
-    """The user's own price if there is one, else the list price, else None."""
+    """The user's own price if there is one, else the list price, else an estimate, else None."""
     if given is not None:
         return Price(given[0], given[1], given[0], given[0])
-    return _PRICES.get(re.sub(r"-\d{4}-?\d\d-?\d\d$", "", model or ""))
+    # A gateway may put the vendor first, as in us.anthropic.claude-... or openai/gpt-...
+    estimates = (price for name, price in _ESTIMATES.items() if re.search(rf"(^|[./]){name}", model or ""))
+    return _list_price(model) or next(estimates, None)
 
 
 def cost(usage: Usage, price: Price | None, calls: int = 1) -> Spent:

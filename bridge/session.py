@@ -14,6 +14,7 @@ from fuzzer.bridge.budget import Budget, OverBudget
 from fuzzer.bridge.conversation import Conversation, Finished, shorten
 from fuzzer.bridge.failures import MISCONFIGURED, BackendError, BackendFailure
 from fuzzer.bridge.log import Step
+from fuzzer.bridge.prices import is_estimated
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.bridge.task import Candidate, Outcome, Result, Spent, Task, Verdict
 
@@ -32,9 +33,9 @@ class Bridge:
         self.settings = settings
         out_dir = Path(out_dir).absolute()
         self._logs = out_dir / log.FOLDER
-        self._secrets = settings.secrets()
         self._budget = Budget(settings, self._logs)
         self._chain = [(backends.create(link, out_dir), Breaker()) for link in settings.chain()]
+        self._secrets = [*settings.secrets(), *(key for one, _ in self._chain for key in one.secrets())]
         self._closed = threading.Event()
         self._activity = threading.Condition()
         self._solving: list[int] = []
@@ -56,11 +57,15 @@ class Bridge:
         """False only when replay has no recording, and nothing stands behind it."""
         return any(backend.has_answer(kind, key) for backend, _ in self._chain)
 
+    def is_recorded(self, kind: str, key: str) -> bool:
+        """Whether a recording answers it, at no cost."""
+        return any(backend.recorded and backend.has_answer(kind, key) for backend, _ in self._chain)
+
     def check(self, warn: Notify = _print_warning) -> None:
         """Raise UsageError or RunError unless the agent works. A paid back end makes one tiny call.
 
-        `warn` is told of a price that is not known, a cap already reached, and a back end that is down
-        while another can stand in.
+        `warn` is told where requests go, of a price that is not known, a cap already reached, and a back end
+        that is down while another can stand in.
         """
         warnings, down = [], []
         for backend, breaker in self._chain:
@@ -80,6 +85,13 @@ class Bridge:
                 ):  # A rate limit shows that the key and URL are right.
                     down.append(message)
                     breaker.failed(for_certain=True)
+            if backend.destination:
+                warnings.append(f"agent {backend.name}: requests and source go to {backend.destination}")
+            if backend.priced and is_estimated(backend.model, backend.settings.price):
+                warnings.append(
+                    f"agent {backend.name}: its price is not known, so a high one is assumed; "
+                    "give the real one with --agent-price IN,OUT"
+                )
             if not backend.priced:
                 warnings.append(
                     f"agent {backend.name}: no price is known, so --max-usd cannot hold it; the caps are "
@@ -111,10 +123,16 @@ class Bridge:
             reason = conversation.hide(end.reason)
             record.add(Step.END, reason, outcome=end.outcome)
             conversation.state(end.outcome.value)
-            spent = conversation.spent
-            attempts = conversation.attempts
             return Result(
-                end.outcome, end.candidate, reason, attempts, spent.usd, spent.tokens, recorded, record.path
+                end.outcome,
+                end.candidate,
+                reason,
+                conversation.attempts,
+                conversation.spent.usd,
+                conversation.spent.tokens,
+                recorded,
+                record.path,
+                conversation.refused,
             )
         finally:
             with self._activity:
@@ -131,7 +149,10 @@ class Bridge:
         """Go down the chain until a back end takes the task to its end; say whether that was a recording."""
         end: Finished | None = None
         for backend, breaker in self._chain:
-            # The last back end is always asked: passing it over would leave nobody.
+            if breaker.stopped:
+                end = end or Finished(Outcome.UNAVAILABLE, breaker.stopped)
+                continue
+            # The last back end does not rest: passing it over would leave nobody.
             if backend is not self._chain[-1][0] and not breaker.allows():
                 conversation.note(Step.AGENT, f"{backend.name} is passed over after its recent failures")
                 end = end or Finished(Outcome.UNAVAILABLE, f"agent {backend.name} keeps failing")
@@ -149,10 +170,16 @@ class Bridge:
                 end = Finished(Outcome.OVER_BUDGET, str(error))  # A free back end may stand behind this one.
             except BackendError as error:
                 conversation.note_error(error)
-                if error.fault is not BackendFailure.REQUEST:  # That one is about this task alone.
+                reason = self._explain(backend, error)
+                if error.fault is BackendFailure.DECLINED:
+                    conversation.refused = True
+                    breaker.refused(reason)
+                elif error.fault is BackendFailure.SPEND_CAP:
+                    breaker.stopped = reason
+                elif error.fault is not BackendFailure.REQUEST:  # That one is about this task alone.
                     breaker.failed(for_certain=error.fault in MISCONFIGURED)
-                outcome = Outcome.FAILED if error.fault is BackendFailure.REQUEST else Outcome.UNAVAILABLE
-                end = Finished(outcome, self._explain(backend, error))
+                is_about_task = conversation.refused or error.fault is BackendFailure.REQUEST
+                end = Finished(Outcome.FAILED if is_about_task else Outcome.UNAVAILABLE, reason)
         assert end is not None
         return end, False
 

@@ -54,6 +54,7 @@ class Result:
     tokens: int
     recorded: bool  # The answer came from a recording, not from a live agent.
     log: Path
+    refused: bool = False  # A vendor declined it, so it must not be asked again in any wording.
 
 
 @dataclass(frozen=True)

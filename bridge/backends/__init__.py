@@ -24,6 +24,19 @@ class Backend(abc.ABC):
         )
 
     @property
+    def model(self) -> str | None:
+        return self.settings.model
+
+    @property
+    def destination(self) -> str:
+        """The service that gets the requests; empty if they stay on this machine."""
+        return ""
+
+    def secrets(self) -> list[str]:
+        """Keys that it uses, besides those in the settings."""
+        return []
+
+    @property
     def priced(self) -> bool:
         """Whether --max-usd can hold this back end."""
         return True

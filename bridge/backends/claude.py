@@ -3,12 +3,16 @@
 import dataclasses
 import json
 import re
+from pathlib import Path
 
+from fuzzer.base.environment import key_values
 from fuzzer.bridge import prompts
+from fuzzer.bridge.backends import claude_route
 from fuzzer.bridge.backends.program import RETRIES, Place, Program, Run, error_from
 from fuzzer.bridge.conversation import Conversation
+from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.log import Step
-from fuzzer.bridge.models import Json, without_version
+from fuzzer.bridge.models import Json, refusal
 from fuzzer.bridge.prices import Usage, cost, price_of
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.bridge.task import Spent
@@ -24,10 +28,18 @@ def _is_claude(model: str | None) -> bool:
 
 class Claude(Program):
     install = "npm install -g @anthropic-ai/claude-code"
-    own_variables = re.compile(
-        r"ANTHROPIC_\w+|CLAUDE_CONFIG_DIR|CLAUDE_CODE_(OAUTH_TOKEN|USE_\w+|SKIP_\w+_AUTH|CLIENT_\w+)"
-        r"|AWS_\w+|CLOUD_ML_REGION|VERTEX_REGION_\w+|GOOGLE_APPLICATION_CREDENTIALS"
-    )
+    own_variables = claude_route.VARIABLES
+
+    def __init__(self, settings: AgentSettings, out_dir: Path) -> None:
+        super().__init__(settings, out_dir)
+        self._route = claude_route.find_route(settings)
+
+    @property
+    def destination(self) -> str:
+        return self._route.destination
+
+    def secrets(self) -> list[str]:
+        return key_values(self._route.variables)
 
     @property
     def priced(self) -> bool:
@@ -38,7 +50,7 @@ class Claude(Program):
         # --restricted holds the file tools to the workspace and the added folders. Under dontAsk,
         # whatever is not allowed here is denied, which leaves the added folders read-only.
         denied = [f"Read(/{path}{below})" for path in place.hidden for below in ("", "/**")]
-        rules = {"permissions": {"allow": ["Edit(./**)"], "deny": denied}}
+        rules = {"permissions": {"allow": ["Edit(./**)"], "deny": denied}, **self._route.helpers}
         arguments = [
             *("--print", "--verbose", "--output-format", "stream-json", "--include-partial-messages"),
             *("--restricted", "--safe-mode", "--strict-mcp-config", "--disable-slash-commands"),
@@ -57,11 +69,7 @@ class Claude(Program):
             "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # Such a call would go uncounted and unwatched.
             "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
         }
-        if settings.base_url:
-            variables["ANTHROPIC_BASE_URL"] = without_version(settings.base_url)
-        if settings.api_key:
-            variables |= {"ANTHROPIC_API_KEY": settings.api_key, "ANTHROPIC_AUTH_TOKEN": ""}
-        return arguments, variables
+        return arguments, variables | self._route.variables
 
     def follow(self, conversation: Conversation, prompt: str) -> Run:
         return _Run(conversation, self.settings)
@@ -105,6 +113,9 @@ class _Run(Run):
             output = (event.get("usage") or {}).get("output_tokens") or 0
             self._calls[-1] = dataclasses.replace(self._calls[-1], output=output)
             self._count()
+            # Ended here, since the program might go on to ask another model.
+            if (delta := event.get("delta") or {}).get("stop_reason") == "refusal":
+                raise BackendError(BackendFailure.DECLINED, refusal(delta.get("stop_details")))
         elif event["type"] == "message_stop":
             self._streaming = False
         return False

@@ -4,15 +4,17 @@ import json
 import os
 import re
 import time
+import tomllib
 from pathlib import Path
 
+from fuzzer.base.files import read_text
 from fuzzer.base.process import describe_exit
 from fuzzer.bridge import child, prompts
 from fuzzer.bridge.backends.program import RETRIES, Place, Program, Run, error_from
 from fuzzer.bridge.conversation import Conversation
 from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.log import Step
-from fuzzer.bridge.models import Json
+from fuzzer.bridge.models import Json, host_of
 from fuzzer.bridge.prices import Price, Usage, cost, estimate_tokens, price_of
 from fuzzer.bridge.task import Spent
 
@@ -44,6 +46,35 @@ class Codex(Program):
     _binary: str | None = None
 
     @property
+    def _base_url(self) -> str | None:
+        return self.settings.base_url or self.settings.environ.get("OPENAI_BASE_URL")
+
+    @property
+    def _home(self) -> Path:
+        environ = self.settings.environ
+        return Path(environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex")
+
+    @property
+    def destination(self) -> str:
+        return host_of(self._base_url or "") or "OpenAI"
+
+    def check(self, conversation: Conversation) -> None:
+        """The user's configuration is not used, so one that sends requests elsewhere must be pointed out."""
+        if not self._base_url and (path := self._home / "config.toml").exists():
+            try:
+                stored = tomllib.loads(read_text(path))
+            except tomllib.TOMLDecodeError as error:
+                raise BackendError(BackendFailure.SETUP, f"{path}: not valid TOML: {error}") from None
+            stored |= stored.get("profiles", {}).get(stored.get("profile"), {})
+            if stored.get("model_provider", "openai") != "openai" or stored.get("openai_base_url"):
+                raise BackendError(
+                    BackendFailure.SETUP,
+                    f"{path} sends codex's requests to another provider, and that file is not used here; "
+                    "name the provider in FUZZER_AGENT_BASE_URL and FUZZER_AGENT_API_KEY",
+                )
+        super().check(conversation)
+
+    @property
     def priced(self) -> bool:
         return price_of(self.settings.model, self.settings.price) is not None
 
@@ -62,7 +93,7 @@ class Codex(Program):
             **{f"features.{name}": False for name in _FEATURES_OFF},
             **self._permissions(place),
         }
-        base_url = settings.base_url or environ.get("OPENAI_BASE_URL")
+        base_url = self._base_url
         key = settings.api_key or environ.get("CODEX_API_KEY", "")
         if not key and (base_url or not self._is_logged_in()):  # codex itself prefers a login to this one.
             key = environ.get("OPENAI_API_KEY", "")
@@ -84,8 +115,7 @@ class Codex(Program):
         return [*arguments, "-"], variables
 
     def _is_logged_in(self) -> bool:
-        environ = self.settings.environ
-        return Path(environ.get("CODEX_HOME") or f"{environ.get('HOME', '')}/.codex", "auth.json").exists()
+        return (self._home / "auth.json").exists()
 
     def _permissions(self, place: Place) -> Json:
         if not self.settings.sandbox:

@@ -1,6 +1,7 @@
 """mini: our own tool loop (read, search, write, try) on a model's API."""
 
 import contextlib
+import dataclasses
 import json
 from pathlib import Path
 from typing import NoReturn
@@ -8,7 +9,7 @@ from typing import NoReturn
 from fuzzer.bridge import fenced, models, prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.conversation import Conversation
-from fuzzer.bridge.failures import BackendFailure
+from fuzzer.bridge.failures import BackendError, BackendFailure
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.models import Reply, ToolCall
 from fuzzer.bridge.models.caller import Caller
@@ -38,15 +39,34 @@ class Mini(Backend):
         return f"mini ({self._endpoint.model})"
 
     @property
+    def model(self) -> str:
+        return self._endpoint.model
+
+    @property
+    def destination(self) -> str:
+        return models.host_of(self._endpoint.base_url or f"//api.{self.settings.vendor()}.com")
+
+    @property
     def priced(self) -> bool:
         return self._price is not None
 
     def check(self, conversation: Conversation) -> None:
+        """The call offers the tools, since some models take them in only one of OpenAI's protocols."""
+        try:
+            self._check(conversation)
+        except BackendError as error:
+            may_switch = self._endpoint.protocol == "openai-chat" and self.settings.provider != "openai-chat"
+            if not (may_switch and "/responses" in error.detail):
+                raise
+            self._endpoint = dataclasses.replace(self._endpoint, protocol="openai-responses")
+            self._check(conversation)
+
+    def _check(self, conversation: Conversation) -> None:
         timeout_s = min(self.settings.timeout_s, _CHECK_TIMEOUT_S)
         with contextlib.closing(models.open_model(self._endpoint, timeout_s)) as model:
             # The user is waiting, so only a server's passing error is worth another call.
             retried = frozenset({BackendFailure.SERVER})
-            caller = Caller(model, conversation, self.settings, self._price, (), _CHECK_TOKENS, 2, retried)
+            caller = Caller(model, conversation, self.settings, self._price, TOOLS, _CHECK_TOKENS, 2, retried)
             caller.call(prompts.render("system"), [model.user(prompts.render("check"))])
 
     def solve(self, conversation: Conversation) -> NoReturn:
@@ -70,8 +90,6 @@ class _Loop:
             reply = caller.call(system, history)
             if reply.text.strip():
                 conversation.note(Step.MODEL, reply.text)
-            if reply.refused:
-                conversation.give_up("the model declined the request")
             history += reply.messages
             if reply.calls:
                 history += model.results(self._use_tools(reply, steps_left))

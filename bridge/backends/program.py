@@ -18,7 +18,13 @@ from fuzzer.bridge import child, prompts, workspace
 from fuzzer.bridge.backends import Backend
 from fuzzer.bridge.budget import Grant, OverBudget
 from fuzzer.bridge.conversation import Conversation, shorten
-from fuzzer.bridge.failures import MISCONFIGURED, BackendError, BackendFailure, failure_of_status
+from fuzzer.bridge.failures import (
+    MISCONFIGURED,
+    BackendError,
+    BackendFailure,
+    failure_of_status,
+    final_failure,
+)
 from fuzzer.bridge.log import Step
 from fuzzer.bridge.models import Json
 from fuzzer.bridge.task import Spent, Verdict
@@ -28,6 +34,7 @@ RETRIES = 2
 _MAX_RESULT = 30_000
 _TIMEOUTS_IN_A_RUN = 12
 _CHECK_TIMEOUT_S = 90.0
+_LOOPBACK = "localhost,127.0.0.1,::1"
 # What any program needs to find its login and reach its server. Nothing else of the user's is passed on.
 _INHERITED = re.compile(
     r"HOME|USER|LOGNAME|PATH|LANG|LC_\w+|TZ|XDG_\w+|DBUS_SESSION_BUS_ADDRESS|SSL_CERT_(FILE|DIR)"
@@ -74,7 +81,8 @@ class Run(abc.ABC):
 
     def retrying(self, error: BackendError) -> None:
         """The programs retry even a wrong key. One retry is let pass: it may come with a renewed login."""
-        if error.fault in MISCONFIGURED and self.error and self.error.fault is error.fault:
+        repeats = error.fault in MISCONFIGURED and self.error and self.error.fault is error.fault
+        if repeats or error.fault in (BackendFailure.DECLINED, BackendFailure.SPEND_CAP):
             raise error
         self.error = error
         self.conversation.note_error(error)
@@ -138,7 +146,9 @@ class Program(Backend):
             for name, value in self.settings.environ.items()
             if _INHERITED.fullmatch(name) or self.own_variables.fullmatch(name)
         }
-        return inherited | {"TMPDIR": str(place.temporary)}
+        direct = ",".join(filter(None, (inherited.get("no_proxy") or inherited.get("NO_PROXY"), _LOOPBACK)))
+        direct = "*" if direct.startswith("*,") else direct
+        return inherited | {"TMPDIR": str(place.temporary), "NO_PROXY": direct, "no_proxy": direct}
 
     def _run_patiently(self, conversation: Conversation, place: Place, prompt: str) -> None:
         for retry in range(RETRIES + 1):
@@ -188,8 +198,9 @@ class Program(Backend):
                 raise BackendError(
                     BackendFailure.PROGRAM, f"{name} sent an event of an unknown shape"
                 ) from None
-            if run.spent.calls and run.spent != grant.charged:
-                conversation.budget.charge(grant, run.spent)
+            finally:
+                if run.spent.calls and run.spent != grant.charged:
+                    conversation.budget.charge(grant, run.spent)
             if calls_again:
                 conversation.budget.check()
                 if run.spent.calls >= MAX_CALLS_IN_A_RUN:
@@ -200,6 +211,8 @@ class Program(Backend):
 
 def error_from(message: str, status: int | None = None) -> BackendError:
     """The programs pass on a server's error as prose."""
+    if final := final_failure(message):
+        return BackendError(final, message)
     found = re.search(r"(?i)(?:status|error):? ([345]\d\d)\b", message)
     if status := status or (int(found[1]) if found else None):
         return BackendError(failure_of_status(status, message), message)

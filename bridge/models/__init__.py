@@ -1,7 +1,10 @@
 """One small face for the wire protocols that mini speaks. The SDKs are imported only when one is opened."""
 
 import abc
+import ipaddress
 import json
+import os
+import ssl
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,7 +42,7 @@ class Reply:
     usage: Usage | None  # None when the server does not count.
     messages: tuple[Json, ...]  # The reply as the protocol wants it back, reasoning included.
     cut_off: bool = False
-    refused: bool = False
+    refusal: str = ""  # The vendor's reason, if it declined.
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,42 @@ def open_model(endpoint: Endpoint, timeout_s: float) -> Model:
         )
     if not endpoint.key.isascii() or not endpoint.key.isprintable():
         raise BackendError(BackendFailure.SETUP, "the key holds a character that no key has; paste it again")
+    try:
+        return _open(endpoint, timeout_s)
+    except ImportError as error:
+        if "socks" not in str(error).lower():
+            raise
+        problem = "a SOCKS proxy is set in the environment; run `pip install socksio`, or use an HTTP proxy"
+    except ValueError:
+        problem = "ALL_PROXY, HTTP_PROXY or HTTPS_PROXY is not a URL such as http://proxy:3128"
+    except OSError as error:
+        problem = f"SSL_CERT_FILE={os.environ.get('SSL_CERT_FILE', '')}: no certificate can be read: {error}"
+    raise BackendError(BackendFailure.SETUP, problem)
+
+
+def host_of(url: object) -> str:
+    """With the port, and without any password."""
+    return urlsplit(str(url)).netloc.rpartition("@")[2]
+
+
+def _is_loopback(url: str | None) -> bool:
+    name = urlsplit(url or "").hostname or ""
+    try:
+        address = ipaddress.ip_address(name)
+    except ValueError:
+        return name.rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def client_options(endpoint: Endpoint) -> Json:
+    """Neither a redirect nor a proxy may take the key and the source where the user did not send them."""
+    direct = {"trust_env": False, "verify": ssl.create_default_context()}
+    return {"follow_redirects": False, **(direct if _is_loopback(endpoint.base_url) else {})}
+
+
+def _open(endpoint: Endpoint, timeout_s: float) -> Model:
+    if os.environ.get("SSL_CERT_FILE") and not _is_loopback(endpoint.base_url):
+        ssl.create_default_context(cafile=os.environ["SSL_CERT_FILE"])  # Some clients would fail only later.
     if endpoint.protocol == "anthropic":
         from fuzzer.bridge.models.messages import Messages
 
@@ -125,11 +164,18 @@ def parse_arguments(text: str) -> Json | None:
     return arguments if isinstance(arguments, dict) else None
 
 
+def refusal(stop_details: object) -> str:
+    """The reason in Anthropic's `stop_details`."""
+    details = stop_details if isinstance(stop_details, dict) else {}
+    parts = (str(details[name]) for name in ("category", "explanation") if details.get(name))
+    return ": ".join(parts) or "no reason given"
+
+
 def status_error(status: int, headers: Mapping[str, str], body: object, model: str) -> BackendError:
     """For an HTTP error, or an error event inside a stream (whose status is 200)."""
     inner = body.get("error", body) if isinstance(body, dict) else body
     message = str(inner.get("message", inner) if isinstance(inner, dict) else inner)
-    fault = BackendFailure.SERVER if status == 200 else failure_of_status(status, str(body))
+    fault = failure_of_status(status, str(body))
     try:
         wait_s = float(headers.get("retry-after", ""))
     except ValueError:
@@ -144,7 +190,7 @@ def transport_error(error: Exception, base_url: object, timeout_s: float) -> Bac
         cause = cause.__cause__
     # Which HTTP library the SDKs use changes between their releases; the names of its errors do not.
     name = type(cause).__name__
-    host = urlsplit(str(base_url)).netloc.rpartition("@")[2]
+    host = host_of(base_url)
     if name.startswith(("Connect", "Proxy", "UnsupportedProtocol")):
         return BackendError(BackendFailure.UNREACHABLE, f"{host}: {cause or 'timed out'}")
     if "Timeout" in name:

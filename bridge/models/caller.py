@@ -20,6 +20,7 @@ _LONGEST_WAIT_S = 120.0
 # A reply that trickles for ever is never silent, so it has a limit of its own.
 _TIMEOUTS_IN_A_CALL = 6
 _LEAST_LIMIT_TOKENS = 2000
+_WINDOW_SLACK = 4  # tokens
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Caller:
     _max_tokens: int
     _retries: int
     _retried: frozenset[BackendFailure] = TRANSIENT
+    _first_count: int = 0  # of the tokens in the first call, which every later one repeats
 
     def call(self, system: str, history: list[Json]) -> Reply:
         failures = silences = 0
@@ -55,6 +57,8 @@ class Caller:
     def _adapt(self, complaint: str) -> bool:
         if self._model.adapt(complaint):
             return True
+        if "/responses" in complaint:  # The tools would work in the other protocol.
+            return False
         if self._tools and re.search(
             r"support\w* (tool|function)|tools? (param|choice)|\"auto\" tool", complaint
         ):
@@ -87,7 +91,19 @@ class Caller:
                 charge(None)
                 raise
             charge(reply.usage if reply.usage and reply.usage.total else None)
-            return reply
+        if reply.refusal:
+            raise BackendError(BackendFailure.DECLINED, reply.refusal)
+        if reply.usage and self._model.endpoint.protocol == "openai-chat":
+            self._check_context(sent, reply.usage.total - reply.usage.output)
+        return reply
+
+    def _check_context(self, sent: int, counted: int) -> None:
+        """Ollama drops the oldest messages, or cuts a long one to its window, and says nothing."""
+        self._first_count = self._first_count or counted
+        fills_window = any(0 <= (1 << bits) - counted <= _WINDOW_SLACK for bits in range(11, 16))
+        if 0 < counted < self._first_count or (fills_window and sent > 1.5 * counted):
+            detail = f"about {sent:,} tokens were sent, and the server read {counted:,}"
+            raise BackendError(BackendFailure.CONTEXT, detail)
 
     def _await(self, system: str, history: list[Json], grant: Grant, arrived: list[int]) -> Reply:
         """An SDK's read cannot be interrupted, so it runs in a thread that we are free to abandon."""

@@ -6,7 +6,7 @@ from typing import Any
 import anthropic
 
 from fuzzer.bridge import models
-from fuzzer.bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
+from fuzzer.bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall, refusal
 from fuzzer.bridge.prices import Usage
 
 
@@ -21,8 +21,7 @@ class Messages(models.Model):
             base_url=endpoint.base_url,
             max_retries=0,
             timeout=anthropic.Timeout(timeout_s, connect=models.CONNECT_TIMEOUT_S),
-            # A redirect would carry the key and the source to a host that the user never named.
-            http_client=anthropic.DefaultHttpxClient(follow_redirects=False),
+            http_client=anthropic.DefaultHttpxClient(**models.client_options(endpoint)),
         )
 
     def close(self) -> None:
@@ -97,5 +96,6 @@ def _reply(message: anthropic.types.Message) -> Reply:
         usage or None,
         ({"role": "assistant", "content": blocks},) if text.strip() or calls else (),
         cut_off=message.stop_reason in ("max_tokens", "model_context_window_exceeded"),
-        refused=message.stop_reason == "refusal",
+        refusal=refusal(message.to_dict(warnings=False).get("stop_details"))
+        * (message.stop_reason == "refusal"),
     )

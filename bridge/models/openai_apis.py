@@ -8,9 +8,11 @@ from typing import Any
 import openai
 
 from fuzzer.bridge import models
-from fuzzer.bridge.failures import BackendError, BackendFailure
+from fuzzer.bridge.failures import BackendError
 from fuzzer.bridge.models import Endpoint, Json, Progress, Reply, Tool, ToolCall
 from fuzzer.bridge.prices import Usage
+
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 
 
 class _OpenAI(models.Model):
@@ -22,8 +24,7 @@ class _OpenAI(models.Model):
             base_url=endpoint.base_url,
             max_retries=0,
             timeout=openai.Timeout(timeout_s, connect=models.CONNECT_TIMEOUT_S),
-            # A redirect would carry the source to a host that the user never named.
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            http_client=openai.DefaultHttpxClient(**models.client_options(endpoint)),
         )
 
     def close(self) -> None:
@@ -60,6 +61,14 @@ def _usage(input_tokens: int | None, output_tokens: int | None, details: object)
     return Usage(max(0, (input_tokens or 0) - read - written), output_tokens or 0, read, written)
 
 
+def _keep_reasoning(kept: Json, delta: openai.BaseModel) -> int:
+    """Collect the fields that DeepSeek, Gemini and gateways add and want back. Returns the text's length."""
+    added = {name: value for name, value in (delta.model_extra or {}).items() if name in _REASONING and value}
+    for name, value in added.items():
+        kept[name] = kept[name] + value if name in kept and isinstance(value, str | list) else value
+    return sum(len(value) for value in added.values() if isinstance(value, str))
+
+
 class ChatCompletions(_OpenAI):
     _limit_option = "max_tokens"
     _asks_for_usage = True
@@ -86,9 +95,10 @@ class ChatCompletions(_OpenAI):
         if tools:
             request["tools"] = [{"type": "function", "function": _function(tool)} for tool in tools]
 
-        text, finish, usage = "", None, None
-        pieces: list[dict[str, str]] = []
-        at_index: dict[int, dict[str, str]] = {}
+        text, refusal, finish, usage = "", "", None, None
+        reasoning: Json = {}
+        pieces: list[Json] = []
+        at_index: dict[int, Json] = {}
         with self._client.chat.completions.create(
             model=self.endpoint.model, stream=True, **request
         ) as chunks:
@@ -102,7 +112,8 @@ class ChatCompletions(_OpenAI):
                     if choice.delta is None:
                         continue
                     text += choice.delta.content or ""
-                    progress(len(choice.delta.content or ""))
+                    refusal += choice.delta.refusal or ""
+                    progress(len(choice.delta.content or "") + _keep_reasoning(reasoning, choice.delta))
                     for part in choice.delta.tool_calls or ():
                         piece = at_index.get(part.index)
                         # Some servers give every call the same index, and tell them apart by id.
@@ -112,8 +123,10 @@ class ChatCompletions(_OpenAI):
                                 "id": part.id or made_up_id,
                                 "name": "",
                                 "json": "",
+                                "reasoning": {},
                             }
                             pieces.append(piece)
+                        _keep_reasoning(piece["reasoning"], part)
                         if part.function:
                             piece["name"] = part.function.name or piece["name"]
                             piece["json"] += part.function.arguments or ""
@@ -122,17 +135,19 @@ class ChatCompletions(_OpenAI):
             raise EOFError("the stream ended early")
 
         calls = tuple(ToolCall(p["id"], p["name"], models.parse_arguments(p["json"])) for p in pieces)
-        message: Json = {"role": "assistant", "content": text if text or calls else "(empty)"}
+        message: Json = {"role": "assistant", "content": text if text or calls else "(empty)", **reasoning}
         if calls:  # Written anew, since servers refuse a history that holds the model's own broken JSON.
             message["tool_calls"] = [
                 {
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": json.dumps(call.arguments or {})},
+                    **piece["reasoning"],
                 }
-                for call in calls
+                for call, piece in zip(calls, pieces, strict=True)
             ]
-        return Reply(text, calls, usage, (message,), finish == "length", finish == "content_filter")
+        refusal = refusal or "content filter" * (finish == "content_filter")
+        return Reply(text, calls, usage, (message,), finish == "length", refusal)
 
 
 class Responses(_OpenAI):
@@ -167,9 +182,10 @@ class Responses(_OpenAI):
                 if event.type == "response.completed" or event.type == "response.incomplete":
                     return _reply(event.response)
                 if event.type == "response.failed":
-                    raise BackendError(BackendFailure.SERVER, str(event.response.error))
+                    body = event.response.error and event.response.error.to_dict(warnings=False)
+                    raise models.status_error(200, {}, body, self.endpoint.model)
                 if event.type == "error":
-                    raise BackendError(BackendFailure.SERVER, event.message or "error event")
+                    raise models.status_error(200, {}, event.to_dict(warnings=False), self.endpoint.model)
         raise EOFError("the stream ended early")
 
 
@@ -184,12 +200,11 @@ def _reply(response: openai.types.responses.Response) -> Reply:
         _usage(counted.input_tokens, counted.output_tokens, counted.input_tokens_details) if counted else None
     )
     reason = response.incomplete_details.reason if response.incomplete_details else None
-    declined = any(
-        part.type == "refusal" for i in response.output if i.type == "message" for part in i.content
-    )
+    parts = [part for item in response.output if item.type == "message" for part in item.content]
+    declined = " ".join(part.refusal or "no reason given" for part in parts if part.type == "refusal")
     # The server refuses reasoning that nothing follows.
     items = tuple(
         item.to_dict(exclude_none=True) for item in response.output if calls or response.output_text
     )
-    refused = declined or reason == "content_filter"
-    return Reply(response.output_text, calls, usage, items, reason == "max_output_tokens", refused)
+    refusal = declined or "content filter" * (reason == "content_filter")
+    return Reply(response.output_text, calls, usage, items, reason == "max_output_tokens", refusal)

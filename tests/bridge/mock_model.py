@@ -49,6 +49,8 @@ class Reply:
     refused: bool = False
     counted: bool = True  # False leaves the usage out.
     delay_s: float = 0  # Before the last event.
+    reasoning: str = ""  # For chat completions: as DeepSeek's text, and as Gemini's signature on each call.
+    input_tokens: int = INPUT_TOKENS  # For chat completions.
 
 
 def call(name, /, **arguments):
@@ -57,9 +59,12 @@ def call(name, /, **arguments):
 
 @dataclass(frozen=True)
 class Status:
+    """With the code 200, it is an error event inside one of OpenAI's streams."""
+
     code: int
     message: str = "scripted error"
     headers: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)  # More of the error's object.
 
 
 @dataclass(frozen=True)
@@ -107,8 +112,12 @@ def _strings(value):
 
 
 class MockModel:
-    def __init__(self, answer=None, script=(), key=KEY, models=None):
-        """Any other `key` gets 401, and any model outside `models` (if given) 404."""
+    def __init__(self, answer=None, script=(), key=KEY, models=None, gate=lambda request: None):
+        """Any other `key` gets 401, and any model outside `models` (if given) 404.
+
+        `gate` sees every request, the check too, and may return a Status for it.
+        """
+        self.gate = gate
         self.answer, self.script, self.key, self.models = answer, list(script), key, models
         self.requests = []  # Those about tasks.
         self.checks = []
@@ -151,6 +160,8 @@ class MockModel:
                 return Status(401, f"Incorrect API key provided: {offered}")
             if self.models is not None and request.body.get("model") not in self.models:
                 return Status(404, f"model: {request.body.get('model')} does not exist")
+            if status := self.gate(request):
+                return status
             if request.is_check:
                 return Reply("ready")
             step = self.script.pop(0) if self.script else self.answer
@@ -221,15 +232,19 @@ class _Handler(BaseHTTPRequestHandler):
         )
         step = mock.step_for(request)
         self.close_connection = True
-        if isinstance(step, Status):
+        if isinstance(step, Status) and step.code != 200:
             return self._error(step)
         if isinstance(step, Silence):
             return mock.stopping.wait()
-        reply = Reply("This reply will never be finis") if isinstance(step, Cut) else step
+        reply = Reply("This reply will never be finis") if isinstance(step, Cut | Status) else step
         calls = [
             (f"call_{next(_ids)}", n, a if isinstance(a, str) else json.dumps(a)) for n, a in reply.calls
         ]
         events = list(_PROTOCOLS[path](reply, calls, request.body["model"]))
+        if isinstance(step, Status):
+            error = {"message": step.message, **step.fields}
+            failed = {"type": "response.failed", "response": {"status": "failed", "error": error}}
+            events[1:] = [failed if path == "/v1/responses" else {"error": error}]
         self.send_response(200)
         self.send_header("content-type", "text/event-stream")
         self.send_header("transfer-encoding", "chunked")
@@ -246,7 +261,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _error(self, status):
         kinds = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
-        error = {"type": kinds.get(status.code, "api_error"), "message": status.message}
+        error = {"type": kinds.get(status.code, "api_error"), "message": status.message, **status.fields}
         data = json.dumps({"type": "error", "error": error}).encode()
         self.send_response(status.code)
         for name, value in {
@@ -281,7 +296,9 @@ def _messages(reply, calls, model):
         "refusal" if reply.refused else "max_tokens" if reply.cut_off else "tool_use" if calls else "end_turn"
     )
     usage = {"output_tokens": OUTPUT_TOKENS * reply.counted}
-    yield {"type": "message_delta", "delta": {"stop_reason": stop, "stop_sequence": None}, "usage": usage}
+    details = {"type": "refusal", "category": "cyber", "explanation": "It was flagged."}
+    delta = {"stop_reason": stop, "stop_sequence": None, "stop_details": details if reply.refused else None}
+    yield {"type": "message_delta", "delta": delta, "usage": usage}
     yield {"type": "message_stop"}
 
 
@@ -292,12 +309,14 @@ def _chat(reply, calls, model):
         return base | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
     yield chunk({"role": "assistant"})
+    for half in _halves(reply.reasoning) if reply.reasoning else ():
+        yield chunk({"reasoning_content": half})
     for half in _halves(reply.text):
         yield chunk({"content": half})
+    signed = {"extra_content": {"google": {"thought_signature": reply.reasoning}}} if reply.reasoning else {}
     for index, (id, name, arguments) in enumerate(calls):
-        yield chunk(
-            {"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name}}]}
-        )
+        start = {"index": index, "id": id, "type": "function", "function": {"name": name}}
+        yield chunk({"tool_calls": [start | signed]})
         for half in _halves(arguments):
             yield chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
     stop = "length" if reply.cut_off else "tool_calls" if calls else "stop"
@@ -305,7 +324,7 @@ def _chat(reply, calls, model):
     if reply.counted:
         yield base | {
             "choices": [],
-            "usage": {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS},
+            "usage": {"prompt_tokens": reply.input_tokens, "completion_tokens": OUTPUT_TOKENS},
         }
 
 

@@ -70,7 +70,7 @@ def test_a_server_that_does_not_count_is_estimated(tmp_path):
 def test_prices():
     usage = Usage(input=10**6, output=10**6, cache_read=10**6, cache_write=10**6)
     assert cost(usage, price_of("claude-haiku-4-5-20251001")) == Spent(1 + 5 + 0.1 + 1.25, 4 * 10**6, 1)
-    assert price_of("claude-haiku-4-5-turbo") is None
+    assert price_of("claude-haiku-4-5-turbo").output > price_of("claude-haiku-4-5").output
 
 
 def test_calls_under_way_cannot_pass_the_cap_together(tmp_path):

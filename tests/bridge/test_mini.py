@@ -25,7 +25,7 @@ def test_reads_source_then_mends_its_answer_from_the_evidence(tmp_path, provider
     script = [call("search", text="MAGIC"), call("read", path="lock.c")]
     with MockModel(learner, script) as mock:
         bridge = Bridge(mock.settings("mini", tmp_path, provider), tmp_path / "out")
-        bridge.check(warn=pytest.fail)
+        bridge.check(warn=lambda text: "go to 127.0.0.1:" in text or pytest.fail(text))
         result = bridge.solve(task(source_dirs=(tmp_path / "src",)), judge)
     assert (result.outcome, result.candidate, result.attempts) == (Outcome.ACCEPTED, GOOD, 2)
     assert "lock.c:2: int magic = 77;" in mock.requests[1].text

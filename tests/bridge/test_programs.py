@@ -43,6 +43,7 @@ def test_completes_the_loop_through_a_429_and_a_cut_stream(tmp_path, agent):
         bridge = Bridge(mock.settings(agent, tmp_path), tmp_path / "out")
         warnings = []
         bridge.check(warnings.append)
+        assert "go to 127.0.0.1:" in warnings.pop(0)
         result = bridge.solve(task(), judge)
     assert (result.outcome, result.candidate, result.attempts) == (Outcome.ACCEPTED, GOOD, 2)
     assert bridge.spent.calls == len(mock.requests) + len(mock.checks)
@@ -121,7 +122,7 @@ def test_codex_behind_a_wrapper_script(tmp_path):
         environ = mock.environ("codex", tmp_path)
         environ["PATH"] = f"{tmp_path}:{environ['PATH']}"
         bridge = Bridge(AgentSettings.from_environ(environ, model="gpt-6.1-terra"), tmp_path / "out")
-        bridge.check(warn=pytest.fail)
+        bridge.check(warn=lambda text: "go to 127.0.0.1:" in text or pytest.fail(text))
         result = bridge.solve(task(), judge)
     assert (result.candidate, result.usd) == (GOOD, pytest.approx(0.003))
 
