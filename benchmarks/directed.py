@@ -50,7 +50,7 @@ def _first_times(harness: Path, seeds: Path, seconds: float, goal: _Line | None)
             graph, first_s = executor.graph, np.full(len(executor.graph.edges), np.inf)
             for path in saved_inputs(Path(out, "default", "queue")):
                 at_s = int(re.findall(r"time:(\d+)", path.name)[0]) / 1000
-                np.minimum(first_s, np.where(executor.edges(path.read_bytes()), at_s, np.inf), first_s)
+                np.minimum(first_s, np.where(executor.edges(path.read_bytes()), at_s, np.inf), out=first_s)
     rows = graph.lines[np.isfinite(first_s[graph.lines["edge"]]) & (graph.lines["line"] > 0)]
     for edge, file, number, function, _ in rows.tolist():
         line = (os.path.normpath(graph.text(file)), number, graph.text(function))

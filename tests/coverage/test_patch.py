@@ -57,6 +57,18 @@ def test_the_summary_says_what_became_of_each_changed_line(built, name):
     assert lines[1]["blocked_at"] == f"{built}/src/parser.c:13"
 
 
+def test_a_line_behind_a_test_of_pointers_can_be_aimed_at(tmp_path):
+    source = """char *volatile never; volatile int sink;
+    int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+      if (never)
+        puts("aimed at");
+      return 0;
+    }"""
+    build(tmp_path, source)
+    [line] = campaign(tmp_path, "-s", 1, "-E", 200_000, "--reach", "target0.c:9")["wanted_lines"]
+    assert line["state"] == "blocked"
+
+
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_what_follows_a_call_that_never_returned_is_not_reached(tmp_path, level):
     source = """volatile int sink, strict = 1;

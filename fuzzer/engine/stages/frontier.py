@@ -7,6 +7,7 @@ from fuzzer.engine.schedulers.thompson import ThompsonScheduler
 from fuzzer.engine.stages.havoc import Havoc
 from fuzzer.engine.stages.input_to_state import InputToStateStage
 from fuzzer.engine.state import FuzzerState
+from fuzzer.target.elf import NONE
 
 _HOT_BYTE_RUNS, _DESCENT_RUNS = 160, 600
 _IDLE_SHARE = 0.1
@@ -59,7 +60,10 @@ class FrontierStage:
             branch.visits & (branch.visits - 1) == 0
             or state.clock.now() - branch.improved_at > 100 * state.round_s
         )
-        can_descend = due and branch.analysed is not branch.entry and is_on(Technique.DESCENT)
+        has_distance = branch.site != NONE
+        can_descend = (
+            due and has_distance and branch.analysed is not branch.entry and is_on(Technique.DESCENT)
+        )
         # They take turns, or a closest input that keeps changing would get only input-to-state.
         descends_first = can_descend and branch.visits.bit_length() % 2 == 0
         if due and not branch.entry.input_to_state_done and not descends_first:
