@@ -37,10 +37,16 @@ class Judge:
         self, folder: Path, scratch: Path, *, program: bool = False, binary: Path | None = None
     ) -> None:
         self._binary = binary or folder / ("program" if program else "harness")
+        self._binaries = [self._binary]
         self._source = folder / "src"
         self._scratch = scratch
         self._program = program
         self._inputs = self._failed = 0
+
+    def use(self, binary: Path) -> None:
+        """Run later inputs on another harness of the same library."""
+        self._binaries.append(binary)
+        self._binary = binary
 
     def add(self, files: Sequence[Path]) -> None:
         self._inputs += len(files)
@@ -60,7 +66,9 @@ class Judge:
         nothing = self._scratch / "nothing.proftext"  # so that an empty corpus has a profile too
         nothing.touch()
         _llvm("profdata", "merge", "-o", merged, nothing, *self._scratch.glob("*.profraw"))
-        export = _llvm("cov", "export", "-summary-only", "-instr-profile", merged, self._binary)
+        first, *others = self._binaries
+        objects = (f"-object={binary}" for binary in others)
+        export = _llvm("cov", "export", "-summary-only", "-instr-profile", merged, first, *objects)
         summaries = [
             file["summary"]
             for file in json.loads(export)["data"][0]["files"]

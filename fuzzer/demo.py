@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.agents.mutator.loop import MutatorAgent
+from fuzzer.agents.agent import Agent
 from fuzzer.base.errors import RunError
 from fuzzer.base.resources import shipped
 from fuzzer.base.sandbox import Sandbox
@@ -42,7 +42,7 @@ def _build_target(folder: Path) -> Path:
 class Step:
     introduction: str
     settings: Settings
-    agent: MutatorAgent | None = None
+    agent: Agent | None = None
 
 
 def steps(folder: Path, seconds: float, sandbox: bool) -> Iterator[Step]:
@@ -67,4 +67,4 @@ def steps(folder: Path, seconds: float, sandbox: bool) -> Iterator[Step]:
         "3. Going on from the same point for the same time, with an agent. Its answers are model-written\n"
         "   recordings, so no model is called. The stall, the compiling and the validation are live."
     )
-    yield Step(introduction, resumed, MutatorAgent(Bridge(replay, out)))
+    yield Step(introduction, resumed, Agent(Bridge(replay, out)))

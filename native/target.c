@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "havoc.h"
@@ -60,10 +61,25 @@ void ff_target_reset(struct ff_target *target, bool fork_early) {
   target->runner_alive = target->lost = false;
 }
 
+static const char *proc_of(const struct ff_target *target) { return *target->proc ? target->proc : "/proc"; }
+
+/* Returns 0, or -1 if the server is gone. */
+static int signal_server(const struct ff_target *target, int signal_number) {
+  if (target->server <= 0) return -1; /* to kill(), such numbers mean whole groups of processes */
+  if (!*target->proc) return kill(target->server, signal_number);
+  char path[128];
+  snprintf(path, sizeof path, "%s/%d", target->proc, target->server);
+  int process = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (process < 0) return -1;
+  int result = (int)syscall(SYS_pidfd_send_signal, process, signal_number, NULL, 0);
+  close(process);
+  return result;
+}
+
 static bool process_ended(const struct ff_target *target) {
   siginfo_t ended = {0};
   return waitid(P_PID, target->process, &ended, WEXITED | WNOHANG | WNOWAIT) || ended.si_pid ||
-         (target->server && kill(target->server, 0));
+         (target->server && signal_server(target, 0));
 }
 
 static void nap(const struct ff_target *target, uint32_t events_seen, uint32_t limit_ms) {
@@ -81,9 +97,9 @@ static size_t read_in_place(char *text, size_t room) {
   return size < 0 ? 0 : size;
 }
 
-static bool is_stopped(int process) {
+static bool server_is_stopped(const struct ff_target *target) {
   char text[128];
-  snprintf(text, sizeof text, "/proc/%d/stat", process);
+  snprintf(text, sizeof text, "%s/%d/stat", proc_of(target), target->server);
   read_in_place(text, sizeof text);
   const char *after_name = strrchr(text, ')');
   return after_name && after_name[1] && after_name[2] == 'T';
@@ -97,7 +113,7 @@ struct stopwatch {
 
 static uint64_t running_time(struct stopwatch *watch, const struct ff_target *target) {
   uint64_t now_ns = ff_now_ns(), lap_ns = now_ns - watch->read_ns;
-  if (lap_ns > (uint64_t)LONGEST_NAP_MS * MS || (target->server > 0 && is_stopped(target->server)))
+  if (lap_ns > (uint64_t)LONGEST_NAP_MS * MS || (target->server > 0 && server_is_stopped(target)))
     watch->paused_ns += lap_ns;
   watch->read_ns = now_ns;
   return now_ns - watch->paused_ns;
@@ -127,15 +143,16 @@ void ff_target_end_runner(struct ff_target *target) {
     uint32_t events = ff_load(&target->shared->feedback.events);
     if (runner_died(target)) return;
     if (process_ended(target) || ff_now_ns() > end) break;
-    kill(target->server, FF_END_RUNNER_SIGNAL);
+    signal_server(target, FF_END_RUNNER_SIGNAL);
     nap(target, events, 20);
   }
   target->lost = true;
 }
 
-static uint32_t resident_mb(const struct ff_feedback *feedback) {
+static uint32_t resident_mb(const struct ff_target *target) {
+  const struct ff_feedback *feedback = &target->shared->feedback;
   char text[128];
-  snprintf(text, sizeof text, "/proc/%d/statm",
+  snprintf(text, sizeof text, "%s/%d/statm", proc_of(target),
            feedback->program_pid ? feedback->program_pid : feedback->runner_pid);
   read_in_place(text, sizeof text);
   unsigned long resident = 0, shared = 0;
@@ -150,13 +167,14 @@ static bool check_is_due(struct ff_target *target, uint64_t now_ns) {
 }
 
 static bool over_memory(const struct ff_target *target, uint32_t limit_mb) {
-  return target->limit_mb && resident_mb(&target->shared->feedback) > limit_mb;
+  return target->limit_mb && resident_mb(target) > limit_mb;
 }
 
 /* Some dozens, alive or never waited for. */
-static bool has_many_children(int process) {
+static bool runner_has_many_children(const struct ff_target *target) {
+  int runner = target->shared->feedback.runner_pid;
   char text[256];
-  snprintf(text, sizeof text, "/proc/%d/task/%d/children", process, process);
+  snprintf(text, sizeof text, "%s/%d/task/%d/children", proc_of(target), runner, runner);
   return read_in_place(text, sizeof text) > sizeof text / 2;
 }
 
@@ -170,7 +188,7 @@ static bool needs_restart(struct ff_target *target, uint64_t now_ns) {
   if (target->log && target->log_size > target->log_room / 2) return true;
   if (now_ns - target->wear_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
   target->wear_checked_ns = now_ns;
-  return over_memory(target, target->limit_mb / 2) || has_many_children(target->shared->feedback.runner_pid);
+  return over_memory(target, target->limit_mb / 2) || runner_has_many_children(target);
 }
 
 static enum ff_outcome after_death(struct ff_target *target) {

@@ -24,7 +24,8 @@ struct ff_target {
   struct ff_shared *shared;
   int descriptor;
   int process,
-      server; /* the process that Python started, and the server: the same unless a script is between */
+      server;    /* the process that Python started, and the server: the same unless a script is between */
+  char proc[48]; /* if the target has process ids of its own: the path of its /proc */
   uint32_t timeout_ms, start_limit_ms, limit_mb;
   const volatile uint8_t *interrupt; /* if set and not 0, give up the batch */
   bool runner_alive, lost;

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import decimal
 import math
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,6 +64,13 @@ def existing_path(text: str) -> Path:
     if not (path := Path(text)).exists():
         raise argparse.ArgumentTypeError(f"{text}: no such file or folder")
     return path
+
+
+def shell_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error).lower()) from None
 
 
 def _parser(description: str, accepts: Callable[[decimal.Decimal], bool], kind: type) -> Callable[[str], Any]:

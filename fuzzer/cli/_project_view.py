@@ -11,7 +11,7 @@ from fuzzer.base.text import counted, duration, printable, table_lines
 from fuzzer.cli._lines import outcome_lines
 from fuzzer.cli._output import notify, print_json, print_lines
 from fuzzer.cli._summary import as_json, checked_line, finding_lines
-from fuzzer.cli._view import Screen
+from fuzzer.cli._view import Screen, agent_lines
 from fuzzer.output.layout import FindingKind
 from fuzzer.output.request_log import Request
 from fuzzer.project.member import Member
@@ -21,8 +21,7 @@ from fuzzer.project.supervisor import Project
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from fuzzer.agents.mutator.loop import MutatorAgent
-    from fuzzer.bridge.session import Bridge
+    from fuzzer.agents.agent import Agent
 
 _REDRAW_S, _FIXED_ROWS, _LISTED_REQUESTS = 0.5, 7, 4
 
@@ -61,11 +60,10 @@ def _totals(project: Project) -> str:
 
 
 class ProjectView:
-    def __init__(self) -> None:
+    def __init__(self, agent: "Agent | None") -> None:
         self._screen = Screen() if sys.stderr.isatty() else None
         self.notify = self._screen.notify if self._screen else notify
-        self.bridge: Bridge | None = None
-        self.agents: list[MutatorAgent] = []
+        self._agent = agent
         self._next_s = 0.0 if self._screen else 1.0
 
     def close(self) -> None:
@@ -73,13 +71,10 @@ class ProjectView:
             self._screen.close()
 
     def requests(self) -> list[Request]:
-        return [one for agent in self.agents if hasattr(agent, "requests") for one in agent.requests.all()]
+        return self._agent.requests() if self._agent else []
 
     def agent_lines(self, most: int = 0) -> list[str]:
-        if not self.bridge:
-            return []
-        headline = f"agent {self.bridge.settings.agent}: {self.bridge.spent}"
-        return [headline, *(f"  {request}" for request in self.requests()[-most:])]
+        return agent_lines(self._agent, {}, most)
 
     def poll(self, project: Project) -> None:
         if (seconds := project.seconds) < self._next_s and not all(one.has_ended for one in project.members):
@@ -129,6 +124,7 @@ def _json(result: ProjectResult, requests: list[Request]) -> dict[str, object]:
         "executions": sum(one.executions for one in result.harnesses.values()),
         "edges": result.edges,
         "bugs": list(map(dataclasses.asdict, result.bugs)),
+        "suspects": list(map(dataclasses.asdict, result.suspects)),
         "left_out": result.left_out,
         "warnings": result.warnings,
         "wanted_lines": list(map(dataclasses.asdict, result.wanted_lines)),

@@ -16,7 +16,7 @@ from fuzzer.findings.replayer import State
 from fuzzer.output.layout import FindingKind
 
 if TYPE_CHECKING:
-    from fuzzer.agents.mutator.loop import MutatorAgent
+    from fuzzer.agents.agent import Agent
     from fuzzer.project.result import ProjectResult
 
 _LISTED = 5
@@ -30,7 +30,7 @@ _HEADINGS = {
 }
 
 
-def as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
+def as_json(result: Result, agent: "Agent | None") -> dict[str, object]:
     return {
         "stopped": result.stop_reason,
         "seconds": round(result.seconds, 2),
@@ -45,13 +45,16 @@ def as_json(result: Result, agent: "MutatorAgent | None") -> dict[str, object]:
             kind.value: [{"file": one.file, "reproduce": one.reproduce} for one in saved]
             for kind, saved in result.findings.items()
         },
+        "suspects": list(map(dataclasses.asdict, result.suspects)),
+        "written": result.written,
+        "edges_in_all": result.edges_in_all or result.coverage.edges,
         "exit_places": list(map(dataclasses.asdict, result.exits)),
         "fixed": list(map(dataclasses.asdict, result.fixed)),
         "checked": result.checks and dataclasses.asdict(result.checks),
         "warnings": result.warnings,
         "wanted_lines": list(map(dataclasses.asdict, result.wanted_lines)),
         "mutators": {name: dataclasses.asdict(tally) for name, tally in result.mutators.items()},
-        "requests": list(map(dataclasses.asdict, agent.requests.all() if agent else ())),
+        "requests": list(map(dataclasses.asdict, agent.requests() if agent else ())),
     }
 
 
@@ -67,7 +70,11 @@ def _bug_lines(bugs: list[Bug]) -> list[str]:
     for bug in bugs:
         remarks = f" at {bug.place}" * bool(bug.place) + ", which came back after a fix" * bug.came_back
         remarks += f", after {counted(bug.earlier_inputs, 'earlier input')}" * bool(bug.earlier_inputs)
-        lines += [f"  {bug.title}{remarks}", f"    {bug.reproduce}"]
+        lines += [
+            f"  {bug.title}{remarks}",
+            *[f"    {bug.review}"] * bool(bug.review),
+            f"    {bug.reproduce}",
+        ]
     return lines
 
 
@@ -84,6 +91,11 @@ def finding_lines(result: "Result | ProjectResult") -> list[str]:
     lines = (
         [f"{counted(len(result.bugs), 'bug')} in {grouped}:", *_bug_lines(result.bugs)] if result.bugs else []
     )
+    if result.suspects:
+        lines += [
+            f"{counted(len(result.suspects), 'suspect')}, not counted as bugs:",
+            *_bug_lines(result.suspects),
+        ]
     for kind, saved in result.findings.items():
         if rest := [one for one in saved if not one.grouped and one.state is not State.FIXED]:
             lines += _listing(_HEADINGS[kind], rest)
@@ -100,13 +112,13 @@ def finding_lines(result: "Result | ProjectResult") -> list[str]:
     return lines
 
 
-def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", in_json: bool = False) -> None:
+def print_summary(result: Result, out: Path, agent: "Agent | None", in_json: bool = False) -> None:
     if in_json:
         return print_json(as_json(result, agent))
     coverage, folder = result.coverage, shlex.quote(str(out))
     next_step = (
         f"`fuzzer triage {folder}` gives each bug's stack and severity"
-        if result.bugs or result.exits or result.findings[FindingKind.CRASH]
+        if result.bugs or result.suspects or result.exits or result.findings[FindingKind.CRASH]
         else f"`fuzzer coverage {folder}` and `fuzzer branches {folder}` show what blocks progress"
     )
     print_lines(
@@ -114,6 +126,8 @@ def print_summary(result: Result, out: Path, agent: "MutatorAgent | None", in_js
         f"{counted(result.executions, 'run')} at {result.executions / result.seconds:,.0f}/s; "
         f"{coverage.edges:,} of {coverage.total_edges:,} edges; "
         f"{counted(result.corpus_size, 'input')}; stability {coverage.stability:.1%}",
+        *[f"{result.edges_in_all:,} edges with the model-written {', '.join(result.written)}"]
+        * bool(result.written),
         *agent_lines(agent, result.mutators),
         *([checked_line(result.checks)] if result.checks else []),
         *outcome_lines(result.wanted_lines),

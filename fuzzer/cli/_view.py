@@ -15,7 +15,7 @@ from fuzzer.output.layout import FindingKind
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from fuzzer.agents.mutator.loop import MutatorAgent
+    from fuzzer.agents.agent import Agent
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _PLOT_ROWS, _LISTED = 6, 6
@@ -31,7 +31,7 @@ _OTHERS = (
 
 def _bugs(campaign: Campaign) -> str:
     """With a plus while some crashes are still to be grouped."""
-    return f"{campaign.stats.bugs}{'+' if campaign.triage.pending else ''}"
+    return f"{campaign.stats.bugs + campaign.stats.bugs_elsewhere}{'+' if campaign.triage.pending else ''}"
 
 
 class PlainView(Extension):
@@ -105,7 +105,7 @@ class Screen:
 
 
 class LiveView(Screen, Extension):
-    def __init__(self, agent: "MutatorAgent | None") -> None:
+    def __init__(self, agent: "Agent | None") -> None:
         super().__init__()
         self._agent, self._drawn_at = agent, 0.0
 
@@ -137,7 +137,12 @@ class LiveView(Screen, Extension):
         grid.add_row("speed", f"{stats.speed(3):,.0f}/s", "frontier", frontier)
         grid.add_row("runs", f"{stats.executions:,}", "corpus", corpus)
         grid.add_row("last find", last_find, "stability", f"{best.stability:.1%}")
-        grid.add_row("bugs", bugs if crashes or stats.bugs else "none", "other", others or "none")
+        grid.add_row(
+            "bugs",
+            bugs if crashes or stats.bugs or stats.bugs_elsewhere else "none",
+            "other",
+            others or "none",
+        )
         lines = [Text(line, "green") for line in plot(stats.curve, self._console.width - 4)]
         listed = min(max((self._console.height - _FIXED_ROWS) // 2, 1), _LISTED)
         lines += [
@@ -148,9 +153,9 @@ class LiveView(Screen, Extension):
         return Panel(Group(grid, Text(), *lines), title=title, subtitle=Text("Ctrl-C stops"))
 
 
-def agent_lines(agent: "MutatorAgent | None", mutators: dict[str, PluginTally], most: int = 0) -> list[str]:
+def agent_lines(agent: "Agent | None", mutators: dict[str, PluginTally], most: int = 0) -> list[str]:
     """A line for each request and mutator; with `most`, only for that many of the latest."""
-    lines = [agent.headline(), *(f"  {request}" for request in agent.requests.all()[-most:])] if agent else []
+    lines = [agent.headline(), *(f"  {request}" for request in agent.requests()[-most:])] if agent else []
     for name, tally in list(mutators.items())[-most:]:
         failure = f"; set aside: {tally.failure}" if tally.failure else ""
         lines.append(
@@ -159,5 +164,5 @@ def agent_lines(agent: "MutatorAgent | None", mutators: dict[str, PluginTally], 
     return lines
 
 
-def open_view(agent: "MutatorAgent | None", live: bool = True) -> PlainView | LiveView:
+def open_view(agent: "Agent | None", live: bool = True) -> PlainView | LiveView:
     return LiveView(agent) if live and sys.stderr.isatty() else PlainView()

@@ -8,20 +8,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
-from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._agent import add_agent_arguments, agent_for_stalls
 from fuzzer.cli._cluster import add_cluster_arguments, worker_count, workers_from
 from fuzzer.cli._findings import add_failing_arguments, fail_on
-from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, seconds, whole_number
+from fuzzer.cli._flags import (
+    existing_folder,
+    flag_adder,
+    from_flags,
+    sandbox_from,
+    seconds,
+    shell_words,
+    whole_number,
+)
 from fuzzer.cli._lines import add_line_arguments, wanted_lines
 from fuzzer.cli._other_fuzzers import ignored_settings
+from fuzzer.cli._output import notify_lines
 from fuzzer.cli._target import add_target_arguments, target_from
 from fuzzer.corpus.files import MAX_INPUT_BYTES
 from fuzzer.engine.settings import Settings
 from fuzzer.output.layout import RESERVED_NAMES
+from fuzzer.output.written import HARNESSES
 
 if TYPE_CHECKING:
-    from fuzzer.agents.mutator.loop import MutatorAgent
+    from fuzzer.agents.agent import Agent
     from fuzzer.engine.campaign.extension import Extension
+    from fuzzer.engine.campaign.supervisor import Campaign
 
 
 def _instance_name(text: str) -> str:
@@ -35,7 +46,7 @@ def _instance_name(text: str) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "fuzzer -i SEEDS|- -o OUT [options] -- TARGET [ARG | @@]..."
     add = flag_adder(parser.add_argument_group("campaign"))
-    add("-i SEEDS|-", "a folder of inputs to start from; - resumes", dest="inputs", required=True)
+    add("-i SEEDS|-", "a folder of inputs to start from; - resumes", dest="inputs")
     add("-o OUT", "the output folder", Path, dest="out", required=True)
     add("-j N", "workers (default: 1; with --ray, one for each core)", worker_count, dest="workers")
     add("-s SEED", "with -E and one worker, the run repeats exactly", whole_number(0), dest="random_seed")
@@ -69,8 +80,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--source DIR...", "what an agent may read (default: the build's)", existing_folder, dest="sources")
     add("--seed-enrich", "have the agent write seeds and a dictionary first")
     add("--seed-enrich-dir DIR", "where those go (default: SEEDS.enriched)", Path)
+    add = flag_adder(
+        parser.add_argument_group("with --agent, --source and no target, a harness is written first")
+    )
+    add("--library FILE.a...", "built with fuzzer-cc (default: those under --source)", Path, dest="archives")
+    add("--flags FLAGS", "for the compiler, as in --flags='-DX -lz'", shell_words, default=[])
     add_cluster_arguments(parser, has_target=True, has_workers=True)
-    add_agent_arguments(parser)
+    add_agent_arguments(parser, for_stalls=True)
     add_target_arguments(parser)
 
 
@@ -83,7 +99,7 @@ def _settings(args: argparse.Namespace) -> Settings:
         Settings,
         args,
         target=target_from(args),
-        inputs=None if args.inputs == "-" else Path(args.inputs),
+        inputs=None if args.inputs in ("-", None) else Path(args.inputs),
         name=args.main_name or args.name,
         is_main=bool(args.main_name),
         other_builds={variant: path for variant in ("full", "trace") if (path := getattr(args, variant))},
@@ -95,48 +111,62 @@ def _settings(args: argparse.Namespace) -> Settings:
     )
 
 
-def _extensions(args: argparse.Namespace) -> "tuple[MutatorAgent | None, list[Extension]]":
+def _with_first_harness(settings: Settings, args: argparse.Namespace, agent: "Agent") -> Settings:
+    from fuzzer.agents.harness.writer import Request, first_target
+
+    if args.ray is not None:
+        raise UsageError("--ray: a model-written harness runs only on this machine; see `fuzzer harness`")
+    folder = settings.out / settings.name / HARNESSES / "0"
+    request = Request(settings.sources, folder, (), args.archives, args.flags, "", 4, settings.inputs)
+    target = first_target(request, settings.target, agent.bridge, sandbox_from(args), notify_lines)
+    foreign = (*settings.foreign, *filter(Path.is_dir, [settings.inputs] if settings.inputs else []))
+    return dataclasses.replace(settings, target=target, inputs=folder / "seeds", foreign=foreign)
+
+
+def _extensions(args: argparse.Namespace, agent: "Agent | None") -> "list[Extension]":
     """Each is imported only if it is wanted, since most are slow to import."""
-    chosen, enrich = agent_settings(args), args.seed_enrich or args.seed_enrich_dir
-    if enrich and not chosen:
+    enrich = args.seed_enrich or args.seed_enrich_dir
+    if enrich and not agent:
         raise UsageError("--seed-enrich: no agent is selected; add --agent NAME")
     if enrich and args.inputs == "-":
         raise UsageError("--seed-enrich: it needs a folder of seeds, not -i -")
-    agent = None
     extensions: list[Extension] = []
     if args.grammar:
         from fuzzer.grammar.stage import GrammarMutation
 
         extensions.append(GrammarMutation(args.grammar))
-    if chosen:
-        from fuzzer.agents.mutator.loop import MutatorAgent
+    if agent and enrich:
         from fuzzer.agents.seeds.extension import SeedEnrichment
-        from fuzzer.bridge.session import Bridge
 
-        bridge = Bridge(chosen, args.out)
-        extensions.append(agent := MutatorAgent(bridge))
-        extensions += [SeedEnrichment(bridge, args.seed_enrich_dir)] if enrich else []
-    return agent, extensions
+        extensions.append(SeedEnrichment(agent.bridge, args.seed_enrich_dir))
+    if args.ray is not None:
+        from fuzzer.cluster.pool import Cluster
+
+        extensions.append(Cluster(args.ship))
+    return extensions
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.cli._signals import StopOnSignals
+    from fuzzer.cli._run import run_campaign
     from fuzzer.cli._summary import print_summary
     from fuzzer.cli._view import open_view
-    from fuzzer.engine.campaign.supervisor import Campaign
 
-    settings, (agent, extensions) = _settings(args), _extensions(args)
+    settings, agent = _settings(args), agent_for_stalls(args)
+    extensions, writes_first = _extensions(args, agent), agent and args.sources and not settings.target.argv
+    if not writes_first and args.inputs is None:
+        raise UsageError("-i is missing: give a folder of seeds, or - to resume")
+    if not writes_first and (args.archives or args.flags):
+        raise UsageError("--library and --flags are for a campaign with --agent, --source and no target")
+    if agent and writes_first:
+        settings = _with_first_harness(settings, args, agent)
     with workers_from(args) as workers:
-        if args.ray is not None:
-            from fuzzer.cluster.pool import Cluster
-
-            extensions.append(Cluster(args.ship))
         view = open_view(agent, live=not settings.target.show_output)
-        campaign = Campaign(
-            dataclasses.replace(settings, workers=workers), view.notify, [*extensions, view, StopOnSignals()]
-        )
-        for line in ignored_settings(settings.target.argv[1:], campaign.setup.harness):
-            view.notify(line)
-        result = campaign.run()
+
+        def on_ready(campaign: "Campaign") -> None:
+            for line in ignored_settings(settings.target.argv[1:], campaign.setup.harness):
+                view.notify(line)
+
+        settings = dataclasses.replace(settings, workers=workers)
+        result, _ = run_campaign(settings, agent, view, extensions, args.ray is None, on_ready)
     print_summary(result, settings.out, agent, args.json)
     return int(result.fails(fail_on(args, leaks_count=bool(settings.target.wants_leaks))))

@@ -7,15 +7,8 @@ import shlex
 from pathlib import Path
 
 from fuzzer.cli._agent import add_agent_arguments, required_agent
-from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, sandbox_from, whole_number
+from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, sandbox_from, shell_words, whole_number
 from fuzzer.cli._output import notify_lines, print_json, print_lines
-
-
-def _words(text: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise argparse.ArgumentTypeError(str(error).lower()) from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o OUT", "where the harness and its seeds go", Path, dest="out", required=True)
     add("--library FILE.a...", "built with fuzzer-cc (default: compile --source)", Path, dest="archives")
     add("-I DIR...", "more headers", existing_folder, dest="includes")
-    add("--flags FLAGS", "for the compiler, as in --flags='-DX -lz'", _words, default=[])
+    add("--flags FLAGS", "for the compiler, as in --flags='-DX -lz'", shell_words, default=[])
     add("--focus TEXT", "the function or feature to exercise", default="")
     add("-i IN", "valid inputs that the harness must survive", Path, dest="seeds")
     add("--attempts N", "answers that the agent may give", whole_number(1, 20), default=4)

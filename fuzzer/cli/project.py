@@ -7,7 +7,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fuzzer.cli._agent import add_agent_arguments, agent_settings
+from fuzzer.cli._agent import add_agent_arguments, agent_for_stalls
 from fuzzer.cli._cluster import add_cluster_arguments, worker_count, workers_from
 from fuzzer.cli._findings import add_failing_arguments, fail_on
 from fuzzer.cli._flags import existing_folder, flag_adder, from_flags, seconds, whole_number
@@ -34,11 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_limit_arguments(parser.add_argument_group("limits, unless a harness has its own"))
     add_line_arguments(parser)
     add_cluster_arguments(parser, has_target=True, has_workers=True)
-    add_agent_arguments(parser)
+    add_agent_arguments(parser, for_stalls=True)
 
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer.cli._project_view import ProjectView, print_project_summary
+    from fuzzer.cli._run import member_extensions
     from fuzzer.cli._signals import stopping_on_signals
     from fuzzer.project.supervisor import Project
 
@@ -51,31 +52,22 @@ def run(args: argparse.Namespace) -> int:
         sandbox=not args.no_sandbox,
         wanted_lines=wanted_lines(args),
     )
-    view, chosen, bridge = ProjectView(), agent_settings(args), None
-    asked: set[str] = set()
+    view = ProjectView(agent := agent_for_stalls(args))
 
-    def extensions() -> "list[Extension]":
-        made: list[Extension] = []
+    def extensions(is_written: bool) -> "list[Extension]":
+        made = member_extensions(agent, is_written)
         if args.ray is not None:
             from fuzzer.cluster.pool import Cluster, place_actor
 
             # The project decides which workers run, so Ray must not hold a core for each.
             made.append(Cluster(args.ship, functools.partial(place_actor, cores=0)))
-        if bridge:
-            from fuzzer.agents.mutator.loop import MutatorAgent
-
-            made.append(agent := MutatorAgent(bridge, asked))
-            view.agents.append(agent)
         return made
 
     with workers_from(args) as workers, contextlib.closing(view), contextlib.ExitStack() as until_stop:
         shared = dataclasses.replace(shared, workers=workers)
         project = Project(args.folder, shared, view.notify, extensions, is_local=args.ray is None)
-        if chosen:
-            from fuzzer.bridge.session import Bridge
-
-            view.bridge = bridge = until_stop.enter_context(Bridge(chosen, args.out))
-            bridge.check(view.notify)
+        if agent:
+            until_stop.enter_context(agent.bridge).check(view.notify)
         with stopping_on_signals(project.stop):
             result = project.run(view.poll, until_stop.close)
     print_project_summary(result, args.out, view, args.json)

@@ -7,7 +7,6 @@ import re
 import secrets
 import shutil
 import struct
-import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -18,17 +17,16 @@ from elftools.elf.elffile import ELFFile
 
 from fuzzer.cluster.bundle import Bundle, File
 from fuzzer.cluster.release import release
+from fuzzer.target.binary import shared_libraries
 from fuzzer.target.command import Target
 
 _CHUNK_BYTES = 16 << 20
 # These belong with the node's own loader.
 _GLIBC = re.compile(r"(?:ld-linux.*|lib(?:c|m|mvec|dl|rt|pthread|resolv|util|anl|nss_\w+))\.so")
-_FOUND = re.compile(r"^\t(?:.+ => )?(.*/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
 
 
 def _libraries_of(path: str, cwd: str) -> list[str]:
-    listed = subprocess.run(["ldd", path], cwd=cwd, capture_output=True).stdout
-    return [found for found in _FOUND.findall(os.fsdecode(listed)) if not _GLIBC.match(Path(found).name)]
+    return [found for found in shared_libraries(path, cwd) if not _GLIBC.match(Path(found).name)]
 
 
 def _without_fixed_paths(content: bytes) -> bytes:

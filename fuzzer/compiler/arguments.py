@@ -5,7 +5,7 @@ import os
 
 from fuzzer.base.errors import RunError
 
-_TAKES_VALUE = frozenset(
+TAKES_VALUE = frozenset(
     """-o -x -I -L -D -U -F -B -T -A -u -z -e -l -MF -MT -MQ -MJ -include -imacros -include-pch -isystem
     -idirafter -iprefix -iwithprefix -iwithprefixbefore -isysroot -isystem-after -cxx-isystem -ivfsoverlay
     -Xlinker -Xclang -Xassembler -Xpreprocessor -Xanalyzer -mllvm -target -arch -resource-dir -rpath -dumpdir
@@ -18,6 +18,9 @@ _STOPS_BEFORE_CODE = frozenset(
 _STOPS_BEFORE_LINK = _STOPS_BEFORE_CODE | {"-c", "-S", "--compile", "--assemble", "--emit-static-lib"}
 _HEADER_ENDINGS = (".h", ".H", ".hh", ".hpp", ".hxx")
 _OURS = ("fuzzer", "fuzzer-no-link")
+# A program records how it was built. fuzzer/target/build_record.py is the reader.
+UNIT_RECORD, LINK_RECORD = "__ff_unit_", "__ff_link_"
+_RECORDED_OPTIONS = ("-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include")
 
 
 def _call(result: str, name: str, parameter: str = "void", argument: str = "") -> str:
@@ -87,6 +90,11 @@ def _for_linker(*words: str) -> list[str]:
     return [part for word in words for part in ("-Xlinker", word)]
 
 
+def _record(mark: str, words: list[str]) -> str:
+    """The current folder and `words`, in letters and digits, so that it can be a symbol's name."""
+    return mark + os.fsencode("\0".join((os.getcwd(), *words))).hex()
+
+
 def _unless_unused(words: list[str]) -> list[str]:
     return ["--start-no-unused-arguments", *words, "--end-no-unused-arguments"] if words else []
 
@@ -95,7 +103,8 @@ class Command:
     """One run of the compiler. Its arguments are the user's, less the sanitizers that we stand in for."""
 
     def __init__(self, words: list[str], is_cxx: bool) -> None:
-        self._is_cxx = is_cxx
+        self._words, self._is_cxx = words, is_cxx
+        self._preprocessing: list[str] = []  # pairs of an option and its value
         self._arguments: list[str] = []
         self._flags: set[str] = set()
         self._linker_flags: set[str] = set()
@@ -107,7 +116,7 @@ class Command:
         self._lacks_value = False
         remaining = iter(words)
         for word in remaining:
-            if word in _TAKES_VALUE:
+            if word in TAKES_VALUE:
                 value = next(remaining, None)
                 self._lacks_value = value is None
                 self._arguments += [word] if value is None else [word, value]
@@ -121,7 +130,9 @@ class Command:
                 self._note_word(word)
 
     def _note_option(self, option: str, value: str) -> None:
-        if option in ("-x", "--language"):
+        if option in _RECORDED_OPTIONS:
+            self._preprocessing += [option, value]
+        elif option in ("-x", "--language"):
             self._language = "" if value == "none" else value
         elif option in ("-target", "--target"):
             self._target = value
@@ -137,7 +148,7 @@ class Command:
             self._input_kinds.add(self._kind_of_input(word))
         elif word in ("-m64", "-m32", "-mx32", "-m16"):
             self._wide_pointers = word == "-m64"
-        elif word.startswith(("-x", "-l")):
+        elif word.startswith(("-x", "-l", "-D", "-U", "-I")):
             self._note_option(word[:2], word[2:])
         elif word.startswith("-Wl,"):
             self._note_option("-Wl", word[4:])
@@ -145,6 +156,7 @@ class Command:
             self._note_option(*word.split("=", 1))
         else:
             self._flags.add(word)
+            self._preprocessing += ["-std", word[5:]] if word.startswith("-std=") else []
 
     def _kind_of_input(self, path: str) -> str:
         if self._language.endswith("-header") or (not self._language and path.endswith(_HEADER_ENDINGS)):
@@ -197,6 +209,9 @@ class Command:
         """What goes before the user's arguments, and what after."""
         before = ["-u", "__ff_copy", "-u", "__ff_trace_numbers"]
         libraries = ["-lc"] if self._lacks_default_libraries else []
+        if not self._is_shared:
+            language = "c++" if self._is_cxx else "c"
+            before.append(f"--defsym={_record(LINK_RECORD, [language, *self._words])}=0")
         if self._has_unwinder:
             before += ["-u", "__ff_unwinder"]
         if self._wants_asan and not self._is_shared:
@@ -215,6 +230,7 @@ class Command:
 
     def _compile_arguments(self, plugin: str) -> list[str]:
         words = [f"-fpass-plugin={plugin}", "-gline-tables-only"]
+        words += ["-Xclang", "-record-command-line", "-Xclang", _record(UNIT_RECORD, self._preprocessing)]
         if self._flags & {"-g0", "-ggdb0"}:
             # Asking for remarks, here of no pass, makes clang track lines without debug information.
             words.append("-Rpass=^$")

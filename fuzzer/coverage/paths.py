@@ -52,12 +52,17 @@ class Paths:
         return np.asarray(lengths[: self._edge_count], np.float32)
 
     def from_nearest(
-        self, starts: list[int], avoided: Bytes
+        self, starts: list[int], covered: Bytes
     ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
-        """To each edge from the nearest of `starts`, through no `avoided` edge: the length and the start."""
+        """To each edge from the nearest of `starts`, through no `covered` edge: the length and the start."""
         if not len(starts):
             return np.full(self._edge_count, np.inf), np.full(self._edge_count, -1, np.int32)
-        costs = np.where(grown(avoided, self._nodes)[self._following], np.inf, self._costs)
+        costs = np.where(grown(covered, self._nodes)[self._following], np.inf, self._costs)
+        # No pointer can lead to a function before the code that takes its address has run.
+        takers, taken = self._graph.addresses_taken()
+        unset = self._graph.entries[np.setdiff1d(taken, taken[covered[takers] > 0])]
+        by_pointer = slice(self._first[self._edge_count], None)
+        costs[by_pointer] = np.where(np.isin(self._following[by_pointer], unset), np.inf, costs[by_pointer])
         lengths, _, nearest = dijkstra(
             self._matrix(costs), indices=starts, min_only=True, return_predecessors=True
         )

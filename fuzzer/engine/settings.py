@@ -33,10 +33,15 @@ class Settings:
     dictionaries: tuple[str, ...] = ()
     wanted_lines: tuple[WantedLine, ...] = ()
     in_project: bool = False  # its workers wait for their turns, and the other instances fuzz other targets
+    may_grow: bool = False  # harnesses that an agent wrote may join it, and share its cores
 
     mutators: tuple[str, ...] = ()
     sources: tuple[Path, ...] = ()
     sandbox: bool = True
+
+    @property
+    def takes_turns(self) -> bool:
+        return self.in_project or self.may_grow
 
     @property
     def repeatable(self) -> bool:

@@ -1,4 +1,4 @@
-"""Taking turns: a project's worker fuzzes only while its harness has cores."""
+"""Taking turns: where harnesses share cores, a worker fuzzes only while its own has some."""
 
 import contextlib
 import os
@@ -14,8 +14,8 @@ from fuzzer.target.cfg import Graph
 
 
 class Turns:
-    def __init__(self, takes_turns: bool, worker_number: int) -> None:
-        self.is_paused, self._number = takes_turns, worker_number
+    def __init__(self, starts_paused: bool, worker_number: int) -> None:
+        self.is_paused, self._number = starts_paused, worker_number
         self._core: int | None = None
         self._reported = np.zeros(0, np.uint8)
 
@@ -33,6 +33,4 @@ class Turns:
         """Those covered since the last call, by numbers that are the same in every harness with that code."""
         edges = np.flatnonzero(covered > grown(self._reported, len(covered)))
         self._reported = covered.copy()
-        owners = np.searchsorted(graph.entries, edges, "right") - 1
-        keys = graph.functions["key_low"][owners].astype(np.int64)
-        return np.asarray((keys << 24) + edges - graph.entries[owners])
+        return graph.shared_numbers(edges)

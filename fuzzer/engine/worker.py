@@ -95,7 +95,7 @@ class Worker:
         )
         self._started = False
         self._unread: deque[messages.ToWorker] = deque()
-        self._progress_at = self._frontier_at = 0.0
+        self._progress_at = self._frontier_at = self._frontier_s = 0.0
 
     def run(self) -> None:
         try:
@@ -187,7 +187,7 @@ class Worker:
 
     def _await_turn(self) -> None:
         """Other messages wait, since they need the seeds to have run, and a core."""
-        if not self._config.settings.in_project:
+        if not self._config.settings.takes_turns:
             return
         self._read_ahead()
         if self._turns.is_paused:
@@ -202,7 +202,7 @@ class Worker:
             self._turns.take(message) if isinstance(message, messages.Turn) else self._unread.append(message)
 
     def _next_message(self) -> messages.ToWorker | None:
-        if not self._config.settings.in_project:
+        if not self._config.settings.takes_turns:
             return self._channel.receive()
         self._await_turn()
         return self._unread.popleft() if self._unread else None
@@ -253,7 +253,7 @@ class Worker:
             warnings=tuple(blind_spots.warnings(state, final)),
         )
         self._channel.send(progress)
-        reports_edges = self._config.settings.in_project and self._config.is_main
+        reports_edges = self._config.settings.takes_turns and self._config.is_main
         if reports_edges and len(new := self._turns.new_edges(executor.graph, state.frontier.covered)):
             self._channel.send(messages.NewEdges(new.tolist()))
 
@@ -272,7 +272,9 @@ class Worker:
                     self._goals.outcomes() if self._goals else (),
                 )
             )
-            self._frontier_at = start + max(_FRONTIER_S, (time.monotonic() - start) / _FRONTIER_SHARE)
+            # The first is slow because it fills caches, so one slow snapshot does not delay the next.
+            earlier_s, self._frontier_s = self._frontier_s, time.monotonic() - start
+            self._frontier_at = start + max(_FRONTIER_S, min(earlier_s, self._frontier_s) / _FRONTIER_SHARE)
 
 
 def work(config: WorkerConfig, channel: Channel) -> None:

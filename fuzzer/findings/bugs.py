@@ -194,8 +194,12 @@ def run_for_report(
         [target.program]
     ):  # the program has closed or moved its standard error
         with tempfile.TemporaryDirectory(prefix="fuzzer-") as folder:
-            run = target.run_fresh(data, timeout_s, f'{options}:log_path="{folder}/log"', variables)
-            logs = b"".join(path.read_bytes() for path in sorted(Path(folder).iterdir()))
+            options += f':log_path="{folder}/log"'
+            run = target.writing_to(folder).run_fresh(data, timeout_s, options, variables)
+            files = (
+                path for path in sorted(Path(folder).iterdir()) if path.is_file() and not path.is_symlink()
+            )
+            logs = b"".join(path.read_bytes() for path in files)
         return dataclasses.replace(run, stderr=run.stderr + logs)
     if NESTED_FAULT not in run.stderr:
         return run

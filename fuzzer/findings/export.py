@@ -132,6 +132,7 @@ def _report(bug: Bug, sources: Sources) -> str:
         "program": target.program,
         "SHA-256": checksum,
         "sanitizers": ", ".join(binary.sanitizers([target.program])) or "none",
+        **({"origin": str(bug.review)} if bug.review else {}),
         "compilers": "; ".join(binary.compilers(target.program)) or "unknown",
     }
     what = (

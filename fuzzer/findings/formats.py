@@ -13,6 +13,7 @@ from fuzzer.findings.bugs import Severity
 from fuzzer.findings.build import short_path
 from fuzzer.findings.frames import own_frames
 from fuzzer.findings.groups import REPLAYS, Bug
+from fuzzer.findings.reviews import is_dismissed
 from fuzzer.findings.sanitizer import Frame
 from fuzzer.findings.triage import Listed, Triage
 from fuzzer.target.sources import Sources
@@ -43,6 +44,7 @@ def remarks(bug: Bug) -> list[str]:
         f"needs earlier inputs: {counted(bug.sequence_length, 'input')} in one process": bug.sequence,
         f"also seen as {', '.join(bug.other_kinds)}, by where the access lands": bug.other_kinds,
         "minimising ran out of time, so triage again to go on": bug.ran_out_of_time,
+        str(bug.review): bug.review,
     }
     return [text for text, holds in known.items() if holds]
 
@@ -80,6 +82,11 @@ def as_lines(result: Triage, sources: Sources) -> Iterator[str]:
     for bug in (*result.bugs, *result.exits):
         yield from _bug_lines(bug, sources)
         yield ""
+    if result.suspects:
+        yield f"Not counted as bugs: {len(result.suspects):,}"
+    for bug in result.suspects:
+        yield from _bug_lines(bug, sources)
+        yield ""
     if result.fixed:
         yield f"Fixed, since the target was rebuilt: {len(result.fixed):,}"
         yield from (f"  {fixed}" for fixed in result.fixed)
@@ -96,6 +103,7 @@ def as_lines(result: Triage, sources: Sources) -> Iterator[str]:
         "not reproduced": len(result.not_reproduced),
     }
     others = f", {counted(len(result.exits), 'exit')}" * bool(result.exits)
+    others += f", {counted(len(result.suspects), 'suspect')}" * bool(result.suspects)
     others += "".join(f", {count:,} {name}" for name, count in counts.items() if count)
     yield (
         f"{counted(len(result.bugs), 'bug')}, {counted(len(result.hangs), 'hang')}, "
@@ -132,6 +140,7 @@ def _bug_record(bug: Bug) -> dict[str, Any]:
         "sequence": bug.sequence,
         "came_back": bug.came_back,
         "minimising_ran_out_of_time": bug.ran_out_of_time,
+        "review": bug.review and dataclasses.asdict(bug.review),
     }
 
 
@@ -147,6 +156,7 @@ def as_json(result: Triage) -> dict[str, Any]:
             for name, entries in listed.items()
         },
         "exits": [_bug_record(bug) for bug in result.exits],
+        "suspects": [_bug_record(bug) for bug in result.suspects],
         "fixed": list(map(dataclasses.asdict, result.fixed)),
         "unchecked": list(map(dataclasses.asdict, result.unchecked)),
     }
@@ -176,10 +186,11 @@ def _sarif_result(bug: Bug) -> dict[str, Any]:
     failure, report = bug.failure, bug.failure.report
     stacks = [(failure.title, failure.frames), *((s.title, own_frames(s.frames)) for s in report.related)]
     located = [_location(frame) for frame in (failure.culprit, *failure.frames) if frame and frame.file]
+    label = f"\nIt is {bug.review}" * bool(bug.review)
     return {
         "ruleId": report.kind,
         "level": _LEVELS[failure.severity],
-        "message": _message(f"{failure.title}: {report.message}\nTo reproduce: {bug.reproduce}"),
+        "message": _message(f"{failure.title}: {report.message}{label}\nTo reproduce: {bug.reproduce}"),
         "locations": located[:1] or [{"physicalLocation": _artifact(bug.smallest)}],
         "stacks": [
             {"message": _message(title), "frames": [{"location": _location(frame)} for frame in frames]}
@@ -192,7 +203,8 @@ def _sarif_result(bug: Bug) -> dict[str, Any]:
 
 
 def as_sarif(result: Triage) -> dict[str, Any]:
-    results = [_sarif_result(bug) for bug in (*result.bugs, *result.exits)]
+    unreviewed = [bug for bug in result.suspects if not is_dismissed(bug.review)]
+    results = [_sarif_result(bug) for bug in (*result.bugs, *result.exits, *unreviewed)]
     for kind, entries in (("hang", result.hangs), ("out-of-memory", result.ooms)):
         results += [
             {

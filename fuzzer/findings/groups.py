@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fuzzer.findings.bugs import LEAK, Failure, Severity
 from fuzzer.findings.build import Build, short_path
+from fuzzer.findings.reviews import Review, review_of
 from fuzzer.target.command import ExitKind
 
 REPLAYS = 5
@@ -46,7 +47,8 @@ def _rank(sighting: Sighting) -> tuple[object, ...]:
     failure = sighting.failure
     worst = list(Severity).index(failure.severity)
     is_vague = failure.report.kind in _VAGUE_KINDS
-    return bool(sighting.sequence), worst, is_vague, failure.key, sighting.size, sighting.path
+    is_written = bool(sighting.build.target.written)
+    return is_written, bool(sighting.sequence), worst, is_vague, failure.key, sighting.size, sighting.path
 
 
 def group(sightings: Iterable[Sighting]) -> list[list[Sighting]]:
@@ -59,6 +61,10 @@ def group(sightings: Iterable[Sighting]) -> list[list[Sighting]]:
         if len(by_access) > 1 and (unsure := by_access.pop("", None)):
             by_access[max(by_access)] += unsure
     return [sorted(members, key=_rank) for by_access in sites.values() for members in by_access.values()]
+
+
+def review(members: list[Sighting]) -> Review | None:
+    return review_of([(one.build.target, one.failure) for one in members])
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class Bug:
     sequence_length: int = 0
     came_back: bool = False
     ran_out_of_time: bool = False  # while it was minimised
+    review: Review | None = None  # if only model-written harnesses show it
 
     @property
     def program(self) -> str:
@@ -120,6 +127,7 @@ def _describe(members: list[Sighting], minimise: Minimiser | None) -> Bug:
         len(list(best.sequence.iterdir())) if best.sequence else 0,
         any(sighting.came_back for sighting in members),
         ran_out_of_time,
+        review(members),
     )
 
 

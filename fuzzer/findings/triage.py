@@ -15,6 +15,7 @@ from fuzzer.findings.build import Build, LeakCheckError, short_path
 from fuzzer.findings.groups import Bug, Minimiser, Sighting, describe
 from fuzzer.findings.minimise import minimize_crash
 from fuzzer.findings.replayer import Fixed, Replayer, State, Verdict, fixed_bugs
+from fuzzer.findings.reviews import is_dismissed, is_suspect
 from fuzzer.findings.stacks import missing_tools
 from fuzzer.output.afl_setup import read_afl_setup
 from fuzzer.output.layout import (
@@ -58,12 +59,14 @@ class Triage:
     not_reproduced: list[Listed] = field(default_factory=list)
     unchecked: list[Listed] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
+    suspects: list[Bug] = field(default_factory=list)
 
     def fails(self, on: FailOn) -> bool:
         """What could not be checked counts as if it still failed."""
-        leaks = [bug for bug in self.bugs if bug.failure.report.kind == LEAK]
+        bugs = [bug for bug in (*self.bugs, *self.suspects) if not is_dismissed(bug.review)]
+        leaks = [bug for bug in bugs if bug.failure.report.kind == LEAK]
         return bool(
-            (on.findings and (len(self.bugs) > len(leaks) or self.hangs or self.ooms))
+            (on.findings and (len(bugs) > len(leaks) or self.hangs or self.ooms))
             or (on.leaks and leaks)
             or (on.exits and self.exits)
             or any(on.includes(Path(entry.file)) for entry in self.unchecked)
@@ -198,7 +201,7 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
                 verdict.path, dataclasses.replace(verdict.history, flaky=not verdict.history.flaky)
             )
     return Triage(
-        bugs,
+        [bug for bug in bugs if not is_suspect(bug.review)],
         exits,
         replayed,
         _listed(verdicts, State.FAILS, FindingKind.HANG),
@@ -207,4 +210,5 @@ def triage(out: Path, notify: Notify, more_builds: Sequence[str] = (), quick: bo
         _listed(verdicts, State.NOT_REPRODUCED),
         _listed(verdicts, State.UNCHECKED),
         fixed_bugs(verdicts),
+        [bug for bug in bugs if is_suspect(bug.review)],
     )

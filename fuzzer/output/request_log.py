@@ -1,6 +1,7 @@
 """What became of each request to an agent: OUT/NAME/requests.json."""
 
 import dataclasses
+import re
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ _FILE = "requests.json"
 
 @dataclass(frozen=True)
 class Request:
-    id: str  # of the branch's side
+    id: str  # for a mutator, of the branch's side; else KIND-KEY
     place: str
     state: str  # an Outcome's value once it has ended
     reason: str = ""
@@ -24,18 +25,33 @@ class Request:
     tokens: int = 0
     recorded: bool = False
     mutator: str = ""
-    edges: int = 0  # found by that mutator itself, in all runs
+    edges: int = 0  # found by the answer itself, in all runs
+    kind: str = "mutator"
+    folder: str = ""  # where a generator or a harness is kept, relative to the output folder
+    instructions: int = 0  # the uncovered code that it was meant to open
+    also: tuple[str, ...] = ()  # the ids of other sides with the same cause
+    refused: bool = False  # by the model's vendor
+
+    @property
+    def kept(self) -> str:
+        return self.mutator or self.folder
+
+    @property
+    def needs(self) -> str:
+        """For an impossible branch, the task that the agent says would pass it, if any."""
+        word = re.match(r"\W*(harness|generator)\W*:", self.reason.lower())
+        return word[1] if word and self.state == Outcome.IMPOSSIBLE.value else ""
 
     @property
     def settled(self) -> bool:
         """Whether it is never asked again."""
-        return self.state in (Outcome.ACCEPTED.value, Outcome.IMPOSSIBLE.value)
+        return self.refused or self.state in (Outcome.ACCEPTED.value, Outcome.IMPOSSIBLE.value)
 
     def __str__(self) -> str:
-        parts = [f"{self.place}: {self.state}" + (" (a recording)" if self.recorded else "")]
-        parts += [f"+{self.edges:,} edges"] if self.mutator else []
+        parts = [f"{self.kind} for {self.place}: {self.state}" + (" (a recording)" if self.recorded else "")]
+        parts += [f"+{self.edges:,} edges"] if self.kept else []
         parts += [f"${self.usd:.2f}"] if self.usd else []
-        parts += [" ".join(self.reason.split())[:160]] if self.reason and not self.mutator else []
+        parts += [" ".join(self.reason.split())[:160]] if self.reason and not self.kept else []
         return ", ".join(parts)
 
 
@@ -67,13 +83,13 @@ class RequestLog:
     def all(self) -> list[Request]:
         return list(self._requests.values())
 
-    def get(self, branch_id: str) -> Request | None:
-        return self._requests.get(branch_id)
+    def get(self, request_id: str) -> Request | None:
+        return self._requests.get(request_id)
 
-    def update(self, branch_id: str, **changes: Any) -> None:
+    def update(self, request_id: str, **changes: Any) -> None:
         with self._lock:
-            old = self._requests.get(branch_id)
-            new = dataclasses.replace(old or Request(branch_id, "", ""), **changes)
+            old = self._requests.get(request_id)
+            new = dataclasses.replace(old or Request(request_id, "", ""), **changes)
             if new != old:
-                self._requests[branch_id] = new
+                self._requests[request_id] = new
                 write_record(self._path, dataclasses.asdict(_File(self.all())))

@@ -30,7 +30,9 @@ class Member(Extension):
         extensions: Callable[[], Sequence[Extension]],
         edges: set[int],
         notify: Notify,
+        is_written: bool = False,  # by a model
     ) -> None:
+        self.is_written = is_written
         self.name, self._settings_in, self._extensions = name, settings_in, extensions
         self._edges, self._notify = edges, notify
         self.campaign: Campaign | None = None

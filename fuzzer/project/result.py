@@ -9,18 +9,31 @@ from fuzzer.engine.campaign.result import Result, SavedFinding
 from fuzzer.engine.campaign.supervisor import NO_WANTED_LINE
 from fuzzer.findings.groups import group
 from fuzzer.findings.replayer import Fixed, fixed_bugs
+from fuzzer.findings.reviews import is_suspect
 from fuzzer.output.layout import FailOn, FindingKind
 from fuzzer.project.member import Member
 from fuzzer.target.command import ExitKind
 
 
-def bugs_of(members: Sequence[Member], exits: bool = False) -> list[Bug]:
+def _grouped(members: Sequence[Member], exits: bool) -> list[Bug]:
     """A bug that several harnesses reach is one bug."""
     verdicts = [
         verdict for one in members if one.campaign for verdict in one.campaign.triage.verdicts.values()
     ]
     groups = group(sighting for verdict in verdicts for sighting in verdict.sightings)
     return [Bug.of(one) for one in groups if (one[0].failure.ending is ExitKind.EXITED) == exits]
+
+
+def bugs_of(members: Sequence[Member]) -> list[Bug]:
+    return [bug for bug in _grouped(members, False) if not is_suspect(bug.review)]
+
+
+def suspects_of(members: Sequence[Member]) -> list[Bug]:
+    return [bug for bug in _grouped(members, False) if is_suspect(bug.review)]
+
+
+def exits_of(members: Sequence[Member]) -> list[Bug]:
+    return _grouped(members, True)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,8 @@ class ProjectResult:
     findings: dict[FindingKind, list[SavedFinding]]
     warnings: list[str]
     wanted_lines: list[LineOutcome]
+    suspects: list[Bug]
+    all_fuzzed: bool  # each of the user's own harnesses got past its seeds
 
     @classmethod
     def of(cls, members: Sequence[Member], stop_reason: str, seconds: float, edges: int) -> "ProjectResult":
@@ -44,11 +59,16 @@ class ProjectResult:
         left_out = {
             one.name: one.problem or "the project ended before its first turn"
             for one in members
-            if not one.result
+            if not one.result and (one.problem or not one.is_written)
         }
         lines = best_outcomes(line for result in results.values() for line in result.wanted_lines)
         warnings = [f"{name} was left out: {problem}" for name, problem in left_out.items()]
-        warnings += [f"{name}: {text}" for name, result in results.items() for text in result.warnings]
+        counted = [
+            (one.name, one.result)
+            for one in members
+            if one.result and (one.result.has_fuzzed or not one.is_written)
+        ]
+        warnings += [f"{name}: {text}" for name, result in counted for text in result.warnings]
         if lines and not any(line.state in (Reach.REACHED, Reach.BLOCKED) for line in lines):
             warnings.append(NO_WANTED_LINE)
         triages = [member.campaign.triage for member in members if member.campaign]
@@ -60,7 +80,7 @@ class ProjectResult:
             {member.name: member.fuzzed_s for member in members},
             left_out,
             bugs_of(members),
-            bugs_of(members, exits=True),
+            exits_of(members),
             fixed_bugs(verdict for triage in triages for verdict in triage.verdicts.values()),
             {
                 kind: [one for result in results.values() for one in result.findings[kind]]
@@ -68,9 +88,12 @@ class ProjectResult:
             },
             warnings,
             lines,
+            suspects_of(members),
+            all(one.is_written or (one.result and one.result.has_fuzzed) for one in members),
         )
 
     def fails(self, on: FailOn) -> bool:
         """A harness that was not fuzzed counts as a finding, since nothing shows that it has none."""
-        unfuzzed = self.left_out or not all(result.has_fuzzed for result in self.harnesses.values())
-        return bool(on.findings and unfuzzed) or any(result.fails(on) for result in self.harnesses.values())
+        return (on.findings and not self.all_fuzzed) or any(
+            result.fails(on) for result in self.harnesses.values()
+        )

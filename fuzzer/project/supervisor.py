@@ -18,6 +18,7 @@ from fuzzer.project.harnesses import PROJECT_FILE, Program, find_programs, setti
 from fuzzer.project.member import Member
 from fuzzer.project.result import ProjectResult
 from fuzzer.project.scheduler import Scheduler, workers_for_each
+from fuzzer.project.written import written_for
 from fuzzer.target import binary
 
 _TICK_S, _SCAN_S = 0.02, 1.0
@@ -26,7 +27,8 @@ _TICK_S, _SCAN_S = 0.02, 1.0
 class Project:
     """`shared` has the settings for all harnesses; its `workers` and its limits on time are the project's.
 
-    `extensions` makes those for one harness's campaign. With `is_local`, the workers run on this machine.
+    `extensions` makes those for one harness's campaign, given whether a model wrote it. With `is_local`, the
+    workers run on this machine.
     """
 
     def __init__(
@@ -34,7 +36,7 @@ class Project:
         folder: Path,
         shared: Settings,
         notify: Notify,
-        extensions: Callable[[], Sequence[Extension]] = tuple,
+        extensions: Callable[[bool], Sequence[Extension]] = lambda _: (),
         is_local: bool = True,
     ) -> None:
         self.folder, self.settings, self._extensions, self._is_local = folder, shared, extensions, is_local
@@ -76,8 +78,19 @@ class Project:
         settings_in = functools.partial(
             settings_for, name, program, self.folder, shared, notify=self._notify_once
         )
-        self._members[name] = Member(name, settings_in, self._extensions, self.edges, self._notify)
+        extensions = functools.partial(self._extensions, False)
+        self._members[name] = Member(name, settings_in, extensions, self.edges, self._notify)
         self._tried[name] = self._version(name, program)
+
+    def _add_written(self) -> None:
+        extensions = functools.partial(self._extensions, True)
+        for base in [one.campaign.settings for one in self.members if one.campaign and self._is_local]:
+            for name, settings_in in written_for(base, self._notify_once):
+                if name not in self._members:
+                    self._members[name] = Member(
+                        name, settings_in, extensions, self.edges, self._notify, True
+                    )
+                    self._notify(f"{name} has joined the project")
 
     def _scan(self) -> None:
         """Add new harnesses, and those that failed and have changed since. Files must first have settled."""
@@ -124,6 +137,7 @@ class Project:
                 self._check_limits()
                 if self.seconds > scan_at:
                     self._scan()
+                    self._add_written()
                     scan_at = self.seconds + _SCAN_S
             seconds = self.seconds
             for member in self.members:

@@ -64,7 +64,9 @@ def render_report(
     gaps = coverage.gaps() if coverage else []
     linked = {(blocker.file, blocker.line) for blocker in blockers[:_SHOWN_BLOCKERS]}
     linked |= {(gap.file, gap.cause.place.line) for gap in gaps[:_SHOWN_GAPS] if gap.cause.place}
-    culprits = [bug.failure.culprit for bug in (*result.bugs, *result.exits)] if result else []
+    culprits = (
+        [bug.failure.culprit for bug in (*result.bugs, *result.exits, *result.suspects)] if result else []
+    )
     linked |= {(frame.file, frame.line) for frame in culprits if frame}
     listings, anchors = list_sources(lines, sources, linked)
     harnesses = {group[0].name: _figures(group) for group in groups}

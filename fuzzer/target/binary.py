@@ -6,6 +6,7 @@ import hashlib
 import mmap
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Iterator
 
 UBSAN = "UndefinedBehaviorSanitizer"
@@ -18,6 +19,7 @@ _SANITIZER_MARKS = {
 }
 _OPTIONS = re.compile(rb"(?:[\s:,]*\w+=[^\s:,]*)+[\s:,]*")
 _LONGEST_OPTIONS = 4096
+_LOADED = re.compile(r"^\t(?:.+ => )?(.*/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
 # Those that every build with LeakSanitizer or ThreadSanitizer has.
 _STANDARD_SUPPRESSION = re.compile(rb"leak:\*(?:tls_get_addr|pthread_exit)\*|race:\^?_M_rep")
 
@@ -32,12 +34,12 @@ def stamp(path: str) -> Stamp | None:
 
 @contextlib.contextmanager
 def _content(path: str) -> Iterator[bytes | mmap.mmap]:
-    """Empty unless it is an ELF file."""
+    """Empty unless it is an ELF file or an archive."""
     with contextlib.ExitStack() as stack:
         content: bytes | mmap.mmap = b""
         with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
             content = stack.enter_context(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
-        yield content if content[:4] == b"\x7fELF" else b""
+        yield content if content[:4] in (b"\x7fELF", b"!<ar") else b""
 
 
 @functools.lru_cache(1024)
@@ -49,6 +51,17 @@ def _holds(path: str, mark: bytes, version: Stamp | None) -> bool:
 def holds(path: str, *marks: bytes) -> bool:
     """Whether the program or library contains any of `marks`."""
     return any(_holds(path, mark, stamp(path)) for mark in marks)
+
+
+def find_all(path: str, pattern: bytes) -> list[bytes]:
+    with _content(path) as content:
+        return re.findall(pattern, content)
+
+
+def shared_libraries(path: str, cwd: str) -> list[str]:
+    """Those that it loads as it starts. Only for a program of the user's, since this may run its loader."""
+    listed = subprocess.run(["ldd", path], cwd=cwd, capture_output=True).stdout
+    return _LOADED.findall(os.fsdecode(listed))
 
 
 def sanitizers(paths: Iterable[str]) -> list[str]:

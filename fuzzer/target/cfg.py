@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +92,7 @@ class Graph:
         self._lines: NDArray[np.intp] | None = None
         self._sides_by_id: dict[str, list[int]] | None = None
         self._by_position: tuple[NDArray[np.uint64], NDArray[np.intp]] | None = None
+        self._by_name: dict[str, list[int]] | None = None
         self._copies: dict[str, list[int]] = {}
         self._side_ids: dict[int, str] = {}
 
@@ -111,6 +113,58 @@ class Graph:
         row = self.edges[edge]
         name = self.text(self.functions["name"][self.function_of(edge)])
         return Place(os.path.normpath(self.text(row["file"])), int(row["line"]), 0, name)
+
+    def functions_by_name(self) -> dict[str, list[int]]:
+        if self._by_name is None:
+            self._by_name = {}
+            for function, name in enumerate(self.functions["name"].tolist()):
+                self._by_name.setdefault(self.text(name), []).append(function)
+        return self._by_name
+
+    def site_functions(self) -> NDArray[np.intp]:
+        """For each cmp site, the function that holds it."""
+        return np.repeat(np.arange(len(self.functions)), self.functions["sites"])
+
+    def entry_file(self) -> str:
+        """The source of the harness, or of a plain program's `main`; empty if that is not instrumented."""
+        by_name = self.functions_by_name()
+        found = by_name.get("LLVMFuzzerTestOneInput") or by_name.get("main")
+        return self.function_place(found[0]).file if found else ""
+
+    def edges_in(self, is_chosen: Callable[[str], bool]) -> NDArray[np.bool_]:
+        """For each edge, whether its source file is one of those chosen."""
+        offsets, inverse = np.unique(self.edges["file"], return_inverse=True)
+        return np.array([is_chosen(os.path.normpath(self.text(one))) for one in offsets.tolist()], bool)[
+            inverse
+        ]
+
+    def own_lines(self, function: int) -> Table:
+        """The function's rows of `lines`, less those of the functions that were inlined into it."""
+        entry, name = int(self.entries[function]), self.text(self.functions["name"][function])
+        first, end = self.lines["edge"].searchsorted([entry, entry + int(self.functions["edges"][function])])
+        rows = self.lines[first:end]
+        owners = {one: self.text(one).rpartition(":")[0] for one in np.unique(rows["function"]).tolist()}
+        # A mangled name holds the function's own name after its length.
+        own = [
+            one
+            for one, short in owners.items()
+            if short and (short == name or f"{len(short)}{short}" in name)
+        ]
+        return rows[np.isin(rows["function"], own)]
+
+    def function_place(self, function: int) -> Place:
+        """Where it is defined. Its first block may begin with a line that was inlined from elsewhere."""
+        first = self.edge_place(int(self.entries[function]))
+        if not len(rows := self.own_lines(function)):
+            return first
+        line = int(self.text(rows["function"][0]).rpartition(":")[2])
+        return Place(os.path.normpath(self.text(rows["file"][0])), line, 0, first.function)
+
+    def shared_numbers(self, edges: NDArray[np.intp]) -> NDArray[np.int64]:
+        """Numbers for these edges that are the same in every program that has their code."""
+        owners = np.searchsorted(self.entries, edges, "right") - 1
+        keys = self.functions["key_low"][owners].astype(np.int64)
+        return np.asarray((keys << 24) + edges - self.entries[owners])
 
     def branch_place(self, branch: int) -> Place:
         _, _, file, line, column, function = self.branches[branch].item()
@@ -204,7 +258,18 @@ class Graph:
             self._calls = rows["edge"][callees != NONE], callees[callees != NONE]
         return self._calls
 
-    def _callee_names(self, edge: int) -> list[str]:
+    def addresses_taken(self) -> tuple[Words, Words]:
+        """The part of `calls` that only names the function, without calling it."""
+        callers, callees = self.calls()
+        pointed_to = {self.raw(name) for name in self._tables["pointers"]["name"].tolist()}
+        names = [self.raw(name) for name in self.functions["name"].tolist()]
+        rows = np.flatnonzero(np.array([name in pointed_to for name in names], bool)[callees])
+        lines = self.lines[np.isin(self.lines["edge"], callers[rows])]
+        called = {(edge, self.raw(name)) for edge, name in lines[["edge", "name"]].tolist()}
+        rows = rows[np.array([(callers[row], names[callees[row]]) not in called for row in rows], bool)]
+        return callers[rows], callees[rows]
+
+    def callee_names(self, edge: int) -> list[str]:
         """What the block calls, instrumented or not. A name that begins with * stands for a pointer."""
         rows = self._tables["calls"]
         start, end = rows["edge"].searchsorted([edge, edge + 1])
@@ -218,7 +283,7 @@ class Graph:
         """Whether the side is the guard of a C++ static variable, or stays within a system header."""
         branch = int(self.sides["branch"][side])
         edges = int(self.branches["edge"][branch]), int(self.sides["edge"][side])
-        if any("__cxa_guard_acquire" in self._callee_names(edge) for edge in edges):
+        if any("__cxa_guard_acquire" in self.callee_names(edge) for edge in edges):
             return True
         places = self.branch_place(branch), self.edge_place(int(self.sides["edge"][side]))
         return all(is_system_file(place.file) for place in places)
@@ -242,7 +307,7 @@ class Graph:
         pairs = np.array(sorted(flows), np.uint32).reshape(-1, 2)
         return pairs[:, 0], pairs[:, 1]
 
-    def _unseen_weights(self, covered: Bytes) -> Words:
+    def unseen_weights(self, covered: Bytes) -> Words:
         """Inlining, unrolling and vectorising copy code. A copy of a line that has run counts for little."""
         if self._lines is None:
             keys = self.edges["file"].astype(np.uint64) << np.uint64(32) | self.edges["line"]
@@ -270,7 +335,7 @@ class Graph:
     def weigh_behind(self, covered: Bytes, starts: Words) -> tuple[Words, NDArray[np.float32]]:
         """Uncovered instructions behind each of the edges `starts`: all, and each one's own share."""
         nodes, starts = len(self.successors()[0]) - 1, np.ascontiguousarray(starts)
-        weights, covered = grown(self._unseen_weights(covered), nodes), grown(covered, nodes)
+        weights, covered = grown(self.unseen_weights(covered), nodes), grown(covered, nodes)
         arrays = [pointer("uint32_t", array) for array in (*self.successors(), weights)]
         flow = ffi.new("struct ff_flow_graph *", (nodes, *arrays, pointer("uint8_t", covered)))
         total, share = np.zeros(len(starts), np.uint32), np.zeros(len(starts), np.float32)

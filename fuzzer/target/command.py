@@ -84,8 +84,29 @@ def _listening_address(pid: int) -> str:
     return ""
 
 
+def _private_bytes(pid: int, with_children: bool) -> int:
+    import psutil
+
+    leader, total = psutil.Process(pid), 0
+    for process in (leader, *(leader.children(recursive=True) if with_children else ())):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            memory = process.memory_info()
+            total += memory.rss - memory.shared
+    return total
+
+
 def users_sanitizer_options() -> tuple[tuple[str, str], ...]:
     return tuple((name, os.environ[name]) for name in _SANITIZER_OPTIONS if os.environ.get(name))
+
+
+@dataclass(frozen=True)
+class Written:
+    """What is known of a target whose harness or arguments a model wrote."""
+
+    folder: str  # holds what the model wrote, and the reviews of its crashes
+    visible: tuple[str, ...] = ()  # the files that it needs in the sandbox
+    sandbox: bool = True
+    writable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -100,6 +121,7 @@ class Target:
     start_timeout_ms: int = 20_000
     # ASAN_OPTIONS and its like, as the user had them. They are stored, since a bug may show only under them.
     sanitizer_options: tuple[tuple[str, str], ...] = ()
+    written: Written | None = None
 
     def check(self) -> None:
         if not self.argv:
@@ -166,7 +188,13 @@ class Target:
     def with_inputs(self, paths: Sequence[str]) -> "Target":
         """A harness's command from `alone`, changed to replay these paths in one process."""
         argv = (word.replace("@@", path) for word in self.argv for path in (paths if "@@" in word else [""]))
-        return dataclasses.replace(self, argv=tuple(argv), input_file=None)
+        written = self.written and dataclasses.replace(self.written, visible=(*self.written.visible, *paths))
+        return dataclasses.replace(self, argv=tuple(argv), input_file=None, written=written)
+
+    def writing_to(self, folder: str) -> "Target":
+        """With leave to write there, if it runs in the sandbox."""
+        written = self.written and dataclasses.replace(self.written, writable=(folder,))
+        return dataclasses.replace(self, written=written)
 
     def input_path(self, folder: Path, stem: str) -> str:
         """Where inputs go for it to read; empty for standard input."""
@@ -177,6 +205,23 @@ class Target:
 
     def command(self, path: str) -> list[str]:
         return [self.argv[0], *(word.replace("@@", path) for word in self.argv[1:])]
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return bool(self.written and self.written.sandbox)
+
+    def launch(self, path: str, environment: dict[str, str]) -> tuple[list[str], str, dict[str, str]]:
+        """The arguments, folder and environment with which to start it on the input file `path`."""
+        if not self.written:
+            return self.command(path), self.cwd, environment
+        from fuzzer.base.sandbox import Sandbox
+
+        argv, inputs = [self.program, *self.command(path)[1:]], [os.path.dirname(path)] if path else []
+        preloaded = re.split("[: ]", environment.get("LD_PRELOAD", ""))
+        visible = filter(os.path.exists, (*self.written.visible, *preloaded))
+        inputs += self.written.writable
+        command = Sandbox(self.written.sandbox).command(argv, visible, inputs, "/tmp", environment, None)
+        return command, "/", {}
 
     def reproduce(self, path: str, harness: bool = False) -> str:
         """A shell command that runs it on the file `path`."""
@@ -190,7 +235,12 @@ class Target:
         return command if self.takes_path else f"{command} {quoted}" if harness else f"{command} < {quoted}"
 
     def inherited(self) -> dict[str, str]:
-        """The user's environment, less model keys."""
+        """The user's environment, less model keys. A model's code gets only what it needs to run."""
+        if self.written:
+            return {
+                name: os.environ[name]
+                for name in (*_SANITIZER_OPTIONS, "LD_LIBRARY_PATH") & os.environ.keys()
+            }
         return without_keys(os.environ)
 
     def chosen_options(self) -> dict[str, str]:
@@ -273,20 +323,23 @@ class Target:
                 open(os.devnull, "wb") as null,
             ):
                 streams = (stdin.fileno(), null.fileno(), writing)
-                process = Process(self.command(path), self.cwd, environment, streams)
+                process = Process(*self.launch(path, environment), streams)
             stack.callback(kill_group, process)
             ending, stderr, seconds = self._watch(process, reading, timeout_s)
             listens_on = _listening_address(process.pid) if ending is ExitKind.HUNG else ""
-        if ending is ExitKind.EXITED and process.wait() > 0 and NESTED_FAULT in stderr:
+        code = process.wait()
+        if (
+            self.is_sandboxed and 128 < code <= 128 + signal.SIGSYS
+        ):  # the sandbox reports a signal as a shell does
+            code = 128 - code
+        if ending is ExitKind.EXITED and code > 0 and NESTED_FAULT in stderr:
             return FreshRun(ExitKind.CRASHED, -signal.SIGSEGV, stderr, seconds)
-        if ending is ExitKind.EXITED and process.wait() < 0:
+        if ending is ExitKind.EXITED and code < 0:
             too_large = any(sign in stderr for sign in _OUT_OF_MEMORY_SIGNS)
             ending = ExitKind.OUT_OF_MEMORY if too_large else ExitKind.CRASHED
-        return FreshRun(ending, process.wait(), stderr, seconds, listens_on)
+        return FreshRun(ending, code, stderr, seconds, listens_on)
 
     def _watch(self, process: Child, pipe: int, timeout_s: float) -> tuple[ExitKind, bytes, float]:
-        import psutil
-
         stderr, seconds, looked_at = b"", 0.0, time.monotonic()
         for [chunk] in watch(process, [pipe], 0.01):
             stderr = (stderr + chunk)[-_KEPT_OUTPUT_BYTES:]
@@ -294,7 +347,6 @@ class Target:
             looked_at = time.monotonic()
             if seconds > timeout_s:
                 return ExitKind.EXITED if has_exited(process) else ExitKind.HUNG, stderr, seconds
-            memory = psutil.Process(process.pid).memory_info()
-            if self.limit_mb and memory.rss - memory.shared > self.limit_mb << 20:
+            if self.limit_mb and _private_bytes(process.pid, self.is_sandboxed) > self.limit_mb << 20:
                 return ExitKind.OUT_OF_MEMORY, stderr, seconds
         return ExitKind.EXITED, stderr, seconds

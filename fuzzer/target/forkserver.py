@@ -31,6 +31,12 @@ def _folder_in_memory() -> Path | None:
         return None
 
 
+def _proc_in_sandbox(pid: int) -> bytes:
+    """The sandbox's own /proc, where the target's processes have the numbers that it reports."""
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()
+    return b"/proc/%s/root/proc" % (children[0] if children else b"0")
+
+
 class StoppedError(RunError):
     """The stop flag was set while the target was starting."""
 
@@ -115,13 +121,14 @@ class ForkServer:
             open(os.devnull if self._path else os.memfd_create("input"), "r+b") as stdin,
             open(os.devnull, "wb") as null,
         ):
-            command, output = self.target.command(self._path), 2 if self.target.show_output else null.fileno()
+            launch = self.target.launch(self._path, environment)
+            output = 2 if self.target.show_output else null.fileno()
             streams = (stdin.fileno(), output, output)
-            self._process = spawn_long_lived(
-                lambda: Process(command, self.target.cwd, environment, streams, self.c.descriptor)
-            )
+            self._process = spawn_long_lived(lambda: Process(*launch, streams, self.c.descriptor))
         self.c.process = self._process.pid
         self._await_server(self._process)
+        if self.target.is_sandboxed:
+            self.c.proc = _proc_in_sandbox(self._process.pid)
         self.replaced_files()
         if self.c.overflow:
             limits = (

@@ -4,13 +4,14 @@ import itertools
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 # A #line directive can name any file, so only what looks like source is ever read.
 _SUFFIXES = frozenset(".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .inc .inl .ipp .tcc .def .y .l .re .rl".split())  # noqa: SIM905
 _MAX_FILE_BYTES = 64 << 20
 _MAX_LINE = 200
+_HEADERS, _MOST_HEADERS = (".h", ".hh", ".hpp", ".hxx"), 1000
 _CLOSES_FUNCTION = re.compile(r"\}[;\s]*(/[/*].*)?")
 
 
@@ -19,10 +20,19 @@ def is_system_file(path: str) -> bool:
     return path.startswith(("/usr/include/", "/usr/lib/")) or "/include/c++/" in path or "/lib/clang/" in path
 
 
-def _too_wide(folder: Path) -> bool:
+def is_too_wide(folder: Path) -> bool:
     """Whether a folder is likely to hold much besides one project."""
     broad = (Path.home(), Path(tempfile.gettempdir()), Path("/usr/src"))
     return len(folder.parts) <= 1 or any(path.is_relative_to(folder) for path in broad)
+
+
+def headers_in(folders: Iterable[Path]) -> dict[Path, str]:
+    """Their texts, those nearest the top first, up to a limit."""
+    paths = (path for folder in folders for path in folder.rglob("*.h*") if path.suffix in _HEADERS)
+    nearest = sorted(set(filter(Path.is_file, paths)), key=lambda path: (len(path.parts), path))[
+        :_MOST_HEADERS
+    ]
+    return {path: path.read_text(errors="replace") for path in nearest if path.stat().st_size < 1 << 20}
 
 
 def shared_ending(one: Path, other: Path) -> int:
@@ -31,16 +41,29 @@ def shared_ending(one: Path, other: Path) -> int:
 
 
 class Sources:
-    """With `roots` (--source), nothing outside them is read."""
+    """With `roots` (--source), nothing outside them is read. `built_in` are the compiler's folders."""
 
-    def __init__(self, roots: Sequence[Path]) -> None:
-        self._roots = [root.resolve() for root in roots]
+    def __init__(self, roots: Sequence[Path], built_in: Sequence[str] = ()) -> None:
+        self._roots, self._built_in = [root.resolve() for root in roots], list(map(Path, built_in))
         self._by_name: dict[str, list[Path]] | None = None
 
     def find(self, recorded: str) -> Path | None:
         path = Path(recorded)
-        found = (candidate.resolve() for candidate in (path, *self._namesakes(path)))
+        found = (
+            candidate.resolve() for candidate in itertools.chain(self._unmapped(path), self._namesakes(path))
+        )
         return next(filter(self._readable, found), None)
+
+    def _unmapped(self, path: Path) -> Iterator[Path]:
+        """-ffile-prefix-map replaces the start of a path, which was the build's folder or one above it."""
+        if path.is_absolute():
+            yield path
+        folders = dict.fromkeys(one for folder in self._built_in for one in (folder, *folder.parents[:3]))
+        for skipped in range(path.is_absolute(), len(path.parts)):
+            yield from (
+                one.joinpath(*path.parts[skipped:]) for one in folders if not skipped or not is_too_wide(one)
+            )
+        yield path
 
     def _readable(self, path: Path) -> bool:
         allowed = not self._roots or any(path.is_relative_to(root) for root in self._roots)
@@ -66,11 +89,11 @@ class Sources:
         parents = {file.parent for file in files if file and not is_system_file(str(file))}
         if (
             parents
-            and not _too_wide(common := Path(os.path.commonpath(list(parents))))
+            and not is_too_wide(common := Path(os.path.commonpath(list(parents))))
             and len(common.parts) > 3
         ):
             return (common,)
-        narrow = [folder for folder in sorted(parents) if not _too_wide(folder)]
+        narrow = [folder for folder in sorted(parents) if not is_too_wide(folder)]
         return tuple(folder for folder in narrow if not any(other in folder.parents for other in narrow))
 
     def quote(

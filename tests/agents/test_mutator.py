@@ -2,60 +2,22 @@
 
 import json
 import shutil
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 
+from tests.agents.support import UNTIL_CRASH, Running, answer, wait_for
 from tests.bridge.mock_model import KEY, MockModel, own_network
-from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness, write_seed
+from tests.quality.support import PUZZLES, build, campaign, fuzzer, harness
 
 ANSWERS = Path(__file__).parent / "answers"
 SEALED = (ANSWERS / "sealed.c").read_text()
-# With -s and -E, stalls are judged by counted work, and so come within a second or two.
-UNTIL_CRASH = ("-s", 1, "-E", 10**12, "-V", 120, "--stop-on-crash")
+MUTATORS = ("--agent-tasks", "mutator")
 
 
 def mutator(body):
     signature = "size_t frontier_mutate(uint8_t *data, size_t size, const frontier_context *ctx)"
     return f'#include "frontier_mutator.h"\n{signature} {{ {body} }}\n'
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
-
-
-class Running:
-    def __init__(self, folder, *flags, env=None):
-        write_seed(folder)
-        self.out = folder / "out"
-        command = [sys.executable, "-m", "fuzzer", "-i", "seeds", "-o", "out", "--json", *map(str, flags)]
-        self.process = subprocess.Popen(
-            [*command, "--", "./target"], cwd=folder, env=env, stdout=subprocess.PIPE
-        )
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.communicate()
-
-    def request(self):
-        return wait_for(lambda: next(self.out.glob("inbox/*/request.md"), None))
-
-    def stop(self):
-        self.process.terminate()
-        return self.summary()
-
-    def summary(self):
-        return json.loads(self.process.stdout.read())
 
 
 @pytest.mark.parametrize("agent", ["mini", "claude", "codex"])
@@ -64,7 +26,9 @@ def test_each_back_end_gets_a_mutator_proven_and_loaded(tmp_path, agent):
     build(tmp_path, PUZZLES / "agent_sealed.c")
     with (
         MockModel({"mutator.c": SEALED}) as mock,
-        Running(tmp_path, *UNTIL_CRASH, "--agent", agent, env=mock.environ(agent, tmp_path)) as running,
+        Running(
+            tmp_path, *UNTIL_CRASH, "--agent", agent, *MUTATORS, env=mock.environ(agent, tmp_path)
+        ) as running,
     ):
         wait_for(lambda: len(list(running.out.glob("default/queue/*op:mutator-*"))) > 20)
         wait_for(lambda: '"accepted"' in (running.out / "default/requests.json").read_text())
@@ -226,3 +190,31 @@ def test_a_campaign_starts_from_enriched_seeds_and_leaves_the_originals(tmp_path
     assert "1 new seed" in summary["stderr"]
     assert {file.read_bytes() for file in tmp_path.glob("out/default/queue/*")} == {b"hello", b"enriched!"}
     assert [file.name for file in (tmp_path / "seeds").iterdir()] == ["seed"]
+
+
+def test_a_mutator_that_misses_its_branch_and_opens_others_is_kept(tmp_path):
+    cases = "".join(f'case {n}: printf("{n} %d", data[9] * {n}); break;' for n in range(8))
+    mixed = "uint64_t h = 7; for (int i = 0; i < 8; i++) h = (h ^ data[i]) * 0x100000001b3, h ^= h >> 31;"
+    hashed = 7
+    for byte in b"sesame!!":
+        hashed = (hashed ^ byte) * 0x100000001B3 % 2**64
+        hashed ^= hashed >> 31
+    much = "".join(f'printf("{n} %d", data[{n % 9}]);' for n in range(60))
+    body = f"""if (size < 10) return 0; {mixed}
+    volatile uint64_t square = h * h;
+    if (square == 6) {{ {much} }}
+    if (h == {hashed}u) switch (data[8] % 8) {{ {cases} }}"""
+    build(tmp_path, harness(body))
+    code = mutator('memcpy(data, "sesame!!", 8); data[8] = frontier_below(ctx, 8); return size;')
+    with Running(tmp_path, *UNTIL_CRASH, "--agent", "inbox", *MUTATORS) as running:
+        running.request()
+        [request] = wait_for(
+            lambda: [
+                one
+                for one in running.out.glob("inbox/*/request.md")
+                if ">>" in one.read_text().partition("square == 6")[0][-30:]
+            ]
+        )
+        verdict = answer(request, {"mutator.c": "#include <string.h>\n" + code})
+        assert "0 took the wanted side" in verdict and "kept all the same" in verdict
+        assert list(running.out.glob("mutators/*/mutator.c"))

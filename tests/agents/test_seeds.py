@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from fuzzer.agents.seeds import collect
-from fuzzer.agents.seeds.collect import collect_seeds
+from fuzzer.agents.generator import collect
+from fuzzer.agents.generator.collect import collect_seeds
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.cli import main
 from fuzzer.corpus.dictionary import load_dictionary

@@ -1,1 +1,1 @@
-"""Harness writing: an agent reads a library, and its harness is kept only if it passes a trial."""
+"""Asking for a library's first harness or a wider one, and for a review of its crashes."""

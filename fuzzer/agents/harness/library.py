@@ -8,13 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from fuzzer.agents.harness.build import CXX_SUFFIXES, compiler_command, compiler_for
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.text import Notify
-from fuzzer.compiler.arguments import Command
-from fuzzer.compiler.toolchain import find_clang, pass_file, runtime_dir
+from fuzzer.target import binary
 
 FLAGS = ("-O1", "-g", "-fsanitize=address", "-fno-omit-frame-pointer")
-CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 _NOT_LIBRARY = re.compile(
     r"\..*|(test|example|sample|demo|bench(mark)?|fuzz(er|ing)?|doc|contrib|CMakeFile)s?"
 )
@@ -32,21 +31,22 @@ class Library:
     def compile_flags(self) -> list[str]:
         return [*FLAGS, *(f"-I{folder}" for folder in self.includes)]
 
-    def link_arguments(self, harness: Path, output: Path) -> list[str]:
+    @property
+    def readable(self) -> Sequence[Path]:
+        named = (Path(flag.removeprefix("-L").removeprefix("-I")) for flag in self.flags)
+        return (*self.sources, *self.includes, *self.archives, *filter(Path.is_absolute, named))
+
+    def steps(self, source: Path, program: Path) -> list[list[str]]:
         # The library may be C++ where the harness is C.
         archives = ["-Wl,--start-group", *map(str, self.archives), "-Wl,--end-group"]
-        rest = [*archives, *self.flags, "-lstdc++", "-lm", "-o", str(output)]
-        return [*self.compile_flags, "-fsanitize=fuzzer", str(harness), *rest]
+        rest = [*archives, *self.flags, "-lstdc++", "-lm", "-o", str(program)]
+        return [[compiler_for(source), *self.compile_flags, "-fsanitize=fuzzer", str(source), *rest]]
 
 
-def compiler_command(arguments: Sequence[str], cxx: bool) -> tuple[list[str], list[Path]]:
-    """What fuzzer-cc would run, and our files that it needs: the sandbox cannot build or find those."""
-    clang, command = find_clang(), Command(list(arguments), cxx)
-    plugin, runtime = pass_file(clang), runtime_dir(clang)
-    words = command.for_clang(
-        plugin if command.needs_pass else None, runtime if command.needs_runtime else None
-    )
-    return [clang, *(["--driver-mode=g++"] if cxx else []), *words], [Path(plugin), Path(runtime)]
+def built_archives(folders: Sequence[Path]) -> list[Path]:
+    """The static libraries that fuzzer-cc has built there. Of those with one name, the first."""
+    found = (path for folder in folders for path in sorted(folder.rglob("*.a"), reverse=True))
+    return list({path.name: path for path in found if binary.holds(str(path), b"__ff_")}.values())
 
 
 def source_files(folders: Sequence[Path]) -> list[Path]:
@@ -76,7 +76,7 @@ def compile_archive(library: Library, files: Sequence[Path], archive: Path, noti
             "-c",
             str(files[number]),
         ]
-        command, _ = compiler_command([*arguments, "-o", objects[number]], files[number].suffix != ".c")
+        command, _ = compiler_command([compiler_for(files[number]), *arguments, "-o", objects[number]])
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         lines = [line for line in done.stderr.splitlines() if "error" in line]
         return (lines or ["the compiler failed"])[0] if done.returncode else None

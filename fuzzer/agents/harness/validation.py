@@ -1,103 +1,122 @@
 """Validating a harness: it must compile, neither crash nor leak on plain inputs, and reach the library."""
 
-import sys
-from collections.abc import Sequence
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pydantic
+import numpy as np
 
-from fuzzer.agents.harness.library import Library, compiler_command
-from fuzzer.base.errors import RunError
+from fuzzer.agents.harness.build import NAMES, PROGRAM, Recipe, Rejected, build
+from fuzzer.agents.symbols import demangled
+from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.sandbox import Sandbox, toolchain_paths
+from fuzzer.bridge.task import Candidate
 from fuzzer.compiler.toolchain import symbolizer
+from fuzzer.target.arrays import Bytes, grown
+from fuzzer.target.cfg import Graph
+from fuzzer.target.command import Target
+from fuzzer.target.coverage import open_executor
+from fuzzer.target.sources import is_system_file
 
 PLAIN_INPUTS = (b"", b"a", b"0", b"hello, world\n", b"\0" * 16, bytes(range(256)))
-_TIMEOUT_S = 120
+ANSWERS = (*NAMES, "seeds/*")
+MOST_SEEDS, SEED_BYTES = 200, 1 << 20
+_TIMEOUT_S, _INPUT_TIMEOUT_MS = 120, 500
 _EVIDENCE_CHARACTERS = 4000
 
 
-class Reach(pydantic.BaseModel):
-    edges: int
-    paths: int  # distinct sets of edges among the inputs
-    functions: list[str]
-
-
-class Rejected(Exception):
-    """Its text is the evidence for the agent."""
-
-
 @dataclass(frozen=True)
-class Validation:
-    library: Library
-    sandbox: Sandbox
-    folder: Path  # empty, and used by nothing else
+class Reach:
+    graph: Graph
+    edges: Bytes  # of the library, not of the harness
 
     @property
-    def program(self) -> Path:
-        return self.folder / "built" / "harness"
+    def count(self) -> int:
+        return int(np.count_nonzero(self.edges))
 
-    def run(self, name: str, source: bytes, seeds: Sequence[bytes]) -> Reach:
-        """Everything that the agent wrote is compiled and run in the sandbox."""
-        (self.folder / name).write_bytes(source)
+    @property
+    def functions(self) -> list[str]:
+        names = {self.graph.edge_place(edge).function for edge in np.flatnonzero(self.edges).tolist()}
+        return sorted(demangled(sorted(names)))
+
+
+def split_answer(candidate: Candidate) -> tuple[str, list[bytes]]:
+    """The harness's name, and the seeds."""
+    if len(names := [name for name in NAMES if name in candidate]) != 1:
+        raise Rejected(f"Write exactly one of {' and '.join(NAMES)}; empty the other.")
+    seeds = [data[:SEED_BYTES] for name, data in sorted(candidate.items()) if name not in NAMES]
+    return names[0], seeds[:MOST_SEEDS]
+
+
+@contextlib.contextmanager
+def _naming_files_in(folder: Path) -> Iterator[None]:
+    """The agent knows its files by their own names."""
+    try:
+        yield
+    except Rejected as rejection:
+        raise Rejected(str(rejection).replace(f"{folder}/", "")[:_EVIDENCE_CHARACTERS]) from None
+
+
+def try_harness(
+    recipe: Recipe, source: Path, seeds: Sequence[bytes], target: Target, sandbox: Sandbox
+) -> None:
+    """Build `target` from `source`, which is alone in its folder, and replay inputs. Raises Rejected."""
+    with _naming_files_in(source.parent):
+        build(recipe, source, sandbox)
         files = []
         for number, data in enumerate(dict.fromkeys((*PLAIN_INPUTS, *seeds))):
-            files.append(self.folder / f"input-{number}")
+            files.append(source.with_name(f"input-{number}"))
             files[-1].write_bytes(data)
-        self._compile(name)
-        self._replay(files)
-        return self._reach(name, files)
+        _replay(source.with_name(PROGRAM), files, target, sandbox)
 
-    def _compile(self, name: str) -> None:
-        library = self.library
-        self.program.parent.mkdir()
-        command, ours = compiler_command(
-            library.link_arguments(self.folder / name, self.program), name[-2:] != ".c"
-        )
-        read = [*ours, *toolchain_paths(command[0]), *library.sources, *library.includes, *library.archives]
-        result = self.sandbox.run(command, [*read, self.folder], [self.program.parent], timeout_s=_TIMEOUT_S)
-        if not result.ok:
-            raise Rejected(f"It does not compile:\n{self._tidy(result.output)}")
 
-    def _replay(self, files: list[Path]) -> None:
-        environment = {"ASAN_OPTIONS": "detect_leaks=1:handle_abort=1:allocator_may_return_null=1"}
-        read = [self.folder]
-        if program := symbolizer():
-            environment["ASAN_SYMBOLIZER_PATH"] = program
-            read += toolchain_paths(program)
-        result = self.sandbox.run([self.program, *files], read, env=environment, timeout_s=_TIMEOUT_S)
-        errors = result.stderr.decode(errors="replace")
-        if "LeakSanitizer has encountered a fatal error" in errors:
-            raise RunError("LeakSanitizer cannot work here; it needs ptrace, so leave any debugger or tracer")
-        started = [file for file in files if f"Running: {file}\n" in errors]
-        report = self._tidy(errors.rpartition(f"Running: {started[-1]}\n")[2] if started else errors)
-        if "LeakSanitizer: detected memory leaks" in errors:
-            raise Rejected(f"It leaks on plain inputs:\n{report}")
-        if not result.ok or (started != files and not result.truncated):
-            where = f"on the input {started[-1].read_bytes()[:80]!r}" if started else "before any input"
-            raise Rejected(f"It {result.ending} {where}, and must return:\n{report}")
+def _replay(program: Path, files: list[Path], target: Target, sandbox: Sandbox) -> None:
+    leaks = int(target.wants_leaks is not False)
+    environment = target.inherited() | {
+        "ASAN_OPTIONS": f"detect_leaks={leaks}:handle_abort=1:allocator_may_return_null=1"
+    }
+    read = [program.parent, *map(Path, target.written.visible if target.written else ())]
+    if tool := symbolizer():
+        environment["ASAN_SYMBOLIZER_PATH"] = tool
+        read += toolchain_paths(tool)
+    result = sandbox.run([program, *files], read, env=environment, timeout_s=_TIMEOUT_S)
+    errors = result.stderr.decode(errors="replace")
+    if "LeakSanitizer has encountered a fatal error" in errors:
+        raise RunError("LeakSanitizer cannot work here; it needs ptrace, so leave any debugger or tracer")
+    started = [file for file in files if f"Running: {file}\n" in errors]
+    report = errors.rpartition(f"Running: {started[-1]}\n")[2] if started else errors
+    if "LeakSanitizer: detected memory leaks" in errors:
+        raise Rejected(f"It leaks on plain inputs:\n{report}")
+    if not result.ok or (started != files and not result.truncated):
+        where = f"on the input {started[-1].read_bytes()[:80]!r}" if started else "before any input"
+        raise Rejected(f"It {result.ending} {where}, and must return:\n{report}")
 
-    def _reach(self, name: str, files: list[Path]) -> Reach:
-        root = Path(__file__).parents[3]
-        result = self.sandbox.run(
-            [sys.executable, "-P", "-B", "-m", "fuzzer.agents.harness.probe", self.program, name, *files],
-            [self.folder, root / "fuzzer"],
-            env={"PYTHONPATH": str(root), "OPENBLAS_NUM_THREADS": "1"},
-            file_mb=512,  # the memory shared with the target counts as a file, though little of it is touched
-            timeout_s=_TIMEOUT_S,
-        )
-        try:
-            reach = Reach.model_validate_json(result.stdout)
-        except pydantic.ValidationError:
-            raise Rejected(f"It does not run under the fuzzer:\n{result.output[-1000:]}") from None
-        if not reach.edges:
-            raise Rejected("It reaches no code of the library on any input, your seeds included.")
-        if reach.paths < 2:
-            raise Rejected(
-                "The library does the same whatever the input is, so the input does not reach it. "
-                f"These functions ran: {', '.join(reach.functions[:30])}"
+
+def measure(target: Target, inputs: Iterable[bytes]) -> Reach:
+    """What it reaches of the library. Raises Rejected unless that depends on the input."""
+    paths, own = set(), os.path.dirname(target.program)
+    try:
+        with open_executor(target, _INPUT_TIMEOUT_MS) as executor:
+            graph, is_harness = executor.graph, executor.server.is_harness
+            executor.edges(b"")  # Code that runs only once in a process must not pass for an input's doing.
+            foreign = graph.edges_in(
+                lambda file: is_system_file(file) or (is_harness and os.path.dirname(file) == own)
             )
-        return reach
-
-    def _tidy(self, output: str) -> str:
-        return output.replace(f"{self.folder}/", "")[:_EVIDENCE_CHARACTERS]
+            covered = np.zeros(len(foreign), np.uint8)
+            for data in inputs:
+                covered |= (edges := executor.edges(data)[: len(foreign)] * ~foreign)
+                paths.add(hash(edges.tobytes()))
+                executor.take_events()
+    except UsageError as error:
+        raise Rejected(f"It does not run under the fuzzer:\n{error}") from None
+    reach = Reach(graph, grown(covered, len(graph.edges)))
+    if not reach.count:
+        raise Rejected("It reaches no code of the library on any input, your seeds included.")
+    if len(paths) < 2:
+        raise Rejected(
+            "The library does the same whatever the input is, so the input does not reach it. "
+            f"These functions ran: {', '.join(reach.functions[:30])}"
+        )
+    return reach

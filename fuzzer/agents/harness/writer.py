@@ -1,4 +1,4 @@
-"""Asking for a harness, and keeping the one that passes."""
+"""Asking for a library's first harness, and keeping the one that passes."""
 
 import dataclasses
 import hashlib
@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.agents.harness.library import Library, compile_archive, source_files
-from fuzzer.agents.harness.validation import PLAIN_INPUTS, Reach, Rejected, Validation
+from fuzzer.agents.harness import validation
+from fuzzer.agents.harness.build import NAMES, PROGRAM, Rejected, build
+from fuzzer.agents.harness.library import Library, built_archives, compile_archive, source_files
+from fuzzer.agents.harness.stored import save_seeds, written_target
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.base.sandbox import Sandbox
@@ -20,9 +22,10 @@ from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Task, Verdict
 from fuzzer.corpus.files import list_seeds
+from fuzzer.target.build_record import read_build_record
+from fuzzer.target.command import Target
+from fuzzer.target.sources import is_too_wide
 
-_NAMES = ("harness.c", "harness.cc")
-_MOST_SEEDS, _SEED_BYTES = 200, 1 << 20
 _HEADERS_LISTED = 60
 
 
@@ -59,7 +62,7 @@ def _check(request: Request) -> None:
         raise UsageError(f"--library {request.archives[0]}: not instrumented; build it with CC=fuzzer-cc")
     if request.out.exists() and not request.out.is_dir():
         raise UsageError(f"{request.out}: not a folder; choose another -o")
-    for name in (*_NAMES, "harness", "library.a"):
+    for name in (*NAMES, PROGRAM, "library.a"):
         if os.path.lexists(request.out / name):
             raise UsageError(f"{request.out / name}: exists, and is never replaced; choose another -o")
 
@@ -69,10 +72,11 @@ def _library(request: Request, scratch: Path, notify: Notify) -> Library:
     usual = [
         path for folder in sources for path in (folder, folder / "include", folder / "src") if path.is_dir()
     ]
-    includes = (*(folder.resolve() for folder in request.includes), *usual)
-    library = Library(
-        sources, includes, tuple(path.resolve() for path in request.archives), tuple(request.flags)
-    )
+    archives = tuple(path.resolve() for path in request.archives)
+    record = read_build_record("", *map(str, archives))
+    recorded = (Path(folder) for _, folder in record.includes if not is_too_wide(Path(folder)))
+    includes = dict.fromkeys((*(folder.resolve() for folder in request.includes), *usual, *recorded))
+    library = Library(sources, tuple(includes), archives, (*record.defines, *request.flags))
     if library.archives:
         return library
     files = source_files(sources)
@@ -98,47 +102,66 @@ def _task(request: Request, library: Library) -> Task:
     # No path is in the key, so that a recording serves in any checkout.
     key = hashlib.sha256(os.fsencode(request.focus)).hexdigest()[:8] if request.focus else "library"
     readable = tuple(dict.fromkeys((*library.sources, *(folder.resolve() for folder in request.includes))))
-    answers = (*_NAMES, "seeds/*")
-    return Task("harness", key, "Write a harness", prompt, answers, {}, readable, request.attempts)
+    return Task("harness", key, "Write a harness", prompt, validation.ANSWERS, {}, readable, request.attempts)
 
 
 def write_harness(request: Request, bridge: Bridge, sandbox: Sandbox, notify: Notify) -> Written:
     _check(request)
-    given = [file.read(_SEED_BYTES) for file in list_seeds(request.seeds).files] if request.seeds else []
+    files = list_seeds(request.seeds).files[: validation.MOST_SEEDS] if request.seeds else []
+    given = [file.read(validation.SEED_BYTES) for file in files]
     sandbox.check()
     with tempfile.TemporaryDirectory(prefix="fuzzer-harness-") as scratch:
         library = _library(request, Path(scratch), notify)
         bridge.check(notify)
-        passed: list[tuple[Validation, str, list[bytes], Reach]] = []
+        passed: list[tuple[str, list[bytes], validation.Reach]] = []
 
         def try_candidate(candidate: Candidate) -> Verdict:
-            names = [name for name in _NAMES if name in candidate]
-            if len(names) != 1:
-                return Verdict(False, f"Write exactly one of {' and '.join(_NAMES)}; empty the other.")
-            own = [data[:_SEED_BYTES] for name, data in sorted(candidate.items()) if name not in _NAMES]
-            seeds = own[:_MOST_SEEDS] + given[:_MOST_SEEDS]
-            validation = Validation(library, sandbox, Path(tempfile.mkdtemp(dir=scratch)))
+            folder = Path(tempfile.mkdtemp(dir=scratch))
+            target = written_target(Target(()), folder, sandbox.enabled)
             try:
-                reach = validation.run(names[0], candidate[names[0]], seeds)
+                name, seeds = validation.split_answer(candidate)
+                (folder / name).write_bytes(candidate[name])
+                validation.try_harness(library, folder / name, seeds + given, target, sandbox)
+                reach = validation.measure(target, (*validation.PLAIN_INPUTS, *seeds, *given))
             except Rejected as rejection:
                 return Verdict(False, str(rejection))
-            passed.append((validation, names[0], seeds, reach))
-            return Verdict(True, f"It reaches {reach.edges} edges in {len(reach.functions)} functions.")
+            passed.append((name, seeds + given, reach))
+            return Verdict(True, f"It reaches {reach.count} edges in {len(reach.functions)} functions.")
 
         result = bridge.solve(_task(request, library), try_candidate, notify)
         if result.candidate is None:
             raise RunError(f"no harness was kept: {result.reason}\nthe conversation is in {result.log}")
-        validation, name, seeds, reach = passed[-1]
-        out = request.out
-        if not request.archives:
-            library = dataclasses.replace(library, archives=(Path(shutil.copy(library.archives[0], out)),))
-        (out / "seeds").mkdir(exist_ok=True)
-        for data in seeds or PLAIN_INPUTS[1:]:
-            write_atomic(out / "seeds" / hashlib.sha256(data).hexdigest()[:16], data)
-        shutil.copy(validation.program, out / "harness")
+        (name, seeds, reach), out = passed[-1], request.out
+        save_seeds(out, seeds or validation.PLAIN_INPUTS[1:])
         write_atomic(out / name, result.candidate[name])
-    compiler = "fuzzer-cc" if name.endswith(".c") else "fuzzer-c++"
-    rebuild = shlex.join([compiler, *library.link_arguments(out / name, out / "harness")])
+        rebuild = _build_in_place(request, library, out / name, sandbox)
     return Written(
-        out / name, out / "harness", out / "seeds", rebuild, reach.edges, reach.functions, result.attempts
+        out / name, out / PROGRAM, out / "seeds", rebuild, reach.count, reach.functions, result.attempts
     )
+
+
+def _build_in_place(request: Request, library: Library, source: Path, sandbox: Sandbox) -> str:
+    """Where it is kept, so that its stacks name that file."""
+    if not request.archives:
+        archive = Path(shutil.copy(library.archives[0], source.parent)).absolute()
+        library = dataclasses.replace(library, archives=(archive,))
+    try:
+        return build(library, source, sandbox)
+    except Rejected as error:
+        raise RunError(f"{source}: {error}") from None
+
+
+def first_target(
+    request: Request, limits: Target, bridge: Bridge, sandbox: Sandbox, notify: Notify
+) -> Target:
+    """For a campaign with no target: a harness is written, or an earlier run's is built again."""
+    request = dataclasses.replace(request, archives=request.archives or built_archives(request.sources))
+    if source := next((request.out / name for name in NAMES if (request.out / name).exists()), None):
+        with tempfile.TemporaryDirectory(prefix="fuzzer-harness-") as scratch:
+            _build_in_place(request, _library(request, Path(scratch), notify), source, sandbox)
+    else:
+        written = write_harness(request, bridge, sandbox, notify)
+        notify(
+            f"{written.source} reaches {written.edges:,} edges; it is model-written, and runs in the sandbox"
+        )
+    return written_target(limits, request.out, sandbox.enabled)

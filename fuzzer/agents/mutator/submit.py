@@ -6,8 +6,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.agents.mutator.branch_analyzer import BranchAnalyzer
-from fuzzer.agents.mutator.validation import Validation
+from fuzzer.agents.analyzer import Analyzer
+from fuzzer.agents.mutator.validation import Validation, try_library
 from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.engine.campaign.plugin_loader import library_for
@@ -68,10 +68,12 @@ def try_mutator(
     queue = saved_inputs(instance / "queue")
     with tempfile.TemporaryDirectory(prefix="fuzzer-") as scratch:
         library = library_for(file, Path(scratch), sandbox)
-        with contextlib.closing(BranchAnalyzer(read_setup(out), Path(scratch), sandbox)) as analyzer:
+        with contextlib.closing(Analyzer(read_setup(out), Path(scratch))) as analyzer:
             missed = []
             for blocker in chosen:
-                validation = analyzer.try_library(library, analyzer.samples(blocker, queue))
+                validation = try_library(
+                    analyzer.executor, library, sandbox, analyzer.samples(blocker, queue)
+                )
                 if validation.passed:
                     kept = (
                         keep_proven(instance.parent, blocker, file, library, validation, "submitted").name

@@ -5,37 +5,21 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from fuzzer.base.errors import UsageError
+import numpy as np
+
+from fuzzer.agents.analyzer import BranchSamples, ResolvedBlocker
+from fuzzer.base.sandbox import Sandbox
 from fuzzer.engine.stages.plugins import live_operands
 from fuzzer.mutators.batch import unpack
 from fuzzer.mutators.host import PluginError, PluginHost
-from fuzzer.output.frontier_file import Blocker
-from fuzzer.target.arrays import Bytes
-from fuzzer.target.cfg import SideSet
+from fuzzer.target.arrays import Bytes, grown
 from fuzzer.target.comparisons import Comparison
 from fuzzer.target.executor import Executor, RunStatus
 
 _MOST_MUTANTS, _BATCH, _LIMIT_S = 20_000, 250, 6.0
 _ENOUGH_MUTANTS, _KEPT_WINNERS, _SHOWN = 1000, 16, 4
-
-
-@dataclass(frozen=True)
-class ResolvedBlocker(SideSet):
-    """A blocker in the numbering of one running target."""
-
-    blocker: Blocker
-
-    @classmethod
-    def locate(cls, executor: Executor, blocker: Blocker) -> "ResolvedBlocker":
-        executor.replay(blocker.input)  # it may load a library
-        executor.refresh()
-        if not (named := executor.graph.sides_named(blocker.id)):
-            raise UsageError(
-                f"{blocker.id}: the target has no such branch now; resume the campaign after a rebuild"
-            )
-        sides = [named[copy] for copy in blocker.copies if copy < len(named)] or named
-        return cls(**vars(executor.graph.locate(sides)), blocker=blocker)
 
 
 @dataclass
@@ -49,6 +33,8 @@ class Validation:
     near_misses: dict[Comparison, bytes] = field(default_factory=dict)
     turned_away: Counter[str] = field(default_factory=Counter)  # where mutants left the seed's path
     failure: str = ""
+    opened: int = 0  # edges that the campaign did not have
+    openers: list[bytes] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -120,8 +106,20 @@ def _batch(
     return packed
 
 
-def validate(
-    executor: Executor, host: PluginHost, resolved: ResolvedBlocker, inputs: Sequence[bytes]
+def try_library(
+    executor: Executor, library: Path, sandbox: Sandbox, samples: BranchSamples, covered: Bytes | None = None
+) -> Validation:
+    """With the campaign's `covered` edges, it also counts those that the plugin opens."""
+    known = np.ones(len(executor.graph.edges), np.uint8) if covered is None else covered.copy()
+    try:
+        with PluginHost(library, sandbox, executor.max_input) as host:
+            return _validate(executor, host, samples.resolved, samples.inputs, known)
+    except PluginError as error:
+        return Validation(failure=str(error))
+
+
+def _validate(
+    executor: Executor, host: PluginHost, resolved: ResolvedBlocker, inputs: Sequence[bytes], covered: Bytes
 ) -> Validation:
     """`inputs` reach the branch. A repair must also survive mutants of the inputs that win."""
     validation, rng, deadline = Validation(), random.Random(0), time.monotonic() + _LIMIT_S
@@ -132,6 +130,10 @@ def validate(
             usual = executor.edges(seed).copy()
             for data in unpack(_batch(executor, host, resolved, seed, rng.choice(inputs), rng)):
                 edges = executor.edges(data)
+                if new := np.count_nonzero(edges > (covered := grown(covered, len(edges)))):
+                    covered |= edges
+                    validation.opened += int(new)
+                    validation.openers.append(data)
                 validation.mutants += 1
                 validation.unchanged += data == seed
                 validation.reached += resolved.reached_by(edges)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fuzzer.agents.seeds.collect import (
+from fuzzer.agents.generator.collect import (
     ANSWERS,
     DICTIONARY,
     GENERATOR_TIMEOUT_S,

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fuzzer.engine.messages import FrontierSnapshot
+from fuzzer.engine.messages import FrontierSnapshot, NewCoverage
 
 if TYPE_CHECKING:
     from fuzzer.engine.campaign.supervisor import Campaign
@@ -21,7 +21,10 @@ class Extension:
         """The main worker has reported the frontier, as it does every few seconds."""
 
     def on_edges(self, campaign: "Campaign", numbers: list[int]) -> None:
-        """In a project: the campaign has covered these edges, whose numbers all harnesses share."""
+        """If it takes turns: the campaign has covered these edges, whose numbers all harnesses share."""
+
+    def on_find(self, campaign: "Campaign", find: NewCoverage) -> None:
+        """An input that is not a seed has been saved in the queue."""
 
     def poll(self, campaign: "Campaign") -> None:
         """Called four times a second, and once after the workers have ended."""

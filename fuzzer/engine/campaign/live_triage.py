@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.errors import RunError
-from fuzzer.findings.groups import Sighting, group
+from fuzzer.findings.groups import Sighting, group, review
 from fuzzer.findings.replayer import Replayer, Verdict
+from fuzzer.findings.reviews import Review, is_suspect
 from fuzzer.output.layout import Setup
 from fuzzer.target.command import ExitKind
 
@@ -22,15 +23,15 @@ class Bug:
     crashes: int
     earlier_inputs: int = 0  # that must run before it, in the same process
     came_back: bool = False  # after a build in which it was fixed
+    review: Review | None = None  # if only model-written harnesses show it
 
     @classmethod
     def of(cls, members: list[Sighting]) -> "Bug":
         best = members[0]
         failure, earlier = best.failure, len(list(best.sequence.iterdir())) - 1 if best.sequence else 0
         count, came_back = len({one.path for one in members}), any(one.came_back for one in members)
-        return cls(
-            failure.key, failure.title, failure.place, best.path, best.reproduce, count, earlier, came_back
-        )
+        named = failure.key, failure.title, failure.place
+        return cls(*named, best.path, best.reproduce, count, earlier, came_back, review(members))
 
 
 class LiveTriage:
@@ -43,8 +44,18 @@ class LiveTriage:
         self._added = self._done = 0
         # Replaced, never changed, so that the campaign's thread may read them at any time.
         self.verdicts: dict[Path, Verdict] = {}
-        self.bugs: list[list[Sighting]] = []
+        self._failures: list[list[Sighting]] = []
         self.exits: list[list[Sighting]] = []
+
+    # A review may arrive at any time, and turn a suspect into a bug.
+
+    @property
+    def bugs(self) -> list[list[Sighting]]:
+        return [members for members in self._failures if not is_suspect(review(members))]
+
+    @property
+    def suspects(self) -> list[list[Sighting]]:
+        return [members for members in self._failures if is_suspect(review(members))]
 
     def _complain(self, text: str) -> None:
         self.problem = text
@@ -86,5 +97,5 @@ class LiveTriage:
         verdicts = {**self.verdicts, finding: self._replayer.judge(finding, self._setup)}
         groups = group(sighting for verdict in verdicts.values() for sighting in verdict.sightings)
         self.exits = [members for members in groups if members[0].failure.ending is ExitKind.EXITED]
-        self.bugs = [members for members in groups if members[0].failure.ending is not ExitKind.EXITED]
+        self._failures = [members for members in groups if members[0].failure.ending is not ExitKind.EXITED]
         self.verdicts = verdicts

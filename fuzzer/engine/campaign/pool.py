@@ -46,6 +46,7 @@ class LocalPool:
             self._notices += [Notice("too few cores are free, so not every worker is pinned")] * (
                 None in cores
             )
+        self.cores = () if None in cores else tuple(core for core in cores if core is not None)
         jobs = (functools.partial(work, config) for config in configs)
         self._workers = [WorkerProcess(job, core) for job, core in zip(jobs, cores, strict=True)]
         self._running: dict[Any, int] = {worker.connection: n for n, worker in enumerate(self._workers)}

@@ -17,6 +17,7 @@ class SavedFinding:
     grouped: bool  # whether it belongs to one of the result's bugs or exits
     state: State | None  # None if there was no time to replay it
     why: str = ""  # it could not be checked
+    dismissed: bool = False  # its review blamed the model-written harness
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class Result:
     warnings: list[str]  # why the campaign may have been unable to find bugs
     wanted_lines: list[LineOutcome]
     has_fuzzed: bool  # it got past its seeds
+    suspects: list[Bug]  # of a model-written harness, and not blamed on the library
+    written: tuple[str, ...] = ()  # the instances of model-written harnesses whose findings are included
+    edges_in_all: int = 0  # with theirs
 
     def fails(self, on: FailOn) -> bool:
-        return any(on.includes(one.file) for saved in self.findings.values() for one in saved)
+        saved = (one for kind in self.findings.values() for one in kind)
+        return any(on.includes(one.file) and not one.dismissed for one in saved)

@@ -36,6 +36,7 @@ class Stats:
     banner: str
     workers: list[Progress]
     bugs: int = 0
+    bugs_elsewhere: int = 0  # that only the model-written harnesses beside it have found
     imported: int = 0
     max_depth: int = 0
     last_seen: dict[FindingKind | None, float] = field(default_factory=dict)  # wall time; None is for finds

@@ -29,8 +29,10 @@ from fuzzer.engine.settings import Settings
 from fuzzer.engine.stages import Stage
 from fuzzer.engine.state import FuzzerState
 from fuzzer.engine.worker import WorkerConfig
+from fuzzer.findings.groups import review
 from fuzzer.findings.history import History, read_history, write_history
 from fuzzer.findings.replayer import State, Verdict, fixed_bugs
+from fuzzer.findings.reviews import is_dismissed
 from fuzzer.output.frontier_file import read_closest_inputs, write_branches
 from fuzzer.output.layout import (
     ENRICHMENT_DICTIONARY,
@@ -97,8 +99,17 @@ class Campaign:
         return has_workers
 
     @property
+    def cores(self) -> tuple[int, ...]:
+        """Those that its workers were pinned to when they started; empty unless all were."""
+        return self._pool.cores if isinstance(self._pool, LocalPool) else ()
+
+    @property
     def can_reach_wanted_lines(self) -> bool:
         return any(one.state in (Reach.REACHED, Reach.BLOCKED) for one in self.wanted_lines)
+
+    def note_progress(self) -> None:
+        """The campaign is not idle, whether or not it has found anything itself."""
+        self._found_at = self.stats.seconds
 
     def load_new_plugins(self) -> None:
         for plugin in self._plugins.new():
@@ -218,6 +229,8 @@ class Campaign:
 
     def _poll(self) -> None:
         self.stats.bugs = len(self.triage.bugs)
+        if self.settings.stop_on_crash and self.settings.target.written and self.stats.bugs:
+            self.stop("a crash was found")  # and its review has blamed the library
         if self.triage.problem:
             self.notify(self.triage.problem)
         self.stats.sample()
@@ -265,6 +278,8 @@ class Campaign:
             self.stats.note_find(find.depth)
             self.stats.imported += bool(find.origin.label)
             self._pool.send(SyncInput(find.data), but=worker)
+            for extension in self._extensions:
+                extension.on_find(self, find)
 
     def _save_finding(self, worker: int, finding: Finding) -> None:
         if finding.kind and not self._deduplicator.is_new_finding(finding):
@@ -278,13 +293,16 @@ class Campaign:
         self.triage.add(path)
         if finding.kind is FindingKind.CRASH and finding.build is None:
             self._pool.send(messages.KnownCrash(finding.data), but=worker)
-        if self.settings.stop_on_crash and FailOn(findings=True).includes(path) and finding.kind in _CRASHES:
+        is_crash = FailOn(findings=True).includes(path) and finding.kind in _CRASHES
+        if self.settings.stop_on_crash and is_crash and not self.settings.target.written:
             self.stop("a crash was found")
 
     def _describe(self, path: Path) -> SavedFinding:
         if verdict := self.triage.verdicts.get(path):
             command = verdict.sightings[0].reproduce if verdict.sightings else verdict.reproduce
-            return SavedFinding(path, command, bool(verdict.sightings), verdict.state, verdict.why)
+            own = [one for one in self.triage.suspects if any(seen.path == path for seen in one)]
+            dismissed = bool(own) and all(is_dismissed(review(members)) for members in own)
+            return SavedFinding(path, command, bool(verdict.sightings), verdict.state, verdict.why, dismissed)
         history = read_history(path) or History.of_setup(self.setup)
         return SavedFinding(path, Verdict(path, State.FAILS, history).reproduce, False, None)
 
@@ -314,4 +332,5 @@ class Campaign:
             list(dict.fromkeys(warnings)),
             self.wanted_lines,
             has_fuzzed,
+            list(map(Bug.of, self.triage.suspects)),
         )

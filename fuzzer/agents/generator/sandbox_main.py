@@ -10,12 +10,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+# Runs the script as `python SCRIPT` would, once `random` has been seeded.
+_START = (
+    "import os, random, runpy, sys; random.seed(int(sys.argv.pop())); script = sys.argv.pop(); "
+    "sys.path[0] = os.path.dirname(script); runpy.run_path(script, run_name='__main__')"
+)
 
-def main(script: str, max_size: int) -> int:
+
+def main(script: str, max_size: int, random_seed: str) -> int:
     folder = Path("seeds")
     folder.mkdir()
     # Without site packages, a recorded script runs the same on any installation.
-    if code := subprocess.call([sys.executable, "-S", "-B", script], cwd=folder, stdout=sys.stderr):
+    command = [sys.executable, "-S", "-B", "-c", _START, script, random_seed]
+    if code := subprocess.call(command, cwd=folder, stdout=sys.stderr):
         return code if code > 0 else 128 - code
     files: dict[str, str | None] = {}
     for parent, folders, names in os.walk(folder):
@@ -31,4 +38,4 @@ def main(script: str, max_size: int) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1], int(sys.argv[2])))
+    sys.exit(main(sys.argv[1], int(sys.argv[2]), sys.argv[3]))

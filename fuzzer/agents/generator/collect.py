@@ -30,7 +30,7 @@ _MESSAGE_CHARACTERS = 2000
 _FILES = pydantic.TypeAdapter(dict[str, pydantic.Base64Bytes | None])
 
 
-class _GeneratorFailed(Exception):
+class GeneratorFailed(Exception):
     pass
 
 
@@ -91,30 +91,33 @@ def _offered(
         errors.append(f"only the first {MAX_GENERATORS} generators were run; merge them")
     for script in scripts[:MAX_GENERATORS]:
         try:
-            yield from _generate(script, sandbox, max_size).items()
-        except _GeneratorFailed as error:
+            yield from generate(script, sandbox, max_size, 0, GENERATOR_TIMEOUT_S).items()
+        except GeneratorFailed as error:
             errors.append(f"generators/{script.name} {error}")
 
 
-def _generate(script: Path, sandbox: Sandbox, max_size: int) -> Mapping[str, bytes | None]:
+def generate(
+    script: Path, sandbox: Sandbox, max_size: int, random_seed: int, timeout_s: float
+) -> Mapping[str, bytes | None]:
+    """The files that one run of the script writes."""
     with tempfile.TemporaryDirectory(prefix="fuzzer-generator-") as unconfined_folder:
         result = sandbox.run(
-            [sys.executable, "-I", "-S", _RUNNER, script, str(max_size)],
+            [sys.executable, "-I", "-S", _RUNNER, script, str(max_size), str(random_seed)],
             read=[_RUNNER, script.parent],
             cwd="/tmp" if sandbox.enabled else unconfined_folder,
             env={"PYTHONHASHSEED": "0"},
             memory_mb=_GENERATOR_MEMORY_MB,
             file_mb=MAX_TOTAL_MB,
-            timeout_s=GENERATOR_TIMEOUT_S,
+            timeout_s=timeout_s,
             max_output_bytes=2 * MAX_TOTAL_MB << 20,
         )
     if not result.ok:
         printed = shorten(result.stderr.decode(errors="replace").strip(), _MESSAGE_CHARACTERS)
-        raise _GeneratorFailed(result.ending + (f":\n{printed}" if printed else ""))
+        raise GeneratorFailed(result.ending + (f":\n{printed}" if printed else ""))
     try:
         files = _FILES.validate_json(result.stdout)
     except pydantic.ValidationError:
-        raise _GeneratorFailed(f"wrote more than {MAX_TOTAL_MB} MiB, or disturbed its runner") from None
+        raise GeneratorFailed(f"wrote more than {MAX_TOTAL_MB} MiB, or disturbed its runner") from None
     if not files:
-        raise _GeneratorFailed("wrote no file; write each seed into the current folder, by a relative name")
+        raise GeneratorFailed("wrote no file; write each seed into the current folder, by a relative name")
     return files

@@ -1,0 +1,1 @@
+"""Asking for scripts that write whole inputs, and running them as a stage of the campaign."""
