@@ -5,11 +5,9 @@ import secrets
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.extras import require
 from fuzzer.cli._flags import flag_adder, whole_number
 from fuzzer.cli._output import notify, print_json, print_lines
 
-_PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _UNCOVERED_SHOWN = 10
 
 
@@ -36,28 +34,25 @@ def _check(args: argparse.Namespace) -> None:
         raise UsageError(f"-e {args.extension}: an extension cannot hold a slash")
     if args.out.exists() and not args.out.is_dir():
         raise UsageError(f"{args.out}: not a folder; choose another -o")
-    if args.plot and args.plot.suffix.lower() not in _PLOT_SUFFIXES:
-        raise UsageError(f"--plot {args.plot}: the name must end in {', '.join(_PLOT_SUFFIXES)}")
 
 
 def run(args: argparse.Namespace) -> int:
     from fuzzer.grammar.batch import Recipe, draw, save
     from fuzzer.grammar.load import load
+    from fuzzer.grammar.plot import check_plot, plot
 
     _check(args)
-    grammar = load(args.grammar, args.constraints, args.start)
     if args.plot:
-        require("grammar", "matplotlib", "--plot")
+        check_plot(args.plot, "--plot")
+    grammar = load(args.grammar, args.constraints, args.start)
     seed = secrets.randbits(32) if args.seed is None else args.seed
     batch = draw(grammar, Recipe(args.count, seed, args.max_depth, args.max_length, args.uniform, args.cover))
     shapes = [shape for shape in grammar.shapes if shape.name in batch.samples]
-    if args.plot and not shapes:
-        raise UsageError("--plot: no input has a >name< placeholder, so there is nothing to plot")
-    save(batch.inputs, args.out, args.extension)
     if args.plot:
-        from fuzzer.grammar.plot import plot
-
         plot(shapes, batch.samples, args.plot)
+    save(batch.inputs, args.out, args.extension)
+    for warning in batch.warnings:
+        notify(f"warning: {warning}")
     for line in batch.uncovered[:_UNCOVERED_SHOWN]:
         notify(f"not covered: {line}; raise -n, --max-depth or --max-length")
 
@@ -73,7 +68,8 @@ def run(args: argparse.Namespace) -> int:
     covered = batch.alternatives - len(batch.uncovered) if args.cover else None
     if args.json:
         result = {"inputs": args.count, "distinct": distinct, "folder": str(args.out), "seed": seed}
-        print_json(result | {"alternatives": batch.alternatives, "covered": covered, "fit": fits})
+        result |= {"alternatives": batch.alternatives, "covered": covered, "fit": fits}
+        print_json(result | {"warnings": batch.warnings})
         return 0
     sizes = f"{lengths[0]} to {lengths[-1]} bytes, median {lengths[len(lengths) // 2]}"
     print_lines(f"wrote {args.count} to {args.out} ({distinct} distinct; {sizes}); seed {seed}")

@@ -1,6 +1,7 @@
 """ANTLR 4 grammars, combined or split, through the parser that grammarinator ships."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,16 +14,17 @@ from grammarinator.tool import g4
 
 from fuzzer.grammar.characters import Characters, Range
 from fuzzer.grammar.constraints import NAME
-from fuzzer.grammar.rules import Alternative, Builder, Item
+from fuzzer.grammar.rules import DEFAULT_MODE, Alternative, Builder, Item, LexerRule, Role
 from fuzzer.grammar.source import Place, read_source
 
 Node = Any  # of ANTLR's parse tree, which has no types
 _Lexer: Any = g4.ANTLRv4Lexer  # type: ignore[attr-defined]
 _Tree: Any = g4.ANTLRv4Parser  # type: ignore[attr-defined]
-_DEFAULT_MODE = "DEFAULT_MODE"
 _CHARACTER = re.compile(r"\\u\{[0-9a-fA-F]+\}|\\u[0-9a-fA-F]{4}|\\[pP]\{[^}]*\}|\\.|.", re.DOTALL)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
-_SKIPPING = {"skip", "channel"}
+_PARSERS_CHANNEL = ("0", "DEFAULT_TOKEN_CHANNEL")
+_MOVES = ("mode", "pushMode", "popMode")
+_LAYOUT = {"INDENT": Role.INDENT, "DEDENT": Role.DEDENT, "OUTDENT": Role.DEDENT, "UNINDENT": Role.DEDENT}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class _Definition:
     path: Path
     node: Node
     mode: str | None  # None for a parser rule
+    ignores_case: bool
 
     @property
     def place(self) -> Place:
@@ -43,9 +46,35 @@ class _Definition:
         return list(self.node.lexerRuleBlock().lexerAltList().lexerAlt())
 
     @functools.cached_property
+    def all_commands(self) -> list[tuple[str, str]]:
+        """Those of its first alternative that has any, each with its argument."""
+        lists = _descendants(self.node, _Tree.LexerCommandsContext) if self.mode else iter(())
+        texts = (command.getText() for command in _descendants(next(lists, None), _Tree.LexerCommandContext))
+        return [(name, rest.rstrip(")")) for name, _, rest in (text.partition("(") for text in texts)]
+
+    @functools.cached_property
     def commands(self) -> dict[str, str]:
-        found = _descendants(self.node, _Tree.LexerCommandContext) if self.mode else ()
-        return {name: rest.rstrip(")") for name, _, rest in (c.getText().partition("(") for c in found)}
+        return dict(self.all_commands)
+
+    @property
+    def type(self) -> str:
+        return self.commands.get("type", self.name)
+
+    @property
+    def hidden(self) -> bool:
+        return "skip" in self.commands or self.commands.get("channel", "0") not in _PARSERS_CHANNEL
+
+    @property
+    def is_tried(self) -> bool:
+        """Whether the lexer tries it, as it does each of its rules but the fragments."""
+        return self.mode is not None and not self.node.FRAGMENT()
+
+    @property
+    def literal(self) -> str | None:
+        """The quoted text that it consists of, which a parser rule may write in place of its name."""
+        first, *others = self.alternatives
+        words = [element.getText() for element in _elements(first) if not element.actionBlock()]
+        return words[0] if not others and len(words) == 1 and words[0].startswith("'") else None
 
 
 class _Errors(ErrorListener):  # type: ignore[misc]
@@ -62,6 +91,27 @@ def _descendants(node: Node, kind: type) -> Iterator[Node]:
             yield child
         else:
             yield from _descendants(child, kind)
+
+
+def _elements(alternative: Node) -> list[Node]:
+    if isinstance(alternative, _Tree.LexerAltContext):
+        return list(alternative.lexerElements().lexerElement()) if alternative.lexerElements() else []
+    return list(alternative.element())
+
+
+def _guarded(alternatives: Sequence[Node]) -> frozenset[int]:
+    return frozenset(
+        index
+        for index, alternative in enumerate(alternatives)
+        if any(element.actionBlock() and element.QUESTION() for element in _elements(alternative))
+    )
+
+
+def _ignores_case(options: Node, otherwise: bool) -> bool:
+    for option in _descendants(options, _Tree.OptionContext):
+        if option.identifier().getText() == "caseInsensitive":
+            return bool(option.optionValue().getText() == "true")
+    return otherwise
 
 
 def _parse(path: Path, text: str) -> Node:
@@ -128,10 +178,17 @@ def _range(low: str, high: str, place: Place) -> Range:
 
 
 class AntlrReader:
-    """Reads `paths`, and the files beside them that they import or take their tokens from."""
+    """Reads `paths`, and the files beside them that they import or take their tokens from.
 
-    def __init__(self, paths: Sequence[Path], builder: Builder) -> None:
+    With `scannerless`, a lexer rule is just a pattern of bytes, like any other rule.
+    """
+
+    def __init__(self, paths: Sequence[Path], builder: Builder, scannerless: bool) -> None:
         self.texts: dict[Path, str] = {}
+        self.predicates: list[Place] = []
+        self.actions: list[Place] = []
+        self._scannerless = scannerless
+        self._tokens: dict[str, int] = {}  # the rule for each type of token
         self._builder = builder
         self._definitions: dict[str, _Definition] = {}
         self._declared: dict[str, Place] = {}  # in `tokens { }`
@@ -140,7 +197,6 @@ class AntlrReader:
         for path, imported in pending:
             if path not in self.texts:
                 pending += self._read(path, imported)
-        self._spaced_modes = {d.mode for d in self._definitions.values() if self._skips_space(d)}
         self._define_all()
 
     @property
@@ -155,12 +211,15 @@ class AntlrReader:
     def _read(self, path: Path, imported: bool) -> list[tuple[Path, bool]]:
         self.texts[path] = read_source(path)
         tree = _parse(path, self.texts[path])
-        nodes = [(spec.getChild(0), _DEFAULT_MODE) for spec in tree.rules().ruleSpec()]
+        nodes = [(spec.getChild(0), DEFAULT_MODE) for spec in tree.rules().ruleSpec()]
         nodes += [(node, m.identifier().getText()) for m in tree.modeSpec() for node in m.lexerRuleSpec()]
+        ignores_case = any(_ignores_case(prequel, False) for prequel in tree.prequelConstruct())
         for node, mode in nodes:
             lexical = isinstance(node, _Tree.LexerRuleSpecContext)
             name = (node.TOKEN_REF() if lexical else node.RULE_REF()).getText()
-            definition = _Definition(name, path, node, mode if lexical else None)
+            definition = _Definition(
+                name, path, node, mode if lexical else None, _ignores_case(node, ignores_case)
+            )
             first = self._definitions.setdefault(name, definition)
             if first is not definition and (first.path == path or not imported):
                 raise definition.place.error(f"rule {name} is defined twice; the first is at {first.place}")
@@ -184,45 +243,23 @@ class AntlrReader:
             )
         return other
 
-    def _skips_space(self, definition: _Definition) -> bool:
-        def is_space(node: Node, seen: frozenset[str]) -> bool:
-            """Whether one of its alternatives can be a lone space."""
-            for elements in _descendants(node, _Tree.LexerElementsContext):
-                needed = [e for e in elements.lexerElement() if e.getText()[-1] not in "*?"]
-                for element in (needed or elements.lexerElement()) if len(needed) < 2 else ():
-                    text, place = element.getText().rstrip("+*?"), definition.place
-                    if element.lexerBlock():
-                        found = is_space(element, seen)
-                    elif text in self._definitions:
-                        found = text not in seen and is_space(self._definitions[text].node, seen | {text})
-                    elif text.startswith("["):
-                        found = any(low <= 32 <= high for low, high in _set_ranges(text, place))
-                    else:
-                        found = text in ("' '", "'\\u0020'")
-                    if found:
-                        return True
-            return False
-
-        return bool(_SKIPPING & definition.commands.keys()) and is_space(definition.node, frozenset())
-
     def _define_all(self) -> None:
         builder = self._builder
-        retyped: dict[str, list[Alternative]] = {name: [] for name in self._declared}
         for d in self._definitions.values():
-            if "type" in d.commands:
-                retyped.setdefault(d.commands["type"], []).append((builder.refer(d.name, d.place),))
+            alternatives = [self._sequence(node, d) for node in d.alternatives]
+            builder.define(d.name, d.place, alternatives, _guarded(d.alternatives))
+        # The literals of parser rules are in the list by now, and so they win a tie, as in ANTLR.
         for d in self._definitions.values():
-            prefix = self._gathered_prefix(d)
-            alternatives = [(*prefix, *self._sequence(node, d)) for node in d.alternatives]
-            builder.define(d.name, d.place, alternatives + retyped.pop(d.name, []))
-        for name, place in self._declared.items():
-            if name in retyped:
-                # With no rule for it, only the lexer's own code could make it.
-                builder.define(name, place, retyped[name] or [()])
+            if d.is_tried and d.mode and not self._scannerless:
+                moves = tuple(command for command in d.all_commands if command[0] in _MOVES)
+                number, more = builder.refer(d.name, d.place), "more" in d.commands
+                builder.lexer_rules.append(
+                    LexerRule(number, d.type, d.mode, d.hidden, more, moves, d.ignores_case)
+                )
 
     def _gathered_prefix(self, token: _Definition) -> Alternative:
         """What `-> more` has gathered when `token` ends it: an opening, then that mode's own pieces."""
-        if token.mode in (None, _DEFAULT_MODE) or "more" in token.commands or token.node.FRAGMENT():
+        if token.mode in (None, DEFAULT_MODE) or "more" in token.commands or token.node.FRAGMENT():
             return ()
         builder, place = self._builder, token.place
         gathering = [d for d in self._definitions.values() if "more" in d.commands]
@@ -239,16 +276,13 @@ class AntlrReader:
         return (one_of(openings), *([builder.repeat(place, one_of(pieces))] if pieces else []))
 
     def _sequence(self, alternative: Node, owner: _Definition) -> Alternative:
-        if owner.mode is None:
-            elements = alternative.element()
-        else:
-            elements = alternative.lexerElements().lexerElement() if alternative.lexerElements() else []
-        return tuple(item for element in elements for item in self._element(element, owner))
+        return tuple(item for element in _elements(alternative) for item in self._element(element, owner))
 
     def _element(self, element: Node, owner: _Definition) -> Alternative:
-        if element.actionBlock():
-            return ()
         builder, place = self._builder, Place(owner.path, element.start.line)
+        if element.actionBlock():
+            (self.predicates if element.QUESTION() else self.actions).append(place)
+            return ()
         core, suffix = element.getChild(0), element.ebnfSuffix()
         if isinstance(core, _Tree.LabeledElementContext):
             core = core.atom() or core.block()
@@ -257,15 +291,23 @@ class AntlrReader:
         items: Alternative
         if isinstance(core, _Tree.BlockContext | _Tree.LexerBlockContext):
             inner = core.lexerAltList().lexerAlt() if owner.mode else core.altList().alternative()
-            items = (builder.group(place, [self._sequence(node, owner) for node in inner]),)
+            alternatives, guarded = [self._sequence(node, owner) for node in inner], _guarded(inner)
+            items = (
+                builder.choice(place, alternatives, guarded)
+                if guarded
+                else builder.group(place, alternatives),
+            )
+        elif owner.mode:
+            items = self._lexer_atom(core, place, owner.ignores_case)
         else:
-            items = self._lexer_atom(core, place) if owner.mode else self._parser_atom(core, place)
+            items = self._parser_atom(core, place)
         if suffix is None:
             return items
-        if suffix.getText()[0] == "?":
-            return (builder.group(place, [items, ()]),)
+        sign, lazy = suffix.getText()[0], len(suffix.getText()) > 1
+        if sign == "?":
+            return (builder.option(place, items, lazy),)
         item = builder.group(place, [items])
-        return (*([item] if suffix.getText()[0] == "+" else []), builder.repeat(place, item))
+        return (*([item] if sign == "+" else []), builder.repeat(place, item, lazy))
 
     def _terminal(self, word: str, place: Place) -> Item:
         if not word.startswith("'"):
@@ -276,17 +318,65 @@ class AntlrReader:
         return text.encode(errors="surrogatepass")
 
     def _token(self, word: str, place: Place) -> Alternative:
-        """Where the lexer skips spaces, one goes before each token, so that two never run together."""
-        if word == "EOF":
-            return ()
-        definition = self._definitions.get(word) or self._by_literal.get(word)
-        spaced = (definition.mode if definition else _DEFAULT_MODE) in self._spaced_modes
-        return (*([b" "] if spaced else []), self._terminal(word, place))
+        """What a parser rule means by a token's name or a literal."""
+        if self._scannerless:
+            return () if word == "EOF" else (self._terminal(word, place),)
+        name = self._type_of(word)
+        if name not in self._tokens:
+            makers = self._makers(name, place)
+            role = Role.TEXT if makers else self._role(name)
+            known = self._definitions[name].place if name in self._definitions else self._declared.get(name)
+            self._tokens[name] = self._builder.token(known or place, name, makers or [()], role)
+        return (self._tokens[name],)
+
+    def _type_of(self, word: str) -> str:
+        return self._by_literal[word].type if word in self._by_literal else word
+
+    def _makers(self, name: str, place: Place) -> list[Alternative]:
+        """Each way for the lexer to make a type of token."""
+        builder = self._builder
+        if name.startswith("'"):
+            if name == "''":
+                raise place.error("a literal cannot be empty; leave the alternative empty instead")
+            number = builder.choice(place, [(self._terminal(name, place),)], frozenset())
+            ignores_case = any(d.ignores_case for d in self._definitions.values() if d.mode is None)
+            builder.lexer_rules.append(LexerRule(number, name, ignores_case=ignores_case))
+            return [(number,)]
+        found = self._by_type.get(name, [])
+        found = [d for d in found if not d.hidden] or found
+        if found or name == "EOF" or (name in self._declared and name not in self._definitions):
+            return [(*self._gathered_prefix(d), builder.refer(d.name, place)) for d in found]
+        return [(builder.refer(name, place),)]  # a fragment, or else an error that the builder reports
+
+    def _role(self, name: str) -> Role:
+        """Of a token that no rule makes."""
+        if name == "EOF":
+            return Role.END
+        return _LAYOUT.get(name.upper()) or (Role.LINE_BREAK if name in self._before_indent else Role.UNKNOWN)
+
+    @functools.cached_property
+    def _before_indent(self) -> set[str]:
+        rules = (d.node for d in self._definitions.values() if d.mode is None)
+        return {
+            before.getText()
+            for rule in rules
+            for before, after in itertools.pairwise(_descendants(rule, _Tree.TerminalContext))
+            if _LAYOUT.get(after.getText().upper()) is Role.INDENT
+            and before.parentCtx.parentCtx.parentCtx is after.parentCtx.parentCtx.parentCtx
+        }
+
+    @functools.cached_property
+    def _by_type(self) -> dict[str, list[_Definition]]:
+        found: dict[str, list[_Definition]] = {}
+        for d in self._definitions.values():
+            if d.is_tried and "more" not in d.commands:
+                found.setdefault(d.type, []).append(d)
+        return found
 
     @functools.cached_property
     def _by_literal(self) -> dict[str, _Definition]:
-        tokens = [d for d in reversed(self._definitions.values()) if d.mode]
-        return {e.getText(): d for d in tokens if (e := d.alternatives[0].lexerElements())}
+        tokens = [d for d in reversed(self._definitions.values()) if d.is_tried]
+        return {literal: d for d in tokens if (literal := d.literal)}
 
     def _parser_atom(self, atom: Node, place: Place) -> Alternative:
         if atom.ruleref():
@@ -294,45 +384,45 @@ class AntlrReader:
         if atom.terminal():
             return self._token(atom.terminal().getChild(0).getText(), place)
         words = [element.getChild(0).getText() for element in _descendants(atom, _Tree.SetElementContext)]
-        barred = {self._by_literal[word].name if word in self._by_literal else word for word in words}
-        tokens = [
-            self._token(d.name, place)
-            for d in self._definitions.values()
-            if d.mode and d.name not in barred and not d.node.FRAGMENT()
-            if not {"more", *_SKIPPING} & d.commands.keys()
-        ]
+        barred = set(map(self._type_of, words))
+        visible = [name for name, makers in self._by_type.items() if not all(d.hidden for d in makers)]
+        tokens = [self._token(name, place) for name in visible if name not in barred]
         if not tokens:
             raise place.error(f"{atom.getText()} leaves no token to choose")
         return (self._builder.group(place, tokens),)
 
-    def _lexer_atom(self, atom: Node, place: Place) -> Alternative:
+    def _lexer_atom(self, atom: Node, place: Place, ignores_case: bool) -> Alternative:
         if atom.terminal():
             word = atom.terminal().getChild(0).getText()
             return () if word in ("EOF", "''") else (self._terminal(word, place),)
-        characters = self._characters(atom, place, frozenset())
+        characters = self._characters(atom, place, frozenset(), ignores_case)
         if not characters.ranges and not atom.getText().lower().startswith(("[\\ud", "'\\ud")):
             raise place.error(f"{atom.getText()} holds no character")
-        # Sets of surrogates come in pairs, for characters that other sets offer whole.
+        # Surrogates come in pairs. The first set stands for the whole character, and the second for nothing.
+        characters = characters if characters.ranges else characters.after_high_surrogates()
         return (self._builder.characters(place, characters),) if characters.ranges else ()
 
-    def _characters(self, node: Node, place: Place, seen: frozenset[str]) -> Characters:
+    def _characters(self, node: Node, place: Place, seen: frozenset[str], ignores_case: bool) -> Characters:
         """The set that a lexer atom, or a member of a negated set, stands for."""
         first = node.getChild(0)
         word = first.getText()
-        if isinstance(first, _Tree.CharacterRangeContext):
-            low, high = (_literal(end.getText(), place) for end in first.STRING_LITERAL())
-            return Characters([_range(low, high, place)])
         if word == ".":
             return Characters([]).inverted()
-        if word.startswith("["):
-            return Characters(_set_ranges(word, place))
-        if word.startswith("'"):
-            return Characters([_range(_literal(word, place), _literal(word, place), place)])
+        if word[0] in "['":
+            if isinstance(first, _Tree.CharacterRangeContext):
+                low, high = (_literal(end.getText(), place) for end in first.STRING_LITERAL())
+                found = Characters([_range(low, high, place)])
+            elif word[0] == "[":
+                found = Characters(_set_ranges(word, place))
+            else:
+                found = Characters([_range(_literal(word, place), _literal(word, place), place)])
+            return found.in_both_cases() if ignores_case else found
         if isinstance(first, _Tree.NotSetContext):
             members = list(_descendants(first, _Tree.SetElementContext))
         elif word in self._definitions and word not in seen:
             members = list(_descendants(self._definitions[word].node, _Tree.LexerAtomContext))
         else:
             raise place.error(f"rule {word} is not defined as a set of characters")
-        union = Characters(r for m in members for r in self._characters(m, place, seen | {word}).ranges)
+        sets = (self._characters(member, place, seen | {word}, ignores_case) for member in members)
+        union = Characters(one for characters in sets for one in characters.ranges)
         return union.inverted() if isinstance(first, _Tree.NotSetContext) else union

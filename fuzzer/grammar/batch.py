@@ -1,5 +1,6 @@
 """A batch of inputs from a grammar: random, uniform by length, or first covering every alternative."""
 
+import collections
 import os
 import random
 from collections.abc import Iterator, Sequence
@@ -8,14 +9,13 @@ from pathlib import Path
 
 from fuzzer.base.errors import UsageError
 from fuzzer.grammar.generator import Generator
-from fuzzer.grammar.rules import Grammar, Item, Kind
+from fuzzer.grammar.rules import Choice, Grammar, Kind, Part, Rule
+from fuzzer.grammar.shapes import Slot, fill
+from fuzzer.grammar.tokens.generator import TokenGenerator, generator_for
 
 DEFAULT_DEPTH = 60
 DEFAULT_LENGTH, DEFAULT_UNIFORM_LENGTH = 4096, 256
-_BYTES_PER_FUEL, _LEAST_FUEL = 32, 24
-
-_Parts = list[tuple[Item, int]]
-_Choice = tuple[int, int]  # a rule, and one of its alternatives
+_UNIFORM_TRIES = 200
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Batch:
     samples: dict[str, list[float]]  # each placeholder's values
     alternatives: int
     uncovered: list[str]  # only under `cover`
+    warnings: list[str]
 
 
 def ample_depth(grammar: Grammar) -> int:
@@ -49,38 +50,68 @@ def draw(grammar: Grammar, recipe: Recipe) -> Batch:
     if max_length < least:
         raise UsageError(f"--max-length {max_length}: the shortest input has {least} bytes")
     rng = random.Random(recipe.seed)
-    generator = Generator(grammar, rng)
-    samples: dict[str, list[float]] = {}
-    generator.samples = samples
-    inputs: list[bytes] = []
+    generator = generator_for(grammar, rng)
+    drafts: list[list[bytes]] = []
     choices = [(n, index) for n in grammar.reachable for index in range(len(grammar.rules[n].alternatives))]
 
     for parts, taken in _routes(grammar, depth) if recipe.cover else ():
-        wanted = len(inputs) < recipe.count and taken[-1] not in generator.used
-        if wanted and (data := generator.derive(parts, 4, max_length)) is not None:
+        wanted = len(drafts) < recipe.count and taken[-1] not in generator.used
+        if wanted and (pieces := generator.derive(parts, 4, max_length)) is not None:
             generator.used.update(taken)
-            inputs.append(data)
-    if recipe.uniform:
-        from fuzzer.grammar.uniform import UniformSampler
+            drafts.append(pieces)
+    more = (_uniform if recipe.uniform else _random)(grammar, generator, rng, depth, max_length)
+    has_slots = bool(grammar.shapes)
+    while len(drafts) < recipe.count:
+        if (pieces := next(more)) is None:
+            raise UsageError(f"--max-length {max_length}: no input fits with the spaces that part its tokens")
+        drafts.append(pieces if has_slots else [b"".join(pieces)])
 
-        sampler = UniformSampler(grammar, generator, rng, max_length)
-        inputs += [sampler.draw() for _ in range(recipe.count - len(inputs))]
-    most_fuel = max(max_length / _BYTES_PER_FUEL, _LEAST_FUEL)
-    while len(inputs) < recipe.count:
-        data = generator.derive([(grammar.start, depth)], rng.random() * most_fuel, max_length)
-        assert data is not None
-        inputs.append(data)
+    # Values are drawn last, when their number is known, so that they can be stratified as a whole.
+    counts = collections.Counter(one.shape for pieces in drafts for one in pieces if isinstance(one, Slot))
+    samples = {shape.name: shape.sample(count, rng) for shape, count in counts.items()}
+    values = {name: iter(sample) for name, sample in samples.items()}
+    inputs = [fill(pieces, values) for pieces in drafts]
 
     missed = [(grammar.rules[n], index) for n, index in choices if (n, index) not in generator.used]
-    uncovered = [
-        f"{rule.place}: alternative {index + 1} of {rule.name or 'a group'}" for rule, index in missed
-    ]
-    return Batch(inputs, samples, len(choices), uncovered if recipe.cover else [])
+    uncovered = [f"{rule.place}: alternative {index + 1} of {_title(rule)}" for rule, index in missed]
+    warnings = list(grammar.warnings)
+    if isinstance(generator, TokenGenerator) and generator.mislexed:
+        warnings.append(
+            f"{generator.mislexed} of {len(inputs)} inputs do not lex back to the tokens that were meant"
+        )
+    return Batch(inputs, samples, len(choices), uncovered if recipe.cover else [], warnings)
 
 
-def _routes(grammar: Grammar, max_depth: int) -> Iterator[tuple[_Parts, list[_Choice]]]:
+def _title(rule: Rule) -> str:
+    return rule.name or (f"token {rule.token}" if rule.token else "a group")
+
+
+def _random(
+    grammar: Grammar, generator: Generator | TokenGenerator, rng: random.Random, depth: int, max_length: int
+) -> Iterator[list[bytes] | None]:
+    while True:
+        yield generator.derive([(grammar.start, depth)], generator.fuel(max_length), max_length)
+
+
+def _uniform(
+    grammar: Grammar, generator: Generator | TokenGenerator, rng: random.Random, depth: int, max_length: int
+) -> Iterator[list[bytes] | None]:
+    from fuzzer.grammar.uniform import UniformSampler
+
+    sampler = UniformSampler(grammar, rng, max_length)
+    while True:
+        if isinstance(generator, Generator):
+            yield sampler.draw()
+        else:
+            tries = (generator.write(sampler.draw_tokens(depth), max_length) for _ in range(_UNIFORM_TRIES))
+            yield next((pieces for pieces in tries if pieces is not None), None)
+
+
+def _routes(grammar: Grammar, max_depth: int) -> Iterator[tuple[list[Part], list[Choice]]]:
     """For each alternative, by breadth: a partial derivation that takes it, and the choices on the way."""
-    routes: list[tuple[int, int, _Parts, _Parts, list[_Choice]]] = [(grammar.start, max_depth, [], [], [])]
+    routes: list[tuple[int, int, list[Part], list[Part], list[Choice]]] = [
+        (grammar.start, max_depth, [], [], [])
+    ]
     seen = {grammar.start}
     for number, depth, before, after, taken in routes:
         rule = grammar.rules[number]

@@ -1,5 +1,6 @@
 """Sets of characters: drawing one, and matching one."""
 
+import bisect
 import functools
 import random
 import re
@@ -9,7 +10,8 @@ Range = tuple[int, int]  # both ends belong to it
 
 # Surrogates have no UTF-8 form.
 _EVERYTHING = ((0, 0xD7FF), (0xE000, 0x10FFFF))
-_PRINTABLE_SHARE = 0.98
+_PRINTABLE_SHARE, _PLAIN_SHARE = 0.98, 0.995
+_WIDE = 16  # printable characters
 
 
 class Characters:
@@ -20,10 +22,13 @@ class Characters:
                 merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
             else:
                 merged.append((low, high))
+        self._given = merged
         clipped = ((max(low, a), min(high, b)) for low, high in merged for a, b in _EVERYTHING)
         self.ranges = [(low, high) for low, high in clipped if low <= high]
         self._ascii = bytes(code for low, high in self.ranges for code in range(low, min(high, 127) + 1))
         self._printable = [bytes([code]) for code in self._ascii if 32 <= code < 127 or code in b"\t\n\r"]
+        # In a wide set, tabs and line breaks are mostly an oversight: few real strings may hold them.
+        self.plain = [one for one in self._printable if one >= b" " or len(self._printable) < _WIDE]
         self._narrowest = chr(self.ranges[0][0]).encode() if self.ranges else b""
         self.width = len(self._narrowest)
 
@@ -32,10 +37,24 @@ class Characters:
         gaps = zip(ends[::2], ends[1::2], strict=True)
         return Characters((low + 1, high - 1) for low, high in gaps if high - low > 1)
 
-    def draw(self, rng: random.Random, spare: float) -> bytes:
+    def after_high_surrogates(self) -> "Characters":
+        """The characters whose UTF-16 form starts with one of the surrogates that were given."""
+        highs = ((max(low, 0xD800) - 0xD800, min(high, 0xDBFF) - 0xD800) for low, high in self._given)
+        return Characters((0x10000 + (a << 10), 0x103FF + (b << 10)) for a, b in highs if a <= b)
+
+    def in_both_cases(self) -> "Characters":
+        letters = (one.swapcase()[0] for one in self._printable)
+        return Characters([*self._given, *((code, code) for code in letters)])
+
+    def __contains__(self, character: str) -> bool:
+        at = bisect.bisect(self.ranges, (ord(character), 0x110000))
+        return at > 0 and ord(character) <= self.ranges[at - 1][1]
+
+    def draw(self, rng: random.Random, spare: float, plain: bool = False) -> bytes:
         """At most `spare` bytes over `width`. Mostly printable ASCII, which a wide set would drown."""
-        if self._printable and rng.random() < _PRINTABLE_SHARE:
-            return self._printable[int(rng.random() * len(self._printable))]
+        usual, share = (self.plain, _PLAIN_SHARE) if plain else (self._printable, _PRINTABLE_SHARE)
+        if usual and rng.random() < share:
+            return usual[int(rng.random() * len(usual))]
         low, high = rng.choice(self.ranges)
         # Uniform in the logarithm, so that each length of UTF-8 comes up.
         drawn = chr(low + int((high - low + 2) ** rng.random()) - 1).encode()

@@ -1,7 +1,8 @@
-"""The constraints file: a line `>age< distribution=uniform min=0 max=100` for each placeholder."""
+"""Constraints: a line `>age< distribution=uniform min=0 max=100` for each placeholder, or a dictionary."""
 
 import math
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fuzzer.grammar.shapes import Law, Normal, Shape, Uniform
@@ -13,8 +14,33 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?", re.IGNOR
 _DEFAULT_DECIMALS, _MOST_DECIMALS = 6, 12
 _LARGEST = 2**53
 
+Constraints = Path | Mapping[str, Mapping[str, object]]
 
-def read_constraints(path: Path) -> dict[str, tuple[Shape, Place]]:
+
+def read_constraints(source: Constraints) -> dict[str, tuple[Shape, Place]]:
+    """By the placeholders' names."""
+    return _read_file(source) if isinstance(source, Path) else _read_mapping(source)
+
+
+def _read_mapping(table: Mapping[str, Mapping[str, object]]) -> dict[str, tuple[Shape, Place]]:
+    found = {}
+    for key, settings in table.items():
+        place = Place("constraints", key=key)
+        if not (isinstance(key, str) and re.fullmatch(f">{NAME}<", key)):
+            raise place.error('a key must be a placeholder, such as ">age<"')
+        if not isinstance(settings, Mapping):
+            raise place.error(
+                'must be a dictionary, such as {"distribution": "uniform", "min": 0, "max": 100}'
+            )
+        try:
+            pairs = ((str(setting), str(value)) for setting, value in settings.items())
+            found[key[1:-1]] = (_shape(key[1:-1], _by_key(pairs)), place)
+        except ValueError as error:
+            raise place.error(str(error)) from None
+    return found
+
+
+def _read_file(path: Path) -> dict[str, tuple[Shape, Place]]:
     found: dict[str, tuple[Shape, Place]] = {}
     for number, line in enumerate(read_source(path).split("\n"), 1):
         place = Place(path, number)
@@ -33,11 +59,18 @@ def read_constraints(path: Path) -> dict[str, tuple[Shape, Place]]:
 
 
 def _settings(text: str) -> dict[str, str]:
-    settings: dict[str, str] = {}
+    pairs = []
     for word in re.sub(r"\s*=\s*", "=", text).split():
         key, _, value = word.partition("=")
         if not key or not value:
             raise ValueError(f"{word!r} is not KEY=VALUE; write as in `{_EXAMPLE}`")
+        pairs.append((key, value))
+    return _by_key(pairs)
+
+
+def _by_key(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for key, value in pairs:
         if key.lower() in settings:
             raise ValueError(f"{key} is given twice")
         settings[key.lower()] = value

@@ -1,10 +1,10 @@
-"""Dictionary grammars, `{"<start>": ["<a>,<b>"], ...}`, in Python (read, never executed) or JSON."""
+"""Dictionary grammars, `{"<start>": ["<a>,<b>"], ...}`: in memory, Python (read, never run) or JSON."""
 
 import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fuzzer.grammar.constraints import NAME
@@ -15,6 +15,33 @@ START = "<start>"
 _RULE = r"<[^<>\s]+>"
 _MARK = re.compile(rf"({_RULE}|>{NAME}<)")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_KEY = 'a key must be a rule\'s name in angle brackets, such as "<start>"'
+_NO_OPTIONS = "options on an alternative are not supported; keep its text alone"
+
+Table = Mapping[str, Sequence[str | bytes | Sequence[str | bytes]]]
+
+
+def read_table(table: Table, builder: Builder) -> None:
+    for name, given in table.items():
+        place = Place("grammar", key=name)
+        if not (isinstance(name, str) and re.fullmatch(_RULE, name)):
+            raise place.error(_KEY)
+        if not isinstance(given, list | tuple):
+            raise place.error(f"must be a list of alternatives, not {type(given).__name__}")
+        alternatives = []
+        for alternative in given:
+            is_list = isinstance(alternative, list | tuple)
+            items: list[Item] = []
+            for piece in alternative if is_list else [alternative]:
+                if is_list and isinstance(piece, Mapping):
+                    raise place.error(_NO_OPTIONS)
+                if not isinstance(piece, str | bytes):
+                    raise place.error(
+                        f"an alternative must be a string or a list of them, not {type(piece).__name__}"
+                    )
+                items += _items(piece, is_list, place, table, builder)
+            alternatives.append(tuple(items))
+        builder.define(name, place, alternatives)
 
 
 def read_dictionary(path: Path, text: str, builder: Builder) -> None:
@@ -25,7 +52,7 @@ def read_dictionary(path: Path, text: str, builder: Builder) -> None:
         if not (
             isinstance(key, ast.Constant) and isinstance(key.value, str) and re.fullmatch(_RULE, key.value)
         ):
-            raise place.error('a key must be a rule\'s name in angle brackets, such as "<start>"')
+            raise place.error(_KEY)
         if not isinstance(value, ast.List | ast.Tuple):
             raise place.error(
                 f"rule {key.value} must be a literal list of alternatives; the file is never run"
@@ -63,9 +90,7 @@ def _find_table(path: Path, module: ast.Module) -> ast.Dict:
 
 def _alternative(path: Path, node: ast.expr, names: set[object], builder: Builder) -> Alternative:
     if isinstance(node, ast.Tuple) and len(node.elts) == 2 and isinstance(node.elts[1], ast.Dict | ast.Call):
-        raise Place(path, node.lineno).error(
-            "options on an alternative are not supported; keep its text alone"
-        )
+        raise Place(path, node.lineno).error(_NO_OPTIONS)
     items: list[Item] = []
     pieces = node.elts if isinstance(node, ast.List | ast.Tuple) else None
     for piece in [node] if pieces is None else pieces:
@@ -74,22 +99,28 @@ def _alternative(path: Path, node: ast.expr, names: set[object], builder: Builde
             raise place.error(
                 "an alternative must be a literal string, or a list of them; the file is never run"
             )
-        encoding = "latin-1" if isinstance(piece.value, bytes) else "utf-8"
-        text = piece.value.decode(encoding) if isinstance(piece.value, bytes) else piece.value
-        for word, marked in _words(text, pieces is not None, names):
-            if not marked:
-                try:
-                    items.append(word.encode(encoding))
-                except UnicodeEncodeError:
-                    raise place.error("a lone surrogate has no UTF-8 form; write bytes instead") from None
-            elif word.startswith("<"):
-                items.append(builder.refer(word, place))
-            else:
-                items.append(builder.placeholder(word[1:-1], place))
+        items += _items(piece.value, pieces is not None, place, names, builder)
     return tuple(items)
 
 
-def _words(text: str, is_piece: bool, names: set[object]) -> Iterator[tuple[str, bool]]:
+def _items(
+    value: str | bytes, is_piece: bool, place: Place, names: Container[object], builder: Builder
+) -> Iterator[Item]:
+    encoding = "latin-1" if isinstance(value, bytes) else "utf-8"
+    text = value.decode(encoding) if isinstance(value, bytes) else value
+    for word, marked in _words(text, is_piece, names):
+        if not marked:
+            try:
+                yield word.encode(encoding)
+            except UnicodeEncodeError:
+                raise place.error("a lone surrogate has no UTF-8 form; write bytes instead") from None
+        elif word.startswith("<"):
+            yield builder.refer(word, place)
+        else:
+            yield builder.placeholder(word[1:-1], place)
+
+
+def _words(text: str, is_piece: bool, names: Container[object]) -> Iterator[tuple[str, bool]]:
     """Each part of `text`, and whether it is a rule or a placeholder. A list's piece is never split."""
     if not is_piece:
         yield from ((word, bool(index % 2)) for index, word in enumerate(_MARK.split(text)) if word)

@@ -7,17 +7,18 @@ are avoided.
 
 import math
 import random
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fuzzer.grammar.characters import Characters
-from fuzzer.grammar.rules import Alternative, Grammar, Item, Kind, length, references
+from fuzzer.grammar.rules import Alternative, Choice, Grammar, Kind, Part, length, references
 from fuzzer.grammar.shapes import Shape
 
 _MEAN_RUN = 3.0
 _LONG_RUN_SHARE, _LONG_RUN = 0.01, 300
 _HALF_EAGER_FUEL = 8.0  # with this much, growth is forced half of the time
 _IDLE_GROWTH = 0.25  # how often a rule with no fuel still chooses freely
+# Each such choice is made on credit. Without a limit, a ladder of precedence levels would grow without end.
+_MOST_DEBT = 2
+_BYTES_PER_FUEL, _LEAST_FUEL = 32, 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,14 @@ class _Option:
     recursive: bool
 
 
+def run_length(rng: random.Random) -> int:
+    """How many characters a repeat has: mostly a few, and now and then more than a buffer holds."""
+    return int(rng.expovariate(1 / (_LONG_RUN if rng.random() < _LONG_RUN_SHARE else _MEAN_RUN)))
+
+
 class Generator:
+    """For a grammar that describes bytes. A derivation is a list of pieces, with slots for placeholders."""
+
     def __init__(self, grammar: Grammar, rng: random.Random) -> None:
         self._grammar, self._rng = grammar, rng
         self._loops = [
@@ -37,9 +45,10 @@ class Generator:
         ]
         self._grows = [any(self._loops[other] for other in below) for below in grammar.below]
         self._options: dict[tuple[int, int], tuple[list[_Option], list[_Option], list[_Option], float]] = {}
-        self._values: dict[str, Iterator[float]] = {s.name: s.values(rng) for s in grammar.shapes}
-        self.samples: dict[str, list[float]] | None = None  # set it to collect placeholders' values
-        self.used: set[tuple[int, int]] = set()  # each rule and alternative that was taken
+        self.used: set[Choice] = set()  # each rule and alternative that was taken
+
+    def fuel(self, max_length: int) -> float:
+        return self._rng.random() * max(max_length / _BYTES_PER_FUEL, _LEAST_FUEL)
 
     def _options_at(
         self, number: int, depth: int
@@ -63,22 +72,14 @@ class Generator:
         self._options[number, depth] = found
         return found
 
-    def leaf(self, leaf: Characters | Shape, spare: float) -> bytes:
-        if isinstance(leaf, Characters):
-            return leaf.draw(self._rng, spare)
-        value = next(self._values[leaf.name])
-        if self.samples is not None:
-            self.samples.setdefault(leaf.name, []).append(value)
-        return leaf.text(value)
-
     def _repeats(self, number: int, fuel: float) -> int:
-        rng = self._rng
+        rng, fuel = self._rng, max(fuel, 0)
         if self._loops[number]:
             most = fuel**0.6 if self._grows[self._grammar.rules[number].item] else min(fuel, 8)
             return int(rng.random() * (most + 2) + min(most / 3, 2))
-        return int(rng.expovariate(1 / (_LONG_RUN if rng.random() < _LONG_RUN_SHARE else _MEAN_RUN)))
+        return run_length(rng)
 
-    def derive(self, parts: list[tuple[Item, int]], fuel: float, max_length: int) -> bytes | None:
+    def derive(self, parts: list[Part], fuel: float, max_length: int) -> list[bytes] | None:
         """Expand each item within the depth beside it. None if the bounds cannot be kept."""
         grammar, rng, out = self._grammar, self._rng, []
         rules, chance, known, use = grammar.rules, rng.random, self._options, self.used.add
@@ -97,8 +98,10 @@ class Generator:
             steps -= 1
             if steps < 0 and not grammar.shortest(depth)[item]:
                 continue
-            if rule.leaf:
-                out.append(self.leaf(rule.leaf, spare))
+            if isinstance(rule.leaf, Shape):
+                out.append(rule.leaf.slot)
+            elif rule.leaf:
+                out.append(rule.leaf.draw(rng, spare))
                 spare -= len(out[-1]) - rule.leaf.width
             elif rule.kind is Kind.REPEAT:
                 each, count = grammar.shortest(depth - 1)[rule.item], self._repeats(item, fuel)
@@ -111,7 +114,7 @@ class Generator:
             else:
                 options, growing, calm, most = known.get((item, depth)) or self._options_at(item, depth)
                 if fuel < 1:
-                    options = calm if chance() > _IDLE_GROWTH else options
+                    options = calm if chance() > _IDLE_GROWTH or fuel <= -_MOST_DEBT else options
                 elif growing and chance() * (fuel + _HALF_EAGER_FUEL) < fuel:
                     options = growing
                 if most > spare:
@@ -119,6 +122,9 @@ class Generator:
                 option = options[int(chance() * len(options))]
                 use((item, option.number))
                 spare -= option.extra
-                fuel = max(fuel - option.recursive, 0) / (option.growing or 1)
+                if fuel < 1:
+                    fuel = min(fuel, 0) - (option not in calm)
+                else:
+                    fuel = (fuel - option.recursive) / (option.growing or 1)
                 pending += [(child, depth - 1, fuel) for child in option.reversed_items]
-        return b"".join(out)
+        return out

@@ -1,15 +1,20 @@
 """From the names on a command line to one checked grammar."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.extras import require
-from fuzzer.grammar.constraints import read_constraints
-from fuzzer.grammar.dictionary import START, read_dictionary
+from fuzzer.grammar.constraints import Constraints, read_constraints
+from fuzzer.grammar.dictionary import START, Table, read_dictionary, read_table
 from fuzzer.grammar.rules import Builder, Grammar
 from fuzzer.grammar.shapes import Shape
 from fuzzer.grammar.source import Place, read_source, suggestion
+from fuzzer.grammar.tokens.warnings import find_warnings
+
+if TYPE_CHECKING:
+    from fuzzer.grammar.antlr import AntlrReader
 
 SHIPPED = {path.stem.lower(): path for path in sorted(Path(__file__).with_name("grammars").glob("*.*"))}
 _CONSTRAINTS = (".constraints", ".txt")
@@ -25,51 +30,88 @@ def _locate(path: Path) -> Path:
     return path
 
 
-def load(paths: Sequence[Path], constraints: Path | None = None, start: str | None = None) -> Grammar:
+class _Placeholders:
+    """Matches a grammar's placeholders with their constraints."""
+
+    def __init__(self, constraints: Constraints | None) -> None:
+        self._constraints = constraints
+        self._shapes = {} if constraints is None else read_constraints(constraints)
+        self._unused = dict(self._shapes)
+
+    def shape(self, name: str, place: Place) -> Shape:
+        if name not in self._shapes:
+            if isinstance(self._constraints, Path):
+                remedy = f"add a line to {self._constraints}"
+            else:
+                remedy = "give constraints" if self._constraints is None else "add it to the constraints"
+            raise place.error(
+                f"placeholder >{name}< has no constraint{suggestion(name, self._shapes)}; {remedy}"
+            )
+        self._unused.pop(name, None)
+        return self._shapes[name][0]
+
+    def check_all_used(self) -> None:
+        for name, (_, place) in self._unused.items():
+            raise place.error(
+                f"the grammar has no placeholder >{name}<; remove its constraint, or use it in a rule"
+            )
+
+
+def load(
+    source: Sequence[Path] | Table, constraints: Constraints | None = None, start: str | None = None
+) -> Grammar:
     """A path that ends in .constraints or .txt is taken for `constraints`. Raises UsageError."""
-    files = list(dict.fromkeys(map(_locate, paths)))
-    shaping = [path for path in files if path.suffix.lower() in _CONSTRAINTS]
-    files = [path for path in files if path not in shaping]
-    shaping += [constraints] if constraints else []
+    if isinstance(source, Mapping):
+        placeholders = _Placeholders(constraints)
+        read_table(source, builder := Builder(placeholders.shape))
+        placeholders.check_all_used()
+        return builder.finish(_bracketed(start), Place("grammar"), repr(source))
+    files = list(dict.fromkeys(map(_locate, source)))
+    for path in [path for path in files if path.suffix.lower() in _CONSTRAINTS]:
+        if constraints is not None:
+            others = constraints if isinstance(constraints, Path) else "the others"
+            raise UsageError(f"{path}: a second constraints file; join it to {others}")
+        constraints = path
+        files.remove(path)
     if not files:
         raise UsageError(f"no grammar; name a .g4, .py or .json file, or one of {', '.join(SHIPPED)}")
-    if len(shaping) > 1:
-        raise UsageError(f"{shaping[1]}: a second constraints file; join it to {shaping[0]}")
-    shapes = read_constraints(shaping[0]) if shaping else {}
-    unused = dict(shapes)
-
-    def shape(name: str, place: Place) -> Shape:
-        if name not in shapes:
-            remedy = f"add a line to {shaping[0]}" if shaping else "give a constraints file"
-            raise place.error(f"placeholder >{name}< has no constraint{suggestion(name, shapes)}; {remedy}")
-        unused.pop(name, None)
-        return shapes[name][0]
-
-    builder = Builder(shape)
     antlr = [path for path in files if path.suffix.lower() == ".g4"]
     if antlr and antlr != files:
         raise UsageError(
             f"{antlr[0]}: an ANTLR grammar cannot be joined to a dictionary grammar; name one kind"
         )
+    placeholders = _Placeholders(constraints)
+    builder = Builder(placeholders.shape)
     if antlr:
-        require("grammar", "grammarinator", f"{antlr[0]}: reading ANTLR")
-        from fuzzer.grammar.antlr import AntlrReader
-
-        try:
-            reader = AntlrReader(antlr, builder)
-        except RecursionError:
-            raise Place(antlr[0], 1).error("groups are nested too deeply; give some a rule") from None
+        reader = _read_antlr(antlr, builder)
         texts, start = reader.texts, start or reader.start
         if start is None:
             raise Place(antlr[0], 1).error(
                 "no parser rule; name the parser's file too, or a rule with --start"
             )
     else:
-        texts = {path: read_source(path) for path in files}
+        texts, start = {path: read_source(path) for path in files}, _bracketed(start)
         for path, text in texts.items():
             read_dictionary(path, text, builder)
-        start = f"<{start.strip('<>')}>" if start else START
-    for name, (_, place) in unused.items():
-        raise place.error(f"the grammar has no placeholder >{name}<; remove the line, or use it in a rule")
-    text = "\n".join([*texts.values(), *map(read_source, shaping)])
-    return builder.finish(start, Place(files[0], 1), text)
+    placeholders.check_all_used()
+    text = "\n".join(
+        [*texts.values(), *([read_source(constraints)] if isinstance(constraints, Path) else [])]
+    )
+    grammar = builder.finish(start, Place(files[0], 1), text)
+    if grammar.lexer_rules:
+        grammar.warnings = find_warnings(grammar, reader.predicates, reader.actions)
+    return grammar
+
+
+def _bracketed(start: str | None) -> str:
+    return f"<{start.strip('<>')}>" if start else START
+
+
+def _read_antlr(paths: Sequence[Path], builder: Builder) -> "AntlrReader":
+    require("grammar", "grammarinator", f"{paths[0]}: reading ANTLR")
+    from fuzzer.grammar.antlr import AntlrReader
+
+    try:
+        return AntlrReader(paths, builder, scannerless=set(paths) <= set(SHIPPED.values()))
+    except RecursionError:
+        raise Place(paths[0], 1).error("groups are nested too deeply; give some a rule") from None

@@ -2,13 +2,15 @@
 
 A memoised descent that takes each rule's longest match and never takes one back. That is quick, and may
 miss a parse of an ambiguous grammar; an input is then understood in pieces, as a damaged one is.
+Where the grammar has a lexer, that finds the tokens, and each token's span includes what is skipped after it.
 """
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fuzzer.grammar.rules import Alternative, Grammar, Kind
+from fuzzer.grammar.rules import DEFAULT_MODE, Alternative, Grammar, Kind
+from fuzzer.grammar.tokens.lexicon import Lexicon, lexicon_of
 
 Span = tuple[int, int, int, int]  # rule, start, end, depth
 _Node = tuple[int, int, int, "list[_Node]"]  # rule, start, end, children
@@ -26,6 +28,9 @@ class Reading:
 class Matcher:
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
+        lexicon = lexicon_of(grammar) if grammar.lexer_rules else None
+        self._lexicon = lexicon if lexicon and not lexicon.scannerless else None
+        self._ignores_case = any(rule.ignores_case for rule in grammar.lexer_rules)
         self._empty = [not size for size in grammar.shortest()]
         self._first = [set(rule.leaf.first_bytes) if rule.leaf else set() for rule in grammar.rules]
         known = -1
@@ -46,7 +51,10 @@ class Matcher:
         """The bytes that it can start with, and whether it can be empty."""
         first: set[int] = set()
         for item in items:
-            first |= {item[0]} if isinstance(item, bytes) else self._first[item]
+            if isinstance(item, bytes):
+                first |= {item[0], item.swapcase()[0] if self._ignores_case else item[0]}
+            else:
+                first |= self._first[item]
             if isinstance(item, bytes) or not self._empty[item]:
                 return first, False
         return first, True
@@ -66,7 +74,8 @@ class Matcher:
 
     def read(self, data: bytes) -> Reading:
         match = self._matching(data)
-        first = match(self._grammar.start, 0, 0)
+        begin = self._lexicon.lexer.skip(DEFAULT_MODE, data, 0) if self._lexicon else 0
+        first = match(self._grammar.start, begin, 0)
         roots, at = [first] if first else [], first[2] if first else 0
         whole = first is not None and at == len(data)
         while at < len(data):
@@ -88,6 +97,24 @@ class Matcher:
         memo: dict[tuple[int, int], _Node | None] = {}
         revisited: set[tuple[int, int]] = set()
         most_steps = _STEPS_PER_BYTE * size + 1000
+
+        rules, lexicon = self._grammar.rules, self._lexicon
+
+        def token(lexicon: Lexicon, number: int, start: int, nesting: int) -> _Node | None:
+            for index, items in enumerate(rules[number].alternatives):
+                if len(items) == 1 and (maker := lexicon.maker(number, index)):
+                    found, end, _ = lexicon.lexer.scan(
+                        lexicon.lexer.start(maker.mode), data, start, maker.type
+                    )
+                    if found is maker:
+                        inside = match(maker.number, start, nesting)
+                        child = inside if inside and inside[2] == end else (maker.number, start, end, [])
+                        mode = maker.move((maker.mode,))[-1]
+                        return number, start, lexicon.lexer.skip(mode, data, end), [child]
+            # No one rule of the lexer makes such a token: it is empty, or gathered by `more`.
+            is_lexed = all(len(items) == 1 for items in rules[number].alternatives)
+            node = None if is_lexed else longest(number, start, nesting)
+            return node and (number, start, lexicon.lexer.skip(DEFAULT_MODE, data, node[2]), node[3])
 
         def longest(number: int, start: int, nesting: int) -> _Node | None:
             best = None
@@ -119,6 +146,9 @@ class Matcher:
             if nesting > _MAX_NESTING or len(memo) > most_steps:
                 return None
             memo[key] = None
+            if lexicon and rules[number].kind is Kind.TOKEN:
+                memo[key] = token(lexicon, number, start, nesting + 1)
+                return memo[key]
             if (item := repeated[number]) is not None:
                 at, children = start, []
                 while (child := match(item, at, nesting + 1)) and child[2] > at:

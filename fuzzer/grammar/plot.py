@@ -4,16 +4,29 @@ import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-from matplotlib.figure import Figure
-
+from fuzzer.base.errors import UsageError
+from fuzzer.base.extras import require
 from fuzzer.base.files import write_atomic
 from fuzzer.grammar.shapes import Shape
 
 _MOST_BINS = 40
+_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def check_plot(path: Path, setting: str) -> None:
+    """Fail before the work is done. `setting` is what the user called the path."""
+    if path.suffix.lower() not in _SUFFIXES:
+        raise UsageError(f"{setting} {path}: the name must end in {', '.join(_SUFFIXES)}")
+    require("grammar", "matplotlib", setting)
 
 
 def plot(shapes: Sequence[Shape], samples: Mapping[str, list[float]], path: Path) -> None:
+    import numpy as np
+    from matplotlib.figure import Figure
+
+    shapes = [shape for shape in shapes if samples.get(shape.name)]
+    if not shapes:
+        raise UsageError(f"{path}: no value of a >name< placeholder was drawn, so there is nothing to plot")
     figure = Figure(figsize=(7, 2.8 * len(shapes)), layout="constrained")
     for shape, axes in zip(shapes, figure.subplots(len(shapes), squeeze=False)[:, 0], strict=True):
         values, step = samples[shape.name], 2 * shape.half_step

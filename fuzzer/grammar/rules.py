@@ -12,21 +12,63 @@ from fuzzer.grammar.source import Place, suggestion
 
 Item = bytes | int  # a literal, or the number of a rule
 Alternative = tuple[Item, ...]
+Part = tuple[Item, int]  # an item, and the levels that it may take
+Choice = tuple[int, int]  # a rule, and one of its alternatives
+
+DEFAULT_MODE = "DEFAULT_MODE"
 
 
 class Kind(enum.Enum):
     CHOICE = enum.auto()
     REPEAT = enum.auto()  # its alternatives are () and (item, itself)
     LEAF = enum.auto()  # it has no alternatives
+    TOKEN = enum.auto()  # what a parser rule refers to; each alternative ends in a lexer rule that makes it
+
+
+class Role(enum.Enum):
+    """What a token stands for. All but the first have one empty alternative."""
+
+    TEXT = enum.auto()
+    END = enum.auto()  # EOF
+    INDENT = enum.auto()
+    DEDENT = enum.auto()
+    LINE_BREAK = enum.auto()  # the lexer's own code makes it at the end of a line
+    UNKNOWN = enum.auto()  # the lexer's own code makes it, from we know not what
+
+
+@dataclass(frozen=True)
+class LexerRule:
+    """A rule that the lexer tries, which a fragment is not."""
+
+    number: int
+    type: str  # of the token that it makes
+    mode: str = DEFAULT_MODE
+    hidden: bool = False  # it is skipped, or on another channel than the parser's
+    more: bool = False  # its text joins the next token
+    moves: tuple[tuple[str, str], ...] = ()  # its commands `mode`, `pushMode` and `popMode`, with their modes
+    ignores_case: bool = False
+
+    def move(self, modes: tuple[str, ...]) -> tuple[str, ...]:
+        """The lexer's stack of modes after this rule."""
+        for command, mode in self.moves:
+            if command == "popMode":
+                modes = modes[:-1] or (DEFAULT_MODE,)
+            else:
+                modes = (*(modes if command == "pushMode" else modes[:-1]), mode)
+        return modes
 
 
 @dataclass
 class Rule:
-    name: str  # empty for a group, a repeat or a leaf
+    name: str  # empty for a group, a repeat, a leaf or a token
     place: Place
     kind: Kind = Kind.CHOICE
     alternatives: list[Alternative] = field(default_factory=list)
     leaf: Characters | Shape | None = None
+    lazy: bool = False  # a repeat or an option that is not greedy
+    guarded: frozenset[int] = frozenset()  # the alternatives that have a predicate
+    token: str = ""  # a token's type
+    role: Role = Role.TEXT
 
     @property
     def item(self) -> int:
@@ -45,10 +87,16 @@ def length(items: Iterable[Item], lengths: Sequence[float]) -> float:
 
 
 class Grammar:
-    """`text` is its files' content, for a model to read."""
+    """`text` is its files' content, for a model to read.
 
-    def __init__(self, rules: list[Rule], start: int, text: str) -> None:
-        self.rules, self.start, self.text = rules, start, text
+    `lexer_rules` are in the order of their priority. A grammar with none describes bytes, and has no tokens.
+    """
+
+    def __init__(
+        self, rules: list[Rule], start: int, text: str, lexer_rules: Sequence[LexerRule] = ()
+    ) -> None:
+        self.rules, self.start, self.text, self.lexer_rules = rules, start, text, lexer_rules
+        self.warnings: list[str] = []  # about what its files say and we cannot follow
         self.children = [
             sorted({child for items in rule.alternatives for child in references(items)}) for rule in rules
         ]
@@ -110,6 +158,7 @@ class Builder:
 
     def __init__(self, shape: Callable[[str, Place], Shape]) -> None:
         self.rules: list[Rule] = []
+        self.lexer_rules: list[LexerRule] = []
         self._numbers: dict[str, int] = {}
         self._defined: dict[str, int] = {}
         self._placeholders: dict[str, int] = {}
@@ -124,22 +173,34 @@ class Builder:
             self._numbers[name] = self._add(Rule(name, place))
         return self._numbers[name]
 
-    def define(self, name: str, place: Place, alternatives: list[Alternative]) -> None:
+    def define(
+        self, name: str, place: Place, alternatives: list[Alternative], guarded: frozenset[int] = frozenset()
+    ) -> None:
         rule = self.rules[self.refer(name, place)]
         if name in self._defined:
             raise place.error(f"rule {name} is defined twice; the first is at {rule.place}")
         if not alternatives:
             raise place.error(f"rule {name} has no alternative; give it one, which may be empty")
         self._defined[name] = self._numbers[name]
-        rule.place, rule.alternatives = place, alternatives
+        rule.place, rule.alternatives, rule.guarded = place, alternatives, guarded
 
     def group(self, place: Place, alternatives: list[Alternative]) -> int:
         if len(alternatives) == 1 and len(alternatives[0]) == 1 and isinstance(alternatives[0][0], int):
             return alternatives[0][0]
         return self._add(Rule("", place, alternatives=alternatives))
 
-    def repeat(self, place: Place, item: int) -> int:
-        return self._add(Rule("", place, Kind.REPEAT, [(), (item, len(self.rules))]))
+    def choice(self, place: Place, alternatives: list[Alternative], guarded: frozenset[int]) -> int:
+        """A group that is a rule of its own, however little it holds."""
+        return self._add(Rule("", place, alternatives=alternatives, guarded=guarded))
+
+    def option(self, place: Place, items: Alternative, lazy: bool) -> int:
+        return self._add(Rule("", place, alternatives=[items, ()], lazy=lazy))
+
+    def repeat(self, place: Place, item: int, lazy: bool = False) -> int:
+        return self._add(Rule("", place, Kind.REPEAT, [(), (item, len(self.rules))], lazy=lazy))
+
+    def token(self, place: Place, name: str, alternatives: list[Alternative], role: Role) -> int:
+        return self._add(Rule("", place, Kind.TOKEN, alternatives, token=name, role=role))
 
     def characters(self, place: Place, characters: Characters) -> int:
         return self._add(Rule("", place, Kind.LEAF, leaf=characters))
@@ -160,7 +221,7 @@ class Builder:
             raise first.error(
                 f"there is no start rule {start}{suggestion(start, self._defined)}; see --start"
             )
-        grammar = Grammar(self.rules, self._defined[start], text)
+        grammar = Grammar(self.rules, self._defined[start], text, self.lexer_rules)
         endless = {number for number in grammar.reachable if grammar.shortest()[number] == math.inf}
         if endless:
             # Blame a rule that is endless by its own fault, not one that only uses such a rule.

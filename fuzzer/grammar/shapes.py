@@ -5,7 +5,7 @@ import math
 import random
 import statistics
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -44,6 +44,12 @@ class Normal:
         return [self._law.inv_cdf(share) for share in shares]
 
 
+class Slot(bytes):
+    """Stands in an input for a value that is yet to be drawn. It is as long as the longest."""
+
+    shape: "Shape"
+
+
 class Shape:
     """`law`, cut to the bounds and rounded to `decimals`. Each value stands for those that round to it."""
 
@@ -63,7 +69,8 @@ class Shape:
         ends = self._quantiles([0, 1])
         if not all(map(math.isfinite, ends)):
             raise ValueError("the distribution's values overflow; give min and max")
-        self.width = max(len(self.text(value)) for value in ends)  # the most bytes of a value
+        self.slot = Slot(max(map(self.text, ends), key=len))
+        self.slot.shape, self.width = self, len(self.slot)
 
     def _quantiles(self, shares: Sequence[float]) -> list[float]:
         inner = [min(max(self._below + s * self.mass, _UNBOUNDED_TAIL), 1 - _UNBOUNDED_TAIL) for s in shares]
@@ -73,12 +80,16 @@ class Shape:
     def text(self, value: float) -> bytes:
         return b"%.*f" % (self.decimals, value)
 
+    def sample(self, count: int, rng: random.Random) -> list[float]:
+        """Stratified: one value from each of `count` equally likely slices, in random order."""
+        shares = [(part + rng.random()) / count for part in range(count)]
+        rng.shuffle(shares)
+        return self._quantiles(shares)
+
     def values(self, rng: random.Random) -> Iterator[float]:
-        """Stratified: each block has one value from each of its equally likely slices, in random order."""
+        """For when the count is not known in advance."""
         while True:
-            shares = [(part + rng.random()) / _BLOCK for part in range(_BLOCK)]
-            rng.shuffle(shares)
-            yield from self._quantiles(shares)
+            yield from self.sample(_BLOCK, rng)
 
     def share_below(self, values: Sequence[float]) -> list[float]:
         return [min(max((float(share) - self._below) / self.mass, 0), 1) for share in self._law.cdf(values)]
@@ -93,3 +104,11 @@ class Shape:
             worst = max(worst, abs(seen / len(sample) - low), abs((seen + count) / len(sample) - high))
             seen += count
         return worst
+
+
+def fill(pieces: Sequence[bytes], values: Mapping[str, Iterator[float]]) -> bytes:
+    """The pieces joined, with the next of its placeholder's values in place of each slot."""
+    return b"".join(
+        piece.shape.text(next(values[piece.shape.name])) if isinstance(piece, Slot) else piece
+        for piece in pieces
+    )

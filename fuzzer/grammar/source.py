@@ -12,11 +12,16 @@ from fuzzer.base.files import read_text
 
 @dataclass(frozen=True)
 class Place:
-    path: Path
-    line: int
+    """A line of a file, or a key of a dictionary that was passed as the argument `path`."""
+
+    path: Path | str
+    line: int | None = None
+    key: object = None
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.line}"
+        if self.line is not None:
+            return f"{self.path}:{self.line}"
+        return str(self.path) if self.key is None else f"{self.path}[{self.key!r}]"
 
     def error(self, cause: str) -> UsageError:
         return UsageError(f"{self}: {cause}")

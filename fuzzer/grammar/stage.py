@@ -38,4 +38,6 @@ class GrammarMutation(Extension):
         self._grammar = load(paths)
 
     def start(self, campaign: Campaign) -> None:
+        for warning in self._grammar.warnings:
+            campaign.notify(f"warning: {warning}")
         campaign.extra_stages.append(functools.partial(GrammarStage, self._grammar))

@@ -1,12 +1,14 @@
 """Inputs whose length is uniform, each uniform among the derivations of its length."""
 
 import random
+from collections.abc import Iterator
 
 import numpy as np
 
 from fuzzer.base.errors import UsageError
-from fuzzer.grammar.generator import Generator
-from fuzzer.grammar.rules import Alternative, Grammar, Item, references
+from fuzzer.grammar.rules import Alternative, Grammar, Item, Kind, references
+from fuzzer.grammar.shapes import Shape
+from fuzzer.grammar.tokens.writer import Lexeme, Token
 
 MAX_LENGTH = 2048
 
@@ -14,10 +16,10 @@ MAX_LENGTH = 2048
 class UniformSampler:
     """A character set or a placeholder counts as one derivation, of its usual width."""
 
-    def __init__(self, grammar: Grammar, generator: Generator, rng: random.Random, max_length: int) -> None:
+    def __init__(self, grammar: Grammar, rng: random.Random, max_length: int) -> None:
         if max_length > MAX_LENGTH:
             raise UsageError(f"--uniform counts derivations, so --max-length can be {MAX_LENGTH} at most")
-        self._grammar, self._generator, self._rng = grammar, generator, rng
+        self._grammar, self._rng = grammar, rng
         # A row of counts by length for each item and for each tail of an alternative.
         self._size = max_length + 1
         self._rows: dict[Item | Alternative, np.ndarray] = {}
@@ -87,24 +89,39 @@ class UniformSampler:
         sums = np.cumsum(weights)
         return int(np.searchsorted(sums, sums[-1] * self._rng.random(), side="right"))
 
-    def draw(self) -> bytes:
-        out = []
-        pending: list[tuple[Item | Alternative, int]] = [
-            (self._grammar.start, self._rng.choice(self._lengths))
+    def draw(self) -> list[bytes]:
+        return self._pieces(self._grammar.start, self._rng.choice(self._lengths))
+
+    def draw_tokens(self, depth: int) -> list[Token | Lexeme]:
+        """`depth` is for a token that has to be spelled again."""
+        found = self._walk(self._grammar.start, self._rng.choice(self._lengths), to_tokens=True)
+        return [
+            Lexeme([(b"".join(pieces), 0)]) if number is None else Token(number, depth, pieces)
+            for number, pieces in found
         ]
+
+    def _pieces(self, number: int, size: int) -> list[bytes]:
+        return [piece for _, pieces in self._walk(number, size, to_tokens=False) for piece in pieces]
+
+    def _walk(self, start: int, size: int, to_tokens: bool) -> Iterator[tuple[int | None, list[bytes]]]:
+        """The text of each leaf; or with `to_tokens`, each token and its text."""
+        pending: list[tuple[Item | Alternative, int]] = [(start, size)]
         while pending:
             key, size = pending.pop()
-            if not size:
+            if to_tokens and isinstance(key, int) and self._grammar.rules[key].kind is Kind.TOKEN:
+                yield key, self._pieces(key, size)
+            elif not size and not (isinstance(key, tuple) and key):
                 continue
-            if isinstance(key, bytes):
-                out.append(key)
+            elif isinstance(key, bytes):
+                yield None, [key]
             elif isinstance(key, tuple):
-                split = self._pick(self._row(key[0])[: size + 1] * self._row(key[1:])[size::-1])
+                split = (
+                    self._pick(self._row(key[0])[: size + 1] * self._row(key[1:])[size::-1]) if size else 0
+                )
                 pending += [(key[1:], size - split), (key[0], split)]
             elif leaf := self._grammar.rules[key].leaf:
-                out.append(self._generator.leaf(leaf, 0))
+                yield None, [leaf.slot if isinstance(leaf, Shape) else leaf.draw(self._rng, 0)]
             else:
                 alternatives = self._grammar.rules[key].alternatives
                 index = self._pick(np.array([self._row(items)[size] for items in alternatives]))
                 pending.append((alternatives[index], size))
-        return b"".join(out)

@@ -60,6 +60,12 @@ def test_rules_that_derive_nothing_cannot_run_away(tmp_path):
     assert inputs_of(tmp_path, "g.json", text, 20, max_length=50) == [b""] * 20
 
 
+def test_a_ladder_of_precedence_levels_does_not_grow_to_the_cap(tmp_path):
+    rules = {f"<e{n}>": [f"<e{n + 1}>", f"<e{n + 1}>+<e{n}>"] for n in range(16)}
+    text = json.dumps({"<start>": ["<e0>"], **rules, "<e16>": ["x", "(<e0>)"]})
+    assert 10 < statistics.median(map(len, inputs_of(tmp_path, "g.json", text, 20))) < 1000
+
+
 def test_uniform_by_length_and_within_a_length(tmp_path):
     inputs = inputs_of(tmp_path, "g.json", BRACKETS, 2000, uniform=True, max_length=6)
     lengths = collections.Counter(map(len, inputs))

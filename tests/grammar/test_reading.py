@@ -19,7 +19,7 @@ from tests.grammar.support import inputs_of, write
         ("g.json", '{"<start>": ["é"]}'.encode("utf-16"), {"é"}),
         ("g.g4", "grammar G; s : x='a' ('b' | {go();} 'c')? # One | {ok}? 'd' # Two ;", {*"ad", "ab", "ac"}),
         ("g.g4", "grammar G; s : T ; T : [\\]\\-] ;", {"]", "-"}),
-        ("g.g4", "grammar G; s: 'a' B; B: 'b'..'c'; W: S+ -> skip; fragment S: [ \\t];", {" a b", " a c"}),
+        ("g.g4", "grammar G; s: 'a' B; B: 'b'..'c'; W: S+ -> skip; fragment S: [ \\t];", {"a b", "a c"}),
         ("g.g4", "grammar G; s : A A ; A : 'a' ; C : '# ' ~[\\n]* -> skip ;", {"aa"}),
         ("g.g4", "grammar G; t : 'no' ; s : ~(A | 'b') EOF ; A : 'a' ; B : 'b' ; C : '\\u{1F600}' ;", {"😀"}),
         ("g.g4", "grammar G; tokens { T } s : T ; A : 'a' -> type(T) ; B : 'b' -> type(T) ;", {"a", "b"}),
@@ -40,7 +40,7 @@ def test_a_split_grammar_with_modes_and_an_import(tmp_path):
     parser = "parser grammar P; options { tokenVocab = L; } import Base; s : tag Word text ; text : String ;"
     inputs = inputs_of(tmp_path, "P.g4", parser)
     for data in inputs:
-        assert re.fullmatch('< n >(.)"x*"', data.decode())[1].isupper()
+        assert re.fullmatch('< ?n ?>(.)"x*"', data.decode())[1].isupper()
     assert draw(load([tmp_path / "P.g4", tmp_path / "L.g4"]), Recipe(300, 1)).inputs == inputs
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from fuzzer.cli import main
-from fuzzer.grammar import generate
+from fuzzer.grammar import generate, shaped_values
 from fuzzer.grammar.constraints import read_constraints
 from tests.grammar.support import write
 
@@ -41,6 +41,73 @@ def test_whole_numbers(tmp_path):
     assert dice[0] == 0 and len(dice) == 7 and abs(dice[1:] - 1000).max() < 30
     counts = np.bincount([int(value) for value in values(tmp_path, ">x< distribution=poisson mu=3")])
     assert abs(counts[:8] / 5000 - stats.poisson(3).pmf(range(8))).max() < 0.005
+
+
+PEOPLE = {"<start>": ["<name>,>age<,>budget<"], "<name>": ["Ada", ["<", b"Linus", ">"]]}
+SHAPES = {
+    ">age<": {"distribution": "uniform", "min": 0, "max": 100},
+    ">budget<": {"distribution": "normal", "min": 2000.0, "max": np.float64(8000), "decimals": 2},
+}
+
+
+def test_dictionaries_give_what_their_files_do_and_can_be_plotted(tmp_path):
+    text = (
+        ">age< distribution=uniform min=0 max=100\n>budget< distribution=normal min=2000 max=8000 decimals=2"
+    )
+    grammar, constraints = write(tmp_path, "p.py", repr(PEOPLE)), write(tmp_path, "c.txt", text)
+    inputs = generate(PEOPLE, 50, constraints=SHAPES, seed=1, plot=tmp_path / "fit.svg")
+    assert all(re.fullmatch(rb"(Ada|<Linus>),\d{1,3},\d{4}\.\d\d", data) for data in inputs)
+    assert inputs == generate(grammar, 50, constraints=SHAPES, seed=1)
+    assert inputs == generate(PEOPLE, 50, constraints=constraints, seed=1)
+    assert "age: uniform" in (tmp_path / "fit.svg").read_text()
+
+
+def test_values_alone():
+    found = shaped_values(SHAPES, 101, seed=1)
+    assert sorted(found[">age<"]) == list(range(101)) != found[">age<"]
+    assert {type(value) for value in found[">age<"]} == {int}
+    assert found == shaped_values(SHAPES, 101, seed=1) != shaped_values(SHAPES, 101, seed=2)
+    assert abs(stats.spearmanr(found[">age<"], found[">budget<"]).statistic) < 0.3
+    assert shaped_values(SHAPES, 0) == {">age<": [], ">budget<": []}
+
+
+@pytest.mark.parametrize("count", [7, 100, 301])
+def test_a_batch_of_any_size_is_stratified_as_a_whole(count, tmp_path):
+    shapes = {">x<": {"distribution": "normal", "mean": 0, "std": 1}}
+    tokens = write(tmp_path, "g.g4", "grammar G; s : (ID '>x<')+ ; ID : [a-z]+ ; S : ' ' -> skip ;")
+    samples = [shaped_values(shapes, count, seed=1)[">x<"]]
+    # Each input holds another number of values.
+    for grammar in ({"<start>": ["a", ">x< <start>"]}, tokens):
+        text = b" ".join(generate(grammar, count, constraints=shapes, seed=1))
+        samples.append([float(word) for word in text.split() if not word.isalpha()])
+    for sample in samples:
+        assert stats.kstest(sample, "norm").statistic <= 1 / len(sample) + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("grammar", "constraints", "message"),
+    [
+        ({"start": ["a"]}, None, "grammar['start']: a key must be"),
+        ({"<start>": "ab"}, None, "grammar['<start>']: must be a list of alternatives, not str"),
+        ({"<start>": [1]}, None, "not int"),
+        ({"<start>": ["<a>"]}, None, "grammar['<start>']: rule <a> is not defined"),
+        ({}, None, "grammar: there is no start rule"),
+        (PEOPLE, {">age<": SHAPES[">age<"]}, ">budget< has no constraint"),
+        (PEOPLE, {"age": {}}, "constraints['age']: a key must be a placeholder"),
+        (PEOPLE, {">age<": "uniform"}, "constraints['>age<']: must be a dictionary"),
+        (PEOPLE, {">age<": {"distribution": "uniform", "min": None}}, "min=None is not a number"),
+        ({"<start>": ["a"]}, SHAPES, "constraints['>age<']: the grammar has no placeholder"),
+    ],
+)
+def test_wrong_dictionaries(grammar, constraints, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        generate(grammar, 1, constraints=constraints)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("fit.txt", "must end in .png"), ("fit.png", "nothing to plot")])
+def test_a_plot_that_cannot_be_made(name, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        generate({"<start>": ["a"]}, 1, plot=tmp_path / name)
 
 
 def test_the_distance_sees_a_wrong_sample(tmp_path):

@@ -1,0 +1,1 @@
+"""Grammars that have a lexer. An input is derived as tokens, then written so that it lexes back to them."""
