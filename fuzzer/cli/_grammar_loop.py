@@ -16,8 +16,20 @@ from fuzzer.cli._output import notify_lines, print_json, print_lines
 from fuzzer.cli._target import add_target_arguments, target_from
 
 if TYPE_CHECKING:
+    from fuzzer.bridge.settings import AgentSettings
     from fuzzer.grammar.strategies.loop import Plan
     from fuzzer.grammar.strategies.store import Iteration
+
+_NEED_A_MODEL = (
+    "agent",
+    "agent_model",
+    "agent_fallback",
+    "recordings",
+    "ensemble",
+    "prompt_set",
+    "strategy_cache",
+    "examples",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--attempts N", "to pass the checks", whole_number(1, 20), default=3)
     add("-s SEED", "for drawing inputs", whole_number(0), dest="seed", default=0)
     add("--from N", "run again from this iteration", whole_number(1), dest="rewind")
+    add(
+        "--screen N",
+        "inputs that rank rival strategies (default: a fifth of -n, at least 20)",
+        whole_number(1, 10**5),
+    )
+    add("--no-leaks", "skip the leak pass, which runs each input again on a build with ASan")
 
     add = flag_adder(parser.add_argument_group("options, each off by default"))
+    add("--baseline", "ask no model: draw from the grammar, and damage some of the inputs")
     add("--ensemble MODEL...", "each writes a strategy, the best runs")
     add("--strategy-cache DIR", "start from strategies for similar grammars", Path)
     add("--self-tune", "fit -n and --attempts to the last iteration")
@@ -67,9 +86,13 @@ def _plan(args: argparse.Namespace) -> "Plan":
     title, target, grammar = choose_parser(
         target_from(args), args.recipe, args.grammar, args.start, notify_lines
     )
-    build, sandbox = Build(target, args.timeout[0]), sandbox_from(args)
+    for warning in grammar.warnings:
+        notify_lines(f"warning: {warning}")
+    harness = target.replays_folders
+    build, sandbox = Build(target.alone(harness), args.timeout[0], harness), sandbox_from(args)
+    leaks = build.can_find_leaks and not args.no_leaks and target.wants_leaks is None
     return from_flags(
-        Plan, args, grammar=grammar, build=build, title=title, sandbox=sandbox, prompt_sets=sets
+        Plan, args, grammar=grammar, build=build, title=title, sandbox=sandbox, prompt_sets=sets, leaks=leaks
     )
 
 
@@ -88,27 +111,41 @@ def _with_runner(plan: "Plan", args: argparse.Namespace) -> Iterator["Plan"]:
         )
 
 
+def _models(args: argparse.Namespace) -> dict[str, "AgentSettings"]:
+    """By their names in an ensemble. The baseline has none."""
+    if args.baseline:
+        for name in _NEED_A_MODEL:
+            if getattr(args, name):
+                raise UsageError(f"--{name.replace('_', '-')}: --baseline asks no model; drop one of them")
+        return {}
+    settings = required_agent(args, "without --baseline, the loop")
+    require("grammar", "hypothesis", "the loop")
+    return {model: dataclasses.replace(settings, model=model) for model in args.ensemble} or {"": settings}
+
+
 def run(args: argparse.Namespace) -> int:
     from fuzzer.bridge.session import Bridge
     from fuzzer.grammar.strategies.loop import Loop
     from fuzzer.grammar.strategies.store import Store
 
-    settings = required_agent(args, "the loop")
+    members = _models(args)
     if args.rewind and args.rewind > args.iterations:
         raise UsageError(f"--from {args.rewind}: there are {args.iterations} iterations; raise --iterations")
-    require("grammar", "hypothesis", "the loop")
     with _with_runner(_plan(args), args) as plan, Store(args.out) as store, contextlib.ExitStack() as closing:
         if args.rewind:
             store.rewind(args.rewind)
-        members = {model: dataclasses.replace(settings, model=model) for model in args.ensemble or ()}
-        members = members or {"": settings}
         bridges = {name: closing.enter_context(Bridge(chosen, args.out)) for name, chosen in members.items()}
         loop = Loop(plan, store, bridges, notify_lines)
         try:
             loop.run()
         finally:
             if loop.history:
-                _show(loop.history, plan, str(next(iter(bridges.values())).spent), args)
+                _show(
+                    loop.history,
+                    plan,
+                    next((str(bridge.spent) for bridge in bridges.values()), "nothing"),
+                    args,
+                )
     return 0
 
 
@@ -118,28 +155,31 @@ def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.N
 
     test = compare_prompt_sets(history, list(plan.prompt_sets)) if len(plan.prompt_sets) == 2 else None
     failures = {key: tally.message for one in history for key, tally in one.summary.failures.items()}
+    leaks = {key: tally.message for one in history for key, tally in one.summary.leaks.items()}
     hits = plan.runner.hits if isinstance(plan.runner, ResultCache) else None
     if args.json:
         result = {"iterations": [one.model_dump(mode="json") for one in history], "failures": failures}
         extras = {"ab_test": test and dataclasses.asdict(test), "result_cache_hits": hits, "spent": spent}
-        print_json(result | extras)
+        print_json(result | {"leaks": leaks} | extras)
         return
-    lines = ["iteration  inputs  accepted  diagnostics  failures   score  written by"]
+    lines = ["iteration  inputs  accepted  diagnostics  failures  leaks   score  written by"]
     for one in history:
         s = one.summary
         counts = f"{s.inputs:6}  {s.acceptance:8.0%}  {len(s.diagnostics):11}  {len(s.failures):8}"
-        lines.append(f"{one.number:9}  {counts}  {s.score:6.1f}  {one.origin}")
+        lines.append(f"{one.number:9}  {counts}  {len(s.leaks):5}  {s.score:6.1f}  {one.origin}")
     if test:
         means = " against ".join(f"{name} {mean:.1f}" for name, mean in test.means.items())
         verdict = f"{test.better} is better" if test.better else "not significant"
         lines.append(f"prompt sets: {means}; {test.pairs} pairs, p = {test.p_value:.3f}: {verdict}")
-    for key, title in failures.items():
-        saved = min(
-            (args.out / "crashes" / key).glob("*"), key=lambda path: path.stat().st_size, default=None
-        )
-        lines.append(
-            f"{title}: " + (plan.build.target.reproduce(str(saved)) if saved else f"{args.out}/hangs")
-        )
+    for shelf, found in (("crashes", failures), ("leaks", leaks)):
+        for key, title in found.items():
+            saved = min(
+                (args.out / shelf / key).glob("*"), key=lambda path: path.stat().st_size, default=None
+            )
+            lines.append(
+                f"{title}: " + (plan.build.target.reproduce(str(saved)) if saved else f"{args.out}/hangs")
+            )
+    lines += [f"for stacks and the least inputs: fuzzer triage {args.out}"] if failures or leaks else []
     lines += [] if hits is None else [f"{hits} verdicts came from the result cache"]
     lines.append(f"spent {spent}; to seed a campaign: fuzzer -i {args.out / 'inputs'} ...")
     print_lines(*lines)

@@ -1,7 +1,9 @@
 """One iteration after another: ask for strategies, screen them, run the best, and report back."""
 
+import dataclasses
 import hashlib
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +15,13 @@ from fuzzer.base.text import Notify
 from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Outcome, Task, Verdict
-from fuzzer.findings.build import Build
+from fuzzer.findings.build import Build, LeakCheckError
 from fuzzer.grammar import batch
 from fuzzer.grammar.rules import Grammar
+from fuzzer.grammar.strategies.baseline import baseline_inputs
 from fuzzer.grammar.strategies.checks import ALLOWED_IMPORTS, Drawn, Refused, draw_inputs
+from fuzzer.grammar.strategies.harness import measure_reach, with_rejections
+from fuzzer.grammar.strategies.instance import write_instance
 from fuzzer.grammar.strategies.store import Entry, Iteration, Store, describe
 from fuzzer.grammar.strategies.strategy_cache import keep_strategy, similar_strategies
 from fuzzer.grammar.strategies.strategy_runner import DEFAULT_MIX, FILE, MAX_INPUT_BYTES
@@ -25,7 +30,7 @@ from fuzzer.grammar.strategies.tuning import tuned_budgets
 from fuzzer.grammar.strategies.verdicts import Run, Runner, Status, run_inputs
 
 DEFAULT_PROMPT_SET = "default"
-_BASELINE_INPUTS = 20
+_PROBE_INPUTS = 20
 _SCREENING_SHARE, _LEAST_SCREENED = 0.2, 20
 _MOST_KNOWN_DIAGNOSTICS = 80
 
@@ -43,6 +48,8 @@ class Plan:
     prompt_sets: Mapping[str, str | None]  # each name's advice to the model; None is our own
     examples: int
     self_tune: bool
+    leaks: bool  # whether there is a leak pass
+    screen: int | None = None  # inputs in a screening run
     strategy_cache: Path | None = None
     runner: Runner = run_inputs
 
@@ -57,60 +64,90 @@ class _Contender:
 
 
 class Loop:
-    """`bridges` has one member for each model of an ensemble, or one named ""."""
+    """`bridges` has one for each model of an ensemble, or one named "". With none, it runs the baseline."""
 
     def __init__(self, plan: Plan, store: Store, bridges: Mapping[str, Bridge], notify: Notify) -> None:
         self._plan, self._store, self._bridges, self._notify = plan, store, bridges, notify
         self.history = store.history()
+        self._checks_leaks = plan.leaks
 
     def run(self) -> None:
         """Raises RunError if an iteration gets no strategy. What came before is kept, and in `history`."""
         plan = self._plan
         if len(self.history) >= plan.iterations:
+            write_instance(self._store.out, plan.build, self.history)
             self._notify(
                 f"{len(self.history)} iterations are done; raise --iterations, or go back with --from"
             )
             return
-        plan.sandbox.check()
-        baseline = self._baseline()
+        if self._bridges:
+            plan.sandbox.check()
+        probe = self._probe()
         for bridge in self._bridges.values():
             bridge.check(self._notify)
         while len(self.history) < plan.iterations:
-            self._iterate(len(self.history) + 1, baseline)
+            self._iterate(len(self.history) + 1, probe)
+            write_instance(self._store.out, plan.build, self.history)
 
-    def _baseline(self) -> Summary:
+    def _probe(self) -> Summary:
         """What the grammar alone achieves. A target that does not work is found before any money is spent."""
         plan = self._plan
-        inputs = batch.draw(plan.grammar, batch.Recipe(_BASELINE_INPUTS, plan.seed)).inputs
-        runs = plan.runner(plan.build, inputs)
+        inputs = batch.draw(plan.grammar, batch.Recipe(_PROBE_INPUTS, plan.seed)).inputs
+        runs = self._run(inputs)
         if all(run.status is Status.HARNESS_ERROR or run.bug for run in runs):
             raise UsageError(
                 f"{plan.build.target.argv[0]}: gives no verdict on any of {len(runs)} inputs of the grammar "
                 f"({runs[0].message}); it must exit with 0 or 3 to accept and 1 to reject"
             )
-        return summarise(plan.grammar, [Drawn("from the grammar", data) for data in inputs], runs)
+        return self._summarise([Drawn("from the grammar", data) for data in inputs], runs)
 
-    def _iterate(self, number: int, baseline: Summary) -> None:
-        plan = self._plan
+    def _run(self, inputs: Sequence[bytes]) -> list[Run]:
+        build = self._plan.build
+        runs = self._plan.runner(build, inputs)
+        return with_rejections(build, inputs, runs) if build.harness and runs else runs
+
+    def _summarise(self, drawn: Sequence[Drawn], runs: Sequence[Run]) -> Summary:
+        plan, survivors = self._plan, [one.data for one, run in zip(drawn, runs, strict=True) if not run.bug]
+        edges = measure_reach(plan.build, survivors).edges if plan.build.harness else None
+        return summarise(plan.grammar, drawn, runs, edges)
+
+    def _with_leaks(self, drawn: Sequence[Drawn], runs: list[Run]) -> list[Run]:
+        """The leak pass. It is a second run, since a leak's report replaces the exit code."""
+        if not self._checks_leaks:
+            return runs
+        survivors = [one.data for one, run in zip(drawn, runs, strict=True) if not run.bug]
+        try:
+            again = iter(self._plan.runner(self._plan.build.with_leaks(), survivors))
+        except LeakCheckError as error:
+            self._notify(f"warning: no leak pass: {error}")
+            self._checks_leaks = False
+            return runs
+        return [run if run.bug else dataclasses.replace(run, leaks=next(again).leaks) for run in runs]
+
+    def _iterate(self, number: int, probe: Summary) -> None:
+        plan, began = self._plan, time.monotonic()
         count, attempts = plan.inputs, plan.attempts
         if plan.self_tune and self.history:
             count, attempts = tuned_budgets(self.history[-1], plan.inputs)
         entries: list[Entry] = []
         contenders = self._from_cache(count) if number == 1 else []
+        if not self._bridges:
+            contenders = [
+                _Contender("the baseline", "", baseline_inputs(plan.grammar, count, plan.seed + number))
+            ]
         for model in () if contenders else self._bridges:
             for prompt_set in plan.prompt_sets:
                 entries.append(Entry(model=model, prompt_set=prompt_set))
-                contenders += self._ask(
-                    entries[-1], self._task(number, entries[-1], attempts, baseline), count
-                )
+                contenders += self._ask(entries[-1], self._task(number, entries[-1], attempts, probe), count)
         if not contenders:
             raise RunError(
                 f"iteration {number} got no strategy: {entries[0].failure}\n"
                 f"see `fuzzer transcript {self._store.out}`; the same command resumes"
             )
         best = max(contenders, key=lambda contender: contender.score)
-        runs = best.runs + plan.runner(plan.build, [one.data for one in best.drawn[len(best.runs) :]])
-        summary = summarise(plan.grammar, best.drawn, runs)
+        runs = best.runs + self._run([one.data for one in best.drawn[len(best.runs) :]])
+        runs = self._with_leaks(best.drawn, runs)
+        summary = self._summarise(best.drawn, runs)
         iteration = Iteration(
             number=number,
             origin=best.origin,
@@ -118,18 +155,22 @@ class Loop:
             allowed_attempts=attempts,
             entries=sorted(entries, key=lambda entry: -entry.score),
             summary=summary,
+            seconds=round(time.monotonic() - began, 1),
             strategy=best.strategy,
         )
         self._store.save(iteration, best.drawn, runs)
         self.history.append(iteration)
         if plan.strategy_cache:
             keep_strategy(plan.strategy_cache, plan.grammar, best.strategy, summary.score)
-        self._notify(f"iteration {number}: {summary.acceptance:.0%} of {summary.inputs} inputs accepted")
+        edges = "" if summary.edges is None else f", {summary.edges} edges"
+        self._notify(
+            f"iteration {number}: {summary.acceptance:.0%} of {summary.inputs} inputs accepted{edges}"
+        )
 
     def _screen(self, origin: str, strategy: str, drawn: list[Drawn], count: int) -> _Contender:
-        sample = drawn[: max(int(count * _SCREENING_SHARE), _LEAST_SCREENED)]
-        runs = self._plan.runner(self._plan.build, [one.data for one in sample])
-        return _Contender(origin, strategy, drawn, runs, summarise(self._plan.grammar, sample, runs).score)
+        sample = drawn[: self._plan.screen or max(int(count * _SCREENING_SHARE), _LEAST_SCREENED)]
+        runs = self._run([one.data for one in sample])
+        return _Contender(origin, strategy, drawn, runs, self._summarise(sample, runs).score)
 
     def _from_cache(self, count: int) -> list[_Contender]:
         """Kept strategies that pass the checks again, and get something past this target."""
@@ -172,13 +213,15 @@ class Loop:
         entry.score = contender.score
         return [contender]
 
-    def _task(self, number: int, entry: Entry, attempts: int, baseline: Summary) -> Task:
+    def _task(self, number: int, entry: Entry, attempts: int, probe: Summary) -> Task:
         plan, history = self._plan, self.history
-        earlier = sorted(history[:-1], key=lambda iteration: -iteration.summary.score)
+        written = [iteration for iteration in history[:-1] if iteration.strategy]
+        earlier = sorted(written, key=lambda iteration: -iteration.summary.score)
         prompt = prompts.render(
             "prompt",
             __file__,
             title=plan.title,
+            harness=plan.build.harness,
             grammar=plan.grammar.text,
             python=f"{sys.version_info.major}.{sys.version_info.minor}",
             imports=ALLOWED_IMPORTS,
@@ -187,7 +230,7 @@ class Loop:
             aim=ACCEPTANCE_AIM,
             advice=plan.prompt_sets[entry.prompt_set],
             last=history[-1] if history else None,
-            summary=describe(history[-1].summary if history else baseline),
+            summary=describe(history[-1].summary if history else probe),
             lost=_lost_diagnostics(history),
             examples=earlier[: plan.examples],
         )

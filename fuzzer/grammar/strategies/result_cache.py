@@ -21,6 +21,7 @@ def fingerprint(build: Build) -> str:
     target = build.target
     options = sorted((name, text) for name, text in os.environ.items() if name.endswith("SAN_OPTIONS"))
     total = hashlib.sha256(repr((target.argv[1:], target.limit_mb, target.extension, options)).encode())
+    total.update(b"leaks" * build.leaks + b"harness" * build.harness)
     for word in (shutil.which(target.argv[0]) or target.argv[0], *target.argv[1:], target.preload or ""):
         if os.path.isfile(path := os.path.join(target.cwd, word)) and word != target.input_file:
             with open(path, "rb") as file:

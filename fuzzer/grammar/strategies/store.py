@@ -38,7 +38,8 @@ class Iteration(pydantic.BaseModel):
     allowed_attempts: int
     entries: list[Entry]  # the best first
     summary: Summary
-    strategy: str = pydantic.Field("", exclude=True)  # kept in a file of its own
+    seconds: float = 0
+    strategy: str = pydantic.Field("", exclude=True)  # kept in a file of its own; the baseline's is empty
 
 
 def describe(summary: Summary) -> str:
@@ -92,11 +93,15 @@ class Store:
             path = self.out / shelf / _name(one.data)
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomic(path, one.data)
+            for bug, _ in run.leaks:
+                (self.out / "leaks" / bug).mkdir(parents=True, exist_ok=True)
+                write_atomic(self.out / "leaks" / bug / path.name, one.data)
             row = {
                 "file": f"{shelf}/{path.name}",
                 "kind": one.kind,
                 "status": run.status,
                 "message": run.message,
+                "leaks": [bug for bug, _ in run.leaks],
             }
             lines.append(json.dumps(row) + "\n")
         partial = self._iterations / ".partial"

@@ -1,6 +1,7 @@
-"""What a batch of inputs did, in the terms that go back to the model. There is no coverage in it."""
+"""What a batch of inputs did, in the terms that go back to the model."""
 
 import collections
+import dataclasses
 import statistics
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ ACCEPTANCE_AIM = (0.4, 0.7)
 _EXAMPLE_BYTES = 120
 _READ_BYTES = 4096
 _RULES_WORTH, _BUG_WORTH = 10, 5  # in kinds of diagnostic
+_EDGE_WORTH = 0.1
 
 
 class Tally(pydantic.BaseModel):
@@ -43,6 +45,8 @@ class Summary(pydantic.BaseModel):
     rules: int
     missing_rules: list[str]
     score: float
+    leaks: dict[str, Tally] = {}  # by the place of the allocation
+    edges: int | None = None  # only for a harness, which has no aim for acceptance
 
 
 def _has_hostile_bytes(data: bytes) -> bool:
@@ -61,14 +65,18 @@ def _tally(groups: dict[str, list[tuple[bytes, Run]]]) -> dict[str, Tally]:
     return tallies
 
 
-def _score(acceptance: float, diagnostics: int, rule_share: float, failures: int) -> float:
-    """Variety, discounted by how far acceptance is from its aim."""
+def _score(acceptance: float, diagnostics: int, rule_share: float, failures: int, edges: int | None) -> float:
+    """Variety, discounted by how far acceptance is from its aim. For a harness, edges count instead."""
     low, high = ACCEPTANCE_AIM
-    aim = min(acceptance / low, 1, (1 - acceptance) / (1 - high))
-    return round((0.25 + 0.75 * aim) * (diagnostics + _RULES_WORTH * rule_share) + _BUG_WORTH * failures, 2)
+    aim = min(acceptance / low, 1, (1 - acceptance) / (1 - high)) if edges is None else 1
+    variety = diagnostics + _RULES_WORTH * rule_share + _EDGE_WORTH * (edges or 0)
+    return round((0.25 + 0.75 * aim) * variety + _BUG_WORTH * failures, 2)
 
 
-def summarise(grammar: Grammar, drawn: Sequence[Drawn], runs: Sequence[Run]) -> Summary:
+def summarise(
+    grammar: Grammar, drawn: Sequence[Drawn], runs: Sequence[Run], edges: int | None = None
+) -> Summary:
+    leaks: dict[str, list[tuple[bytes, Run]]] = {}
     diagnostics: dict[str, list[tuple[bytes, Run]]] = {}
     failures: dict[str, list[tuple[bytes, Run]]] = {}
     mix: dict[str, Share] = {}
@@ -76,6 +84,8 @@ def summarise(grammar: Grammar, drawn: Sequence[Drawn], runs: Sequence[Run]) -> 
         share = mix.setdefault(one.kind, Share(count=0, accepted=0))
         share.count += 1
         share.accepted += run.accepted
+        for bug, title in run.leaks:
+            leaks.setdefault(bug, []).append((one.data, dataclasses.replace(run, message=title)))
         if run.bug:
             failures.setdefault(run.bug, []).append((one.data, run))
         elif run.diagnostic:
@@ -101,5 +111,9 @@ def summarise(grammar: Grammar, drawn: Sequence[Drawn], runs: Sequence[Run]) -> 
         hostile_bytes=sum(_has_hostile_bytes(one.data) for one in drawn),
         rules=len(grammar.named),
         missing_rules=missing,
-        score=_score(acceptance, len(diagnostics), 1 - len(missing) / len(grammar.named), len(failures)),
+        score=_score(
+            acceptance, len(diagnostics), 1 - len(missing) / len(grammar.named), len(failures), edges
+        ),
+        leaks=_tally(leaks),
+        edges=edges,
     )

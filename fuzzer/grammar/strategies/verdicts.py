@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fuzzer.findings.bugs import failures_in
+from fuzzer.findings.bugs import LEAK, failures_in
 from fuzzer.findings.build import Build
 from fuzzer.target.command import ExitKind
 
@@ -22,6 +22,7 @@ class Status(enum.StrEnum):
     HARNESS_ERROR = "harness error"
     CRASH = "crash"
     HANG = "hang"
+    LEAK = "leak"  # only in the leak pass, where the report takes the place of the verdict
 
 
 _BY_EXIT_CODE = {0: Status.ACCEPTED, 3: Status.DIAGNOSED, 1: Status.REJECTED}
@@ -32,6 +33,7 @@ class Run:
     status: Status
     message: str = ""  # the first line of standard error, or the title of a failure
     bug: str = ""  # the same for failures with the same cause
+    leaks: tuple[tuple[str, str], ...] = ()  # the bug and the title of each place where it leaked
 
     @property
     def accepted(self) -> bool:
@@ -55,13 +57,18 @@ def run_inputs(build: Build, inputs: Sequence[bytes]) -> list[Run]:
 
 def _run(build: Build, data: bytes) -> Run:
     run = build.run(data)
-    for failure in failures_in(run, build.target.cwd):
+    failures = failures_in(run, build.target.cwd)
+    if build.leaks and (leaks := tuple((one.key, one.title) for one in failures if one.report.kind == LEAK)):
+        return Run(Status.LEAK, leaks=leaks)
+    for failure in failures:
         return Run(
             Status.HANG if failure.ending is ExitKind.HUNG else Status.CRASH, failure.title, failure.key
         )
     line = run.stderr.decode(errors="backslashreplace").strip().partition("\n")[0]
     status = _BY_EXIT_CODE.get(run.code, Status.HARNESS_ERROR)
-    if status is Status.HARNESS_ERROR:
+    if build.harness and status is Status.ACCEPTED and line:
+        status = Status.DIAGNOSED
+    elif status is Status.HARNESS_ERROR:
         line = f"exit code {run.code}: {line}".removesuffix(": ")
     # The path of the input is new in each run.
     return Run(status, _LOCATION.sub("", line)[:_DIAGNOSTIC_CHARACTERS])

@@ -1,0 +1,53 @@
+"""OUT/loop: inputs and findings laid out as a campaign's, for `fuzzer triage` and `fuzzer report`."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
+from fuzzer.engine.campaign.writer import InputDirectory
+from fuzzer.findings.build import Build
+from fuzzer.findings.history import History, write_history
+from fuzzer.grammar.strategies.harness import measure_reach
+from fuzzer.grammar.strategies.store import Iteration
+from fuzzer.grammar.strategies.strategy_runner import MAX_INPUT_BYTES
+from fuzzer.output.layout import FindingKind, Setup
+
+_NAME = "loop"
+_FINDINGS = {FindingKind.CRASH: "crashes/*/", FindingKind.HANG: "hangs/", FindingKind.LEAK: "leaks/*/"}
+
+
+def _copy(out: Path, pattern: str, folder: InputDirectory) -> list[Path]:
+    """Returns the copies that are new."""
+    files = sorted(out.glob(f"{pattern}[!.]*"))
+    return [copy for file in files if (copy := folder.save(file.read_bytes(), f"orig:{file.name}"))]
+
+
+def write_instance(out: Path, build: Build, history: Sequence[Iteration]) -> None:
+    """Adds what the instance lacks, so it also completes one that was interrupted or never written."""
+    instance = out / _NAME
+    (scratch := instance / ".scratch").mkdir(parents=True, exist_ok=True)
+    setup = Setup(build.target, build.harness, build.timeout_ms, MAX_INPUT_BYTES, {}, (), ())
+    setup.write(instance)
+    _copy(out, "inputs/", queue := InputDirectory(instance / "queue"))
+    for kind, pattern in _FINDINGS.items():
+        for finding in _copy(out, pattern, InputDirectory(instance / kind.value)):
+            write_history(finding, History.of_setup(setup).shown_by(build.target))
+    scratch.rmdir()
+
+    summaries = [iteration.summary for iteration in history]
+    stats = {
+        "afl_banner": printable(Path(build.target.argv[0]).name),
+        "run_time": round(sum(iteration.seconds for iteration in history)),
+        "execs_done": sum(summary.inputs for summary in summaries),
+        "corpus_count": len(queue.paths),
+        "bugs": len({key for summary in summaries for key in (*summary.failures, *summary.leaks)}),
+    }
+    if build.harness:
+        reach = measure_reach(build, [path.read_bytes() for path in queue.paths])
+        stats |= {"edges_found": reach.edges, "total_edges": reach.total_edges}
+    write_atomic(instance / "fuzzer_stats", "".join(f"{key:18}: {value}\n" for key, value in stats.items()))
+    # Last, since this file is what makes a folder an instance.
+    write_atomic(instance / "fuzzer_setup", f"# command line:\n{printable(shlex.join(sys.argv))}\n")
