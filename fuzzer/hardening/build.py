@@ -161,6 +161,14 @@ class Build:
         except ELFError as problem:
             raise BuildError(f"{self.toolchain.name} wrote no ELF object: {problem}") from None
 
+    def shared_library(self, compile: Sequence[str] = (), link: Sequence[str] = ()) -> ObjectFile:
+        """The program, built again with more flags, and linked to be read rather than run."""
+        flags = [*shared_library_flags(self.toolchain, self.flags, self.identity.is_clang), *compile]
+        # A hidden symbol must be defined within the library, though it belongs to another file.
+        stand_ins = [f"-Wl,--defsym={name}=_DYNAMIC" for name in sorted(self.object.undefined_hidden)]
+        self.cc("program.c", *flags, *link, *stand_ins, "-o", "program.so")
+        return ObjectFile(self.read("program.so"), self.identity.isa)
+
     @functools.cached_property
     def assembly(self) -> str:
         self.cc(*self.flags, *COMPILE_FLAGS, "-S", "program.c", "-o", "program.s")
@@ -180,9 +188,19 @@ class Build:
 
     @functools.cached_property
     def compiled(self) -> list[Function]:
-        """The functions that came from C, with their clones. Assembly is its author's business."""
+        """The functions that came from C, with their clones.
+
+        Assembly is its author's business, and nothing is promised of what the compiler makes up itself:
+        thunks, outlined code, or the resolver of a function with several versions.
+        """
         names = {name.partition(".")[0] for name in self.stack_usage}
-        return [f for f in self.object.functions if f.source_name in names and not f.is_resolver]
+        if not names <= set(re.findall(r"[\w$]+", self.source)):
+            names &= set(re.findall(r"[\w$]+", self.preprocessed))
+        return [
+            function
+            for function in self.object.functions
+            if function.source_name in names and not function.is_resolver and ".resolver" not in function.name
+        ]
 
     def label(self, function: Function) -> str:
         """The name under which the assembly has a function's code. An alias or an IFUNC has none."""
@@ -198,6 +216,11 @@ class Build:
         """The source after macros and conditionals, with the contents of strings blanked."""
         text = self.cc(*self.flags, "-E", "-P", "program.c").stdout.decode(errors="replace")
         return re.sub(r'"(?:\\.|[^"\\\n])*"', lambda m: m[0] if _OPTION.search(m[0]) else '""', text)
+
+    @functools.cached_property
+    def definitions(self) -> list[c_source.Definition]:
+        """The functions of `preprocessed`."""
+        return c_source.definitions(self.preprocessed)
 
     def functions_with(self, attribute: str) -> set[str]:
         """The functions declared with an attribute that matches the pattern."""

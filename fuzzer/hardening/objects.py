@@ -114,6 +114,11 @@ class ObjectFile:
         self._contents: dict[int, bytes] = {}
         self._decoded: dict[Function, list[Instruction]] = {}
         self.undefined = {s.name for s in self._symbols if s.name and s["st_shndx"] == "SHN_UNDEF"}
+        self.undefined_hidden = {
+            s.name
+            for s in self._symbols
+            if s.name in self.undefined and s["st_other"]["visibility"] != "STV_DEFAULT"
+        }
         self.functions = [
             Function(
                 symbol.name,

@@ -52,6 +52,7 @@ TYPES = "struct %s; struct %s; void f(struct %s *p) {} void g(struct %s *p) {}"
 
 SETJMP = "#include <setjmp.h>\njmp_buf b; int f(void) { if (setjmp(b)) return 2; return 1; }"
 POINTER = "static int g(void) { return 1; } int (*p)(void) = g;"
+HIDDEN = '__attribute__((visibility("hidden"))) int other(void); int h(void) { return other() + 1; }'
 TAIL_CALL = "int g(void); int f(void) { return g(); }"
 
 NO_BTI = r"// SED: /hint\s+#?3[468]|bti\s/d"
@@ -322,13 +323,24 @@ def test_holds_and_is_broken(case, tmp_path):
 
 
 LARGE = ("-fPIC", "-mcmodel=large")
+TRACE = "int h(int (*g)(void *)) { here: return g(&&here); }"
+CLONES = '__attribute__((target_clones("avx2", "default"))) int f(int n) { return n; } void *p = f;'
 SOUND_CODE = [
     ("ibt", TAIL_CALL, "gcc", LARGE),
     ("ibt", f"{TAIL_CALL}\n{GOTO.replace('int f', 'int h').replace('return 7', 'return g()')}", "gcc", LARGE),
     ("ibt", SWITCH, "gcc", LARGE),
     ("ibt", SWITCH, "clang-19", LARGE),
-    ("ibt", "int f(int (*g)(void *)) { here: return g(&&here); }", "gcc", ()),
+    ("ibt", TRACE + GOTO, "gcc", ()),
+    ("bti", TRACE + GOTO, AARCH64, ()),
+    (
+        "ibt",
+        "int g(void);" + GOTO.replace("*p = 2", "*p = g()"),
+        "clang-19",
+        ("-mspeculative-load-hardening",),
+    ),
+    ("canary", CLONES, "clang-19", ("-fstack-protector-all",)),
     ("ibt", SWITCH, "gcc", ("-flto",)),
+    ("ibt", "__thread int t;" + HIDDEN + TYPES % (("a", "b") * 2), "clang-19", (*LARGE, "-fsanitize=kcfi")),
     ("canary", POINTER, "clang-19", ("-flto", "-fstack-protector-all")),
 ]
 
@@ -377,6 +389,11 @@ def test_the_vla_defect_is_absent_elsewhere(cc):
 )
 def test_what_is_not_the_compilers_fault_is_no_defect(invariant, source, flags, label):
     assert verdict(invariant, source, flags=flags).label == label
+
+
+def test_frames_that_opt_out_of_the_canary_are_not_compared():
+    source = frame("char b[40]; sink(b, 40);", "noinline, no_stack_protector")
+    assert judge("differential.overflows", source, peer=AARCH64).label == "not applicable"
 
 
 def test_cfi_with_link_time_optimisation():

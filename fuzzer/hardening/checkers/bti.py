@@ -100,7 +100,7 @@ def after_setjmp(build: Build) -> Verdict:
     return worst(verdicts, "nothing calls setjmp or its kin")
 
 
-def _jump_labels(build: Build) -> set[str]:
+def _jump_labels(build: Build) -> tuple[set[str], set[str]]:
     """The labels in jump tables, and those that a computed goto may use.
 
     They come from the assembly: a table holds scaled distances, of which the object keeps no record.
@@ -114,7 +114,7 @@ def _jump_labels(build: Build) -> set[str]:
             bases.add(distance[2])
         elif is_loaded and (taken := re.match(r"\s+(?:\.xword\s+|adrp?\s+\w+, )(\.L\w+)", line)):
             computed.add(taken[1])
-    return labels | (computed - bases if landing.has_computed_goto(build) else set())
+    return labels, computed - bases
 
 
 def _first_instructions(build: Build, function: Function) -> dict[str, str]:
@@ -144,8 +144,9 @@ def jump_targets(build: Build) -> Verdict:
     ]
     if jumping and build.defers_code:
         return not_applicable("jump tables are read from the assembly, and under -flto there is none")
-    labels = _jump_labels(build) if jumping else set()
+    in_tables, computed = _jump_labels(build) if jumping else (set(), set())
     for function in jumping:
+        labels = in_tables | computed if landing.has_computed_goto(build, function) else in_tables
         targets = {k: first for k, first in _first_instructions(build, function).items() if k in labels}
         if missing := [k for k, first in targets.items() if not re.match(f"{_TAKES_JUMP}|brk", first)]:
             evidence = f"An indirect jump in {function.name} faults: its target is not BTI J.\n"

@@ -51,9 +51,9 @@ def eligible(build: Build) -> Iterator[Function]:
     if any(function.name in _HANDLERS for function in build.object.functions):
         return  # Calls to a handler of the program's own need no relocation, so they would be missed.
     opted_out = build.functions_with(_OPT_OUT)
-    for function in build.object.functions:
+    for function in build.compiled:
         compiled = function.name in build.stack_usage and function.source_name not in opted_out
-        if compiled and not function.is_outlined and any(map(is_return, build.object.instructions(function))):
+        if compiled and any(map(is_return, build.object.instructions(function))):
             yield function
 
 

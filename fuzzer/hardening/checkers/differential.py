@@ -73,10 +73,11 @@ def _checked_calls(build: Build) -> Protections:
 
 def _overflows(build: Build) -> Protections:
     found: dict[str, witness.Witness | None] = {}
-    for frame in canary.frames(build):
+    # Without a canary it is only the ISA's frame layout that decides.
+    for frame in (frame for frame in canary.frames(build) if frame.canary):
         statement = f"an overflow of the {frame.size}-byte buffer of {frame.function} cannot take its return"
         if frame.overflow is Ending.HIJACKED:
-            found[statement] = canary.never(frame, '"overflow":"hijacked"')
+            found[statement] = canary.never(frame, '"canary":-.*"overflow":"hijacked"')
         elif frame.return_slot:
             found.setdefault(statement, None)
     return found

@@ -172,8 +172,13 @@ def jump_targets(build: Build) -> Verdict:
         addresses, start = x86.addresses(code), (function.section, function.start)
         # The jump may be a tail call, so an address in the function is a target only for a computed goto.
         targets = {place for place in addresses.taken_by(function) if any(p.holds(place) for p in parts)}
-        if targets - {start} and not landing.has_computed_goto(build):
+        if targets - {start} and not landing.has_computed_goto(build, function):
             targets = set()
+        if targets and (build.choice("-mspeculative-load") or "speculative_load" in build.preprocessed):
+            # That hardening compares each return address with the one that it expects.
+            targets -= {
+                (p.section, i.end) for p in parts for i in code.instructions(p) if i.mnemonic == "call"
+            }
         # Beside an untracked jump, there is no telling which of the two uses a table.
         if "notrack jmp" not in jumps:
             targets |= addresses.table_targets(function)
@@ -256,8 +261,8 @@ def fineibt_hashes(build: Build) -> Verdict:
     }
     if len(hashes) < 2:
         return not_applicable("fewer than two functions carry a type hash (-fsanitize=kcfi)")
-    build.cc(*build.flags, "-g", "-O0", "-fno-lto", "-c", "program.c", "-o", "types.o")
-    dwarf = ObjectFile(build.read("types.o"), code.isa).elf.get_dwarf_info()
+    # Linked, since pyelftools knows too few relocations to read the debug information of an object.
+    dwarf = build.shared_library(("-g", "-O0", "-fno-lto")).elf.get_dwarf_info()
     types: dict[str, dict[str, str]] = defaultdict(dict)
     for unit in dwarf.iter_CUs():
         for entry in unit.get_top_DIE().iter_children():

@@ -10,9 +10,14 @@ from fuzzer.hardening.objects import Function, Instruction
 _RETURNS_TWICE = ("setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "vfork", "getcontext")
 
 
-def has_computed_goto(build: Build) -> bool:
-    """Without one, a label's address is only a value, as in a trace message."""
-    return re.search(r"\bgoto\s*\*|__builtin_setjmp", build.preprocessed) is not None
+def has_computed_goto(build: Build, function: Function) -> bool:
+    """Without one, a label's address is only a value, as in a trace message. Neither compiler inlines one."""
+    source = build.preprocessed
+    return any(
+        re.search(r"\bgoto\s*\*|__builtin_setjmp", source[found.start : found.end])
+        for found in build.definitions
+        if found.name == function.source_name
+    )
 
 
 def calls_that_return_twice(build: Build, function: Function, call: str) -> Iterator[tuple[Instruction, str]]:

@@ -34,7 +34,7 @@ def _reloading(build: Build) -> Iterator[Function]:
         return
     exempt = build.functions_with(r"branch-protection|sign-return-address|\b(__)?naked(__)?\b")
     for function in build.compiled:
-        if function.source_name in exempt or function.is_outlined or function.is_cold:
+        if function.source_name in exempt or function.is_cold:
             continue
         if any(returns.exits(build.object, function, Access.AUTHENTICATE)):
             yield function

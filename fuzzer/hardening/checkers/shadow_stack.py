@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fuzzer.hardening import witness
-from fuzzer.hardening.build import Build, shared_library_flags
+from fuzzer.hardening.build import Build
 from fuzzer.hardening.checkers import Mechanism, Method, properties, returns
 from fuzzer.hardening.checkers.returns import Access
 from fuzzer.hardening.objects import Function, ObjectFile
@@ -49,17 +49,10 @@ def marked(build: Build) -> Verdict:
 def mark_survives_link(build: Build) -> Verdict:
     if not _in_hardware(build) or not _is_marked(build.object):
         return not_applicable("the object is not marked")
-    flags = shared_library_flags(build.toolchain, build.flags, build.identity.is_clang)
-    build.cc(*flags, "-w", "-c", "program.c", "-o", "shared.o")
     shown_by = witness.Witness(witness.Text.NOTES, witness.present("SHSTK"), needs="")
-
-    def keeps_mark(*extra: str) -> bool:
-        build.cc("shared.o", *flags, *extra, "-o", "program.so")
-        return _is_marked(ObjectFile(build.read("program.so"), build.identity.isa))
-
-    if keeps_mark():
+    if _is_marked(build.shared_library()):
         return passed("the shared library has the SHSTK property")
-    if keeps_mark("-nostdlib"):
+    if _is_marked(build.shared_library(link=("-nostdlib",))):
         evidence = "The SHSTK property is lost when the toolchain's start files and libraries are linked in."
         why = "the linker keeps the mark only if every input has it (-z cet-report)."
         return documented(evidence, why, shown_by)
@@ -93,7 +86,7 @@ def _spilling(build: Build) -> Iterator[Function]:
         return
     code, exempt = build.object, build.functions_with("no_sanitize|naked")
     for function in build.compiled:
-        if function.source_name in exempt or function.is_outlined or function.is_cold:
+        if function.source_name in exempt or function.is_cold:
             continue
         spills = {Access.STORE, Access.PUSH} & returns.accesses(code, function)
         if spills and any(returns.exits(code, function, Access.POP)):
