@@ -1,6 +1,7 @@
 """Choosing what to ask for: the task that promises the most uncovered code for its cost."""
 
 import enum
+import math
 import statistics
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ class Kind(enum.StrEnum):
 # Until the campaign has its own figures: the share of its code that an answer opens, and its cost.
 _FIRST_YIELD = {Kind.MUTATOR: 0.5, Kind.GENERATOR: 0.25, Kind.HARNESS: 0.25}
 _FIRST_COST = {Kind.MUTATOR: 1.0, Kind.GENERATOR: 1.5, Kind.HARNESS: 1.5}
-_LATEST_WEIGHT = 0.5
+_LEAST_YIELD = 0.002
 _INSTRUCTIONS_AN_EDGE = 4
 # A request must promise this share of the code that is covered already, or that many instructions.
 _LEAST_SHARE, _ENOUGH = 0.005, 100
@@ -50,7 +51,12 @@ class Experience:
         ]
         for one in answered:
             opened = min(one.edges * _INSTRUCTIONS_AN_EDGE / one.instructions, 1)
-            self._yield[Kind(one.kind)] += _LATEST_WEIGHT * (opened - self._yield[Kind(one.kind)])
+            expected = self._yield[kind := Kind(one.kind)]
+            # The next mutator has another branch. The next round faces the same code, so a poor one says more.
+            is_round = kind is not Kind.MUTATOR
+            self._yield[kind] = (
+                math.sqrt(expected * max(opened, _LEAST_YIELD)) if is_round else (expected + opened) / 2
+            )
         paid = [one for one in answered if one.tokens]
         unit = statistics.mean(one.tokens / _FIRST_COST[Kind(one.kind)] for one in paid) if paid else 1
         for kind in Kind:
@@ -79,8 +85,20 @@ def choose(
     def best(kind: Kind) -> float:
         return max((experience.score(one) for one in (*worthwhile, *pending) if one.kind is kind), default=0)
 
-    # A generator may pass the same branches, so the mutators that promise less wait for it.
-    floor = max(best(Kind.GENERATOR), _LEAST_SHARE_OF_BEST * best(Kind.MUTATOR))
-    chosen = [one for one in worthwhile if one.kind is not Kind.MUTATOR or experience.score(one) >= floor]
+    # Generators and mutators may open the same code, so the kind that promises less waits for the other.
+    # A branch that is not hard yet may never be, so it holds no generator back.
+    asked = [*pending, *(one for one in worthwhile if one.is_ready)]
+    outranked = any(
+        one.kind is Kind.MUTATOR and experience.score(one) > best(Kind.GENERATOR) for one in asked
+    )
+    generates = any(one.kind is Kind.GENERATOR for one in pending) or (best(Kind.GENERATOR) and not outranked)
+    floors = {
+        Kind.MUTATOR: math.inf
+        if generates
+        else max(best(Kind.GENERATOR), _LEAST_SHARE_OF_BEST * best(Kind.MUTATOR)),
+        Kind.GENERATOR: 0 if generates else math.inf,
+        Kind.HARNESS: 0,
+    }
+    chosen = [one for one in worthwhile if experience.score(one) >= floors[one.kind]]
     ready = [one for one in options if one.is_ready and (one.is_urgent or one in chosen)]
     return sorted(ready, key=lambda one: (not one.is_urgent, -experience.score(one)))

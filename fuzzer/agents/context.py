@@ -17,7 +17,7 @@ from fuzzer.engine.messages import FrontierSnapshot, Origin, SyncInput
 from fuzzer.output.request_log import RequestLog
 from fuzzer.target.arrays import Bytes
 from fuzzer.target.build_record import read_build_record
-from fuzzer.target.sources import Sources
+from fuzzer.target.sources import Sources, is_too_wide
 
 
 class Remedy(Protocol):
@@ -66,7 +66,14 @@ class Context:
     def source_folders(self) -> tuple[Path, ...]:
         """What an agent may read. Do not ask for it while analyzing."""
         with self.analyzing() as analyzer:
-            return self.sources.folders(analyzer.executor.graph.source_files())
+            files = analyzer.executor.graph.source_files()
+        # A public header may hold no code, and so be missing from the graph.
+        headers = (
+            next(Path(folder).glob("**/*.h"), "")
+            for _, folder in self.build.includes
+            if not is_too_wide(Path(folder))
+        )
+        return self.sources.folders({*files, *map(str, headers)})
 
     @functools.cached_property
     def entry_file(self) -> Path | None:

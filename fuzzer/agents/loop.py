@@ -37,6 +37,7 @@ from fuzzer.output.request_log import Request
 _DIAGNOSING_SHARE, _LONGEST_REST_S = 0.03, 45.0  # diagnosing takes that share of the time, or rests that long
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 15.0, 900.0
 _PATIENCE_S = 600.0  # after that long, an unanswered request no longer holds others back
+_HARNESS_TRIAL_S = 20.0  # a new harness must start and take in the queue before it can be said to stall
 _UNRECORDED_SHOWN = 3
 # A function's other branches are likely to go the way that the first did.
 _SAME_FUNCTION_WORTH = 0.3
@@ -51,6 +52,7 @@ class Shared:
     loops: list["AgentLoop"] = field(default_factory=list)  # those that have started
     edges: set[int] = field(default_factory=set)  # by their shared numbers
     functions_run: set[str] = field(default_factory=set)
+    stall: StallWatch = field(default_factory=StallWatch)  # of all harnesses together
     choosing: threading.Lock = field(default_factory=threading.Lock)
 
     def requests(self) -> list[Request]:
@@ -73,7 +75,7 @@ class AgentLoop(Extension):
         self._chooser = threading.Thread(daemon=True)
         self.open: dict[str, _Open] = {}
         self.asked: set[str] = set()  # the ids of requests, and of the sides that they stand for
-        self._stall, self._has_hard, self._knew_stall = StallWatch(), False, False
+        self._stall, self._has_hard, self._known_stalls = StallWatch(), False, 0
         self._diagnoser: Diagnoser | None = None
         self._relink: Relink | None = None
         self._choose_at = self._paused_until = 0.0
@@ -156,12 +158,12 @@ class AgentLoop(Extension):
 
     def _choose_if_due(self) -> None:
         self._stall.note(len(self.context.edges))
-        # A diagnosis made for a hard branch must not delay the one for the stall that follows.
-        is_due = (
-            time.monotonic() >= self._choose_at or self._stall.is_stalled > self._knew_stall
-        ) and not self._chooser.is_alive()
-        if is_due and self._room() and (self._has_hard or self._stall.is_stalled):
-            self._knew_stall, self._chooser = self._stall.is_stalled, self._background(self._choose)
+        self._shared.stall.note(len(self._shared.edges))
+        stalls = self._stall.is_stalled + self._shared.stall.is_stalled
+        # An earlier diagnosis, as for a hard branch, must not delay the one for a stall that follows.
+        is_due = time.monotonic() >= self._choose_at or stalls > self._known_stalls
+        if is_due and not self._chooser.is_alive() and self._room() and (self._has_hard or stalls):
+            self._known_stalls, self._chooser = stalls, self._background(self._choose)
 
     def _all_open(self) -> list[_Open]:
         return [
@@ -250,7 +252,8 @@ class AgentLoop(Extension):
         ):
             return None
         key = f"{self.context.settings.name}-{len(ended) + 1}"
-        return Option(kind, key, instructions, self._stall.is_stalled, self._bridge.is_recorded(kind, key))
+        stall = self._shared.stall if kind is Kind.HARNESS else self._stall
+        return Option(kind, key, instructions, stall.is_stalled, self._bridge.is_recorded(kind, key))
 
     def _choose(self) -> None:
         context, start = self.context, time.monotonic()
@@ -267,7 +270,9 @@ class AgentLoop(Extension):
                 if one.option and start - one.since < _PATIENCE_S
             ]
             options = [*branches, *filter(None, (generator, harness))]
-            experience, busy = Experience(self._shared.requests()), set()
+            own = context.requests.all()  # another harness's generators may have had another format
+            known = [one for one in self._shared.requests() if one.kind != Kind.GENERATOR or one in own]
+            experience, busy = Experience(known), set()
             for option in choose(options, pending, experience, diagnosis.covered_instructions):
                 remedy: Remedy
                 also: tuple[str, ...] = ()
@@ -279,7 +284,14 @@ class AgentLoop(Extension):
                 elif option is generator:
                     remedy = GeneratorRemedy(context, option, diagnosis)
                 else:
-                    remedy = HarnessRemedy(context, option, diagnosis, self._relink, self._shared.edges)
+                    remedy = HarnessRemedy(
+                        context,
+                        option,
+                        diagnosis,
+                        self._relink,
+                        self._shared.edges,
+                        self._shared.functions_run,
+                    )
                 if not self._bridge.has_answer(option.kind, option.key):
                     self._note_unrecorded(option, remedy.place)
                 elif self._room():
@@ -358,7 +370,9 @@ class AgentLoop(Extension):
         else:
             self._pause_s, self._choose_at = _FIRST_PAUSE_S, 0.0
         if result.outcome is Outcome.ACCEPTED:
-            if earlier.kind != review.KIND:
+            if earlier.kind == Kind.HARNESS:
+                self._shared.stall.restart(_HARNESS_TRIAL_S)
+            elif earlier.kind != review.KIND:
                 self._stall.restart()
             answer = f"the recorded {earlier.kind}" if result.recorded else f"the {earlier.kind}"
             summary = result.reason.partition("\n")[0]

@@ -11,8 +11,9 @@ class StallWatch:
     def __init__(self) -> None:
         self.restart()
 
-    def restart(self) -> None:
+    def restart(self, least_s: float = _LEAST_S) -> None:
         """After an answer has been loaded, which must get its time."""
+        self._least_s = least_s
         self._history: list[tuple[float, int]] = []
         self.is_stalled = False
 
@@ -21,6 +22,6 @@ class StallWatch:
         if history and now < history[-1][0] + _SAMPLE_SHARE * (now - history[0][0]):
             return
         history.append((now, edges))
-        since = now - max(_LEAST_S, _SHARE * (now - history[0][0]))
+        since = now - max(self._least_s, _SHARE * (now - history[0][0]))
         before = next((count for moment, count in reversed(history) if moment <= since), None)
         self.is_stalled = before is not None and edges <= before * (1 + _GROWTH)

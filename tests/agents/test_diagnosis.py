@@ -156,8 +156,8 @@ def test_the_choice_follows_promise_cost_and_experience():
     assert chosen([small, large, generator, wider]) == ["wider", "generator"]
     assert chosen([large], pending=[generator]) == []
     barren = [Request("g", "", "accepted", kind="generator", instructions=5000, edges=2)]
-    assert chosen([large, generator], barren) == ["large", "generator"]
-    assert chosen([generator], barren * 4) == []
+    assert chosen([large, generator], barren) == ["large"]
+    assert chosen([generator], barren * 2) == []
     dear = [
         Request("h", "", "accepted", kind=kind, instructions=100, edges=6, tokens=tokens)
         for kind, tokens in (("harness", 9000), ("generator", 1000))

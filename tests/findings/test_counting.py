@@ -102,10 +102,11 @@ def test_finds_of_a_sanitizer_build_are_deduplicated_and_outlive_the_flag(workdi
 def test_a_crash_that_needs_an_earlier_input_does_not_mute_one_that_needs_none(workdir):
     source = """static int stale;
     HARNESS { if (n < 4) return 0;
-      int divisor = (d[0] - 0x34) * (stale - 0x41);
+      int divisor = (d[0] / 8 - 6) * (stale - 0x41);
       stale = d[2] & 0x41;
       sink = 1000 / divisor;
       return 0; }"""
     workdir.seed(hello=b"\1" * 8)
-    workdir.fuzzer(f"-i seeds -o out -s 1 -E 30000 -- {workdir.compile(source)}")
-    assert [data[0] for data in workdir.saved("crashes")] == [0x34]
+    workdir.fuzzer(f"-i seeds -o out -s 1 -E 10000 -- {workdir.compile(source)}")
+    assert workdir.saved("unconfirmed")
+    assert [data[0] // 8 for data in workdir.saved("crashes")] == [6]

@@ -26,6 +26,7 @@ class _Family:
     edges: Bytes
     depths: list[int] = field(default_factory=list)  # the number of edges that each input took
     failed: int = 0
+    first_failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def try_inputs(executor: Executor, named: Mapping[bytes, str], before: Bytes) ->
         family.edges = grown(family.edges, len(edges)) | edges
         family.depths.append(int(np.count_nonzero(edges)))
         family.failed += has_failed
+        if has_failed and not family.first_failure:
+            family.first_failure = f"{named[data]}: {executor.last_status.name.lower().replace('_', ' ')}"
         if (edges > covered).any() or (has_failed and family.failed <= _FAILURES_KEPT):
             kept.append(data)
         covered |= edges
@@ -64,7 +67,14 @@ def try_inputs(executor: Executor, named: Mapping[bytes, str], before: Bytes) ->
     new_edges, graph = int(np.count_nonzero(covered > before)), executor.graph
     tried = sum(len(family.depths) for family in families.values())
     lines = [f"{counted(tried, 'input')} opened {counted(new_edges, 'new edge')}."]
-    stops = _stops(graph, covered)
+    lines += ["Several families may have opened the same code."] * (len(families) > 1)
+    # Where all families stop says little of any one of them.
+    reaching = sum(grown(one.edges, len(covered)).astype(int) for one in families.values()) + np.zeros_like(
+        covered
+    )
+    stops = sorted(
+        _stops(graph, covered), key=lambda one: reaching[graph.branches["edge"][one]] > len(families) / 2
+    )
     for name, family in list(families.items())[:_FAMILIES_SHOWN]:
         lines.append(f"{name}: {_progress(graph, family, before, stops)}")
     return Trial(new_edges, kept, "\n".join(lines))
@@ -76,7 +86,8 @@ def _stops(graph: Graph, covered: Bytes) -> list[int]:
         (covered[graph.branches["edge"][graph.sides["branch"]]] > covered[graph.sides["edge"]])
     ]
     _, shares = graph.weigh_behind(covered, sides["edge"])
-    return list(dict.fromkeys(sides["branch"][np.argsort(-shares)].tolist()))
+    order = np.argsort(-shares)
+    return list(dict.fromkeys(sides["branch"][order[shares[order] >= 1]].tolist()))
 
 
 def _progress(graph: Graph, family: _Family, before: Bytes, stops: list[int]) -> str:
@@ -85,7 +96,7 @@ def _progress(graph: Graph, family: _Family, before: Bytes, stops: list[int]) ->
         f"{counted(len(family.depths), 'input')}, typically of {statistics.median_low(family.depths)} edges, "
         f"{np.count_nonzero(edges)} in all, {np.count_nonzero(edges > before)} new"
     ]
-    parts += [f"{family.failed} crashed or hung"] * bool(family.failed)
+    parts += [f"{family.failed} did not run to the end, such as {family.first_failure}"] * bool(family.failed)
     if len(entered := np.flatnonzero((edges > before)[graph.entries])):
         largest = entered[np.argsort(-graph.functions["edges"][entered].astype(int))][:_FUNCTIONS_SHOWN]
         names = demangled([graph.text(name) for name in graph.functions["name"][largest].tolist()])

@@ -70,8 +70,13 @@ class HarnessRemedy:
         diagnosis: Diagnosis,
         relink: Relink | None,
         known: Collection[int],
+        functions_run: set[str],
     ) -> None:
-        """A plain program has no `relink`. `known` are the shared numbers of all harnesses' edges."""
+        """A plain program has no `relink`. `known` are the shared numbers of all harnesses' edges.
+
+        `functions_run` gains those that an accepted answer runs.
+        """
+        self._functions_run = functions_run
         self._context, self._option, self._diagnosis = context, option, diagnosis
         self._relink, self._known, self._base = relink, known, context.setup.target
         self.place = Path(self._base.argv[0]).name
@@ -142,6 +147,10 @@ class HarnessRemedy:
             new := {one for one, line in lines if one not in self._known and line not in ran}
             - counted_already
         ):
+            by_name = reach.graph.functions_by_name().items()
+            self._functions_run |= {
+                name for name, own in by_name if reach.edges[reach.graph.entries[own]].any()
+            }
             return new
         raise Rejected(
             "On your seeds and the fuzzer's inputs it reaches no code that is not covered already. "

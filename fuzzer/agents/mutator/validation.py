@@ -49,7 +49,7 @@ class Validation:
             f"and {self.taken} took the wanted side."
         ]
         if self.taken:
-            return lines[0]
+            return lines[0] + f" They opened {self.opened} new edges." * bool(self.opened)
         if not self.mutants:
             lines.append("It returned 0 every time.")
         if self.unchanged:
