@@ -73,8 +73,10 @@ class _Definition:
     def literal(self) -> str | None:
         """The quoted text that it consists of, which a parser rule may write in place of its name."""
         first, *others = self.alternatives
-        words = [element.getText() for element in _elements(first) if not element.actionBlock()]
-        return words[0] if not others and len(words) == 1 and words[0].startswith("'") else None
+        word, *rest = [element.getText() for element in _elements(first)] or [""]
+        # As in ANTLR, code may follow the literal, but not come before it.
+        is_literal = word.startswith("'") and not others and all(text.startswith("{") for text in rest)
+        return word if is_literal else None
 
 
 class _Errors(ErrorListener):  # type: ignore[misc]

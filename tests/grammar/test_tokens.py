@@ -56,6 +56,7 @@ CODE_FOR_LINES = BLOCKS % (", NL", r"BREAK : '\n' -> channel(HIDDEN) ;")
             r"\[(=*)\[((?!\]\1\]).)*\]\1\]",
         ),
         (r"s : A ; A : 'a' [\uD83D] [\uDC00-\uDFFF] ;", "a[\U0001f400-\U0001f7ff]"),
+        ("s : '}' ; T : {inside}? '}' -> skip ; C : '}' {leave();} ;", r"\}"),
         ("s : A ; A : A 'x' | A 'y' | 'z' ;", r"z[xy]*"),
         # A derivation that no text can give is drawn again.
         ("s : C? ',' ; C : '#' ~[\\n]* ;", r","),
@@ -63,8 +64,10 @@ CODE_FOR_LINES = BLOCKS % (", NL", r"BREAK : '\n' -> channel(HIDDEN) ;")
     ],
 )
 def test_the_text_lexes_back(rules, pattern, tmp_path):
-    for data in inputs_of(tmp_path, "G.g4", f"grammar G; {rules}", 100):
+    batch = draw(load([write(tmp_path, "G.g4", f"grammar G; {rules}")]), Recipe(100, 1))
+    for data in batch.inputs:
         assert re.fullmatch(pattern, data.decode())
+    assert not [warning for warning in batch.warnings if "ignored" not in warning]
 
 
 def test_the_lexer_follows_antlr(tmp_path):
