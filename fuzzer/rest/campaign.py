@@ -100,7 +100,12 @@ class _Connection:
 
     def log_in(self) -> None:
         if self.credentials:
-            self.credentials.renew()
+            try:
+                self.credentials.renew()
+            except BudgetSpent:
+                raise UsageError(
+                    "--rate-limit leaves no time to log in; raise it, or --time-budget"
+                ) from None
             name = self.credentials.header[0].lower()
             self.headers = [*(h for h in self.headers if h[0].lower() != name), self.credentials.header]
         for _, value in self.headers:

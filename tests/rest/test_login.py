@@ -260,6 +260,7 @@ def test_a_login_that_stops_working_ends_the_run(tmp_path):
         ([*USER], 2, "needs --login"),
         (["--login-command", "true", "--login-header", "X-Key: a"], 2, "{token}"),
         (["--login", "oauth2", *USER], 1, "gave no token (its fields: hello)"),
+        (["--login", "oauth2", *USER, *CLIENT, "--rate-limit", "0.001"], 2, "no time to log in"),
         (["--login-command", "exit 3"], 1, "exited with code 3"),
         (["--login-command", "echo c0rrect; echo horse"], 1, "print the token alone"),
         (["--login-command", r"""printf %s '{"token": "c0rrect\r\nA: b"}'"""], 1, "cannot go in a header"),
@@ -267,7 +268,7 @@ def test_a_login_that_stops_working_ends_the_run(tmp_path):
 )
 def test_a_bad_login_is_explained_and_leaves_nothing(tmp_path, arguments, code, said):
     spec = write_spec(tmp_path, PATHS, **oauth2("password"))
-    with plain_server(lambda _: (200, {"hello": "there"})) as target:
+    with plain_server(lambda r: (401 if r.headers["Authorization"] else 200, {"hello": "there"})) as target:
         got = fuzzer(
             "run", "--spec", spec, "--target", target.url, "--log-dir", tmp_path / "logs", *arguments
         )
