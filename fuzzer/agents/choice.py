@@ -52,7 +52,7 @@ class Experience:
         for one in answered:
             opened = min(one.edges * _INSTRUCTIONS_AN_EDGE / one.instructions, 1)
             expected = self._yield[kind := Kind(one.kind)]
-            # The next mutator has another branch. The next round faces the same code, so a poor one says more.
+            # The next round faces the same code, so a poor one says more than a poor mutator does.
             is_round = kind is not Kind.MUTATOR
             self._yield[kind] = (
                 math.sqrt(expected * max(opened, _LEAST_YIELD)) if is_round else (expected + opened) / 2

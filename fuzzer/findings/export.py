@@ -84,13 +84,13 @@ def _script(bug: Bug) -> str:
     )
 
 
-def _block(text: str) -> str:
+def code_block(text: str) -> str:
     """A code block whose fence is longer than any that `text` holds."""
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", text)))
     return f"{fence}\n{printable(text.rstrip(), keep=chr(10) + chr(9))}\n{fence}"
 
 
-def _plain(text: str) -> str:
+def as_plain_text(text: str) -> str:
     return re.sub(r"([\\`*\[\]<>&#|~!]|(?<!\w)_|_(?!\w))", r"\\\1", printable(text))
 
 
@@ -119,7 +119,7 @@ def _source(frames: Sequence[Frame], sources: Sources) -> list[str]:
     parts = []
     for frame in list(dict.fromkeys(own_frames(tuple(frames))))[:_QUOTED_FRAMES]:
         if quoted := sources.quote(frame.file, frame.line, _QUOTED_LINES, _QUOTED_LINES):
-            parts += [_plain(f"{frame.function}, at {frame.place}:"), _block(quoted)]
+            parts += [as_plain_text(f"{frame.function}, at {frame.place}:"), code_block(quoted)]
     return parts or ["The source was not found."]
 
 
@@ -142,16 +142,16 @@ def _report(bug: Bug, sources: Sources) -> str:
     )
     repeats = f" It failed in {bug.repeats} of {REPLAYS} runs." * bug.flaky
     parts = [
-        f"# {_plain(failure.title)}",
-        _plain(f"At {failure.place or 'an unknown place'}. ID: {failure.key}."),
+        f"# {as_plain_text(failure.title)}",
+        as_plain_text(f"At {failure.place or 'an unknown place'}. ID: {failure.key}."),
         f"Severity, guessed from the kind: {failure.severity.value}.",
         "## To reproduce",
-        _block("./reproduce.sh [PROGRAM]"),
-        _plain(f"It exits 1 while the bug is there. The input is beside it: {what}.{repeats}"),
-        *([] if bug.sequence else [_block(formats.preview(bug.data, 400))]),
-        *("## Report", _block(_tools_report(bug))),
+        code_block("./reproduce.sh [PROGRAM]"),
+        as_plain_text(f"It exits 1 while the bug is there. The input is beside it: {what}.{repeats}"),
+        *([] if bug.sequence else [code_block(formats.preview(bug.data, 400))]),
+        *("## Report", code_block(_tools_report(bug))),
         *("## Source", *_source(failure.frames, sources)),
-        *("## Build", _block("\n".join(f"{name + ':':12}{value}" for name, value in facts.items()))),
+        *("## Build", code_block("\n".join(f"{name + ':':12}{value}" for name, value in facts.items()))),
     ]
     return "\n\n".join(parts) + "\n"
 

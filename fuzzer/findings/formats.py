@@ -19,7 +19,7 @@ from fuzzer.findings.triage import Listed, Triage
 from fuzzer.target.sources import Sources
 
 _SHOWN_FRAMES, _SHOWN_RELATED_FRAMES, _SHOWN_FILES, _SHOWN_BYTES = 8, 3, 10, 60
-_LEVELS = {Severity.HIGH: "error", Severity.MEDIUM: "error", Severity.LOW: "warning"}
+SARIF_LEVELS = {Severity.HIGH: "error", Severity.MEDIUM: "error", Severity.LOW: "warning"}
 
 
 def preview(data: bytes, limit: int = _SHOWN_BYTES) -> str:
@@ -162,7 +162,7 @@ def as_json(result: Triage) -> dict[str, Any]:
     }
 
 
-def _artifact(file: str) -> dict[str, Any]:
+def sarif_artifact(file: str) -> dict[str, Any]:
     """Code scanning matches paths that are relative to the repository, where CI runs us."""
     path = short_path(Path(file))
     return {"artifactLocation": {"uri": "file://" * os.path.isabs(path) + quote(os.fsencode(path))}}
@@ -172,11 +172,11 @@ def _location(frame: Frame) -> dict[str, Any]:
     location: dict[str, Any] = {"logicalLocations": [{"name": frame.function or frame.place}]}
     if frame.file:
         region = {"startLine": frame.line} | ({"startColumn": frame.column} if frame.column else {})
-        location["physicalLocation"] = _artifact(frame.file) | ({"region": region} if frame.line else {})
+        location["physicalLocation"] = sarif_artifact(frame.file) | ({"region": region} if frame.line else {})
     return location
 
 
-def _message(text: str) -> dict[str, str]:
+def sarif_message(text: str) -> dict[str, str]:
     # In SARIF's plain text, square brackets make links and braces make placeholders.
     escapes = {"\\": "\\\\", "[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
     return {"text": text.encode(errors="backslashreplace").decode().translate(str.maketrans(escapes))}
@@ -189,11 +189,11 @@ def _sarif_result(bug: Bug) -> dict[str, Any]:
     label = f"\nIt is {bug.review}" * bool(bug.review)
     return {
         "ruleId": report.kind,
-        "level": _LEVELS[failure.severity],
-        "message": _message(f"{failure.title}: {report.message}{label}\nTo reproduce: {bug.reproduce}"),
-        "locations": located[:1] or [{"physicalLocation": _artifact(bug.smallest)}],
+        "level": SARIF_LEVELS[failure.severity],
+        "message": sarif_message(f"{failure.title}: {report.message}{label}\nTo reproduce: {bug.reproduce}"),
+        "locations": located[:1] or [{"physicalLocation": sarif_artifact(bug.smallest)}],
         "stacks": [
-            {"message": _message(title), "frames": [{"location": _location(frame)} for frame in frames]}
+            {"message": sarif_message(title), "frames": [{"location": _location(frame)} for frame in frames]}
             for title, frames in stacks
             if frames
         ],
@@ -209,12 +209,16 @@ def as_sarif(result: Triage) -> dict[str, Any]:
         results += [
             {
                 "ruleId": kind,
-                "level": _LEVELS[Severity.LOW],
-                "message": _message(f"{kind}\nTo reproduce: {entry.reproduce}"),
-                "locations": [{"physicalLocation": _artifact(entry.file)}],
+                "level": SARIF_LEVELS[Severity.LOW],
+                "message": sarif_message(f"{kind}\nTo reproduce: {entry.reproduce}"),
+                "locations": [{"physicalLocation": sarif_artifact(entry.file)}],
             }
             for entry in entries
         ]
+    return sarif_log(results)
+
+
+def sarif_log(results: list[dict[str, Any]]) -> dict[str, Any]:
     rules = [
         {"id": kind, "shortDescription": {"text": kind.replace("-", " ")}}
         for kind in sorted({entry["ruleId"] for entry in results})

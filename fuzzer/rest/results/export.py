@@ -8,10 +8,9 @@ from typing import Any
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import read_text, write_atomic
 from fuzzer.base.text import counted
-from fuzzer.base.version import __version__
 from fuzzer.findings.bugs import Severity
-from fuzzer.findings.export import _block, _plain
-from fuzzer.findings.formats import _LEVELS, _artifact, _message
+from fuzzer.findings.export import as_plain_text, code_block
+from fuzzer.findings.formats import SARIF_LEVELS, sarif_artifact, sarif_log, sarif_message
 from fuzzer.rest.results.analysis import Shared
 from fuzzer.rest.results.checks import Flaw
 from fuzzer.rest.results.log import Record
@@ -62,22 +61,25 @@ def _report(finding: Shared, stored: Record) -> str:
     state = ": ".join(filter(None, (record["state"], record.get("set_up_failure"))))
     facts = {"API": settings["title"], **{name: settings[name] for name in ("target", "spec", "seed")}}
     parts = [
-        f"# {_plain(_title(finding))}",
-        _plain(
+        f"# {as_plain_text(_title(finding))}",
+        as_plain_text(
             f"ID: {finding.key}."
             + f" The fault in the last request: {record['fault']}." * bool(record["fault"])
         ),
         f"Severity, guessed from the kind: {_severity(finding).value}.",
         "## To reproduce",
-        _block(" ".join(["[REPLAY_TARGET=URL]", *variables, "./reproduce.sh"])),
+        code_block(" ".join(["[REPLAY_TARGET=URL]", *variables, "./reproduce.sh"])),
         "It needs curl and jq, and exits 1 while the last request gets the same status.",
-        _plain(f"It sends {counted(len(stored['steps']), 'request')} ({state})."),
+        as_plain_text(f"It sends {counted(len(stored['steps']), 'request')} ({state})."),
         "## Requests",
     ]
     for number, step in enumerate(stored["steps"], start=1):
-        parts += [_plain(f"Step {number} got {step['status'] or 'no reply'}:"), _block(_request(step))]
-    parts += ["## Last reply", _block(stored["reply"])]
-    parts += ["## Campaign", _block("\n".join(f"{name + ':':8}{value}" for name, value in facts.items()))]
+        parts += [
+            as_plain_text(f"Step {number} got {step['status'] or 'no reply'}:"),
+            code_block(_request(step)),
+        ]
+    parts += ["## Last reply", code_block(stored["reply"])]
+    parts += ["## Campaign", code_block("\n".join(f"{name + ':':8}{value}" for name, value in facts.items()))]
     return "\n\n".join(parts) + "\n"
 
 
@@ -100,13 +102,13 @@ def export(finding: Shared, folder: Path) -> Path:
 def _sarif_result(finding: Shared) -> dict[str, Any]:
     spec, script = finding.found_by[0].tally.settings["spec"], str(_script(finding))
     location = {
-        "physicalLocation": _artifact(script if is_url(spec) else spec),
+        "physicalLocation": sarif_artifact(script if is_url(spec) else spec),
         "logicalLocations": [{"name": finding.record["where"]}],
     }
     return {
         "ruleId": _kind(finding),
-        "level": _LEVELS[_severity(finding)],
-        "message": _message(f"{_title(finding)}\nTo reproduce: {script}"),
+        "level": SARIF_LEVELS[_severity(finding)],
+        "message": sarif_message(f"{_title(finding)}\nTo reproduce: {script}"),
         "locations": [location],
         "partialFingerprints": {"frontierFuzzerBug/v1": finding.key},
         "properties": {
@@ -118,9 +120,4 @@ def _sarif_result(finding: Shared) -> dict[str, Any]:
 
 
 def write_sarif(findings: Sequence[Shared], path: Path) -> None:
-    kinds = {_kind(finding): finding.record["flaw"] for finding in findings}
-    rules = [{"id": kind, "shortDescription": {"text": text}} for kind, text in sorted(kinds.items())]
-    tool = {"driver": {"name": "frontier-fuzzer", "version": __version__, "rules": rules}}
-    runs = [{"tool": tool, "results": list(map(_sarif_result, findings))}]
-    sarif = {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": runs}
-    write_atomic(path, json.dumps(sarif, indent=2) + "\n")
+    write_atomic(path, json.dumps(sarif_log(list(map(_sarif_result, findings))), indent=2) + "\n")
