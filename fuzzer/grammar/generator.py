@@ -122,9 +122,9 @@ class Generator:
                 option = options[int(chance() * len(options))]
                 use((item, option.number))
                 spare -= option.extra
-                if fuel < 1:
-                    fuel = min(fuel, 0) - (option not in calm)
-                else:
-                    fuel = (fuel - option.recursive) / (option.growing or 1)
+                if fuel < 1 and option.recursive and option.extra:
+                    fuel = min(fuel, 0) - 1
+                elif fuel > 0:
+                    fuel = max(fuel - option.recursive, 0) / (option.growing or 1)
                 pending += [(child, depth - 1, fuel) for child in option.reversed_items]
         return out
