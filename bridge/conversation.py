@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -44,11 +45,13 @@ class Conversation:
     _try_candidate: Callable[[Candidate], Verdict]
     _on_state: Callable[[str], None] | None = None
     _log: Log | None = None
+    _on_line: Callable[[str], None] | None = None
     attempts: int = 0
     spent: Spent = dataclasses.field(default_factory=Spent)
     last: Verdict | None = None
     refused: bool = False
     _state: str = ""
+    _unfinished_line: str = ""
 
     def hide(self, text: str) -> str:
         return hide(text, self._secrets)
@@ -65,6 +68,14 @@ class Conversation:
         if self._on_state and text != self._state:
             self._state = text
             self._on_state(self.hide(text))
+
+    def stream(self, text: str) -> None:
+        """Show the model's reply by whole lines, so that no key is cut in two and escapes hiding."""
+        if self._on_line and text:
+            # A file comes as a tool's argument, in JSON.
+            *lines, self._unfinished_line = re.split(r"\n|(?<!\\)\\n", self._unfinished_line + text)
+            for line in filter(str.strip, lines):
+                self._on_line(self.hide(line))
 
     def pause(self, seconds: float = 0) -> None:
         """Wait, or end the conversation as soon as the bridge is closed."""

@@ -108,8 +108,11 @@ class Bridge:
         task: Task,
         try_candidate: Callable[[Candidate], Verdict],
         on_state: Callable[[str], None] | None = None,
+        on_line: Callable[[str], None] | None = None,
     ) -> Result:
-        """Block until the task has an outcome. Both callbacks run in the calling thread.
+        """Block until the task has an outcome. The callbacks run in the calling thread.
+
+        `on_line` gets the reply of mini's model as it arrives.
 
         Several threads may call this at once. What `try_candidate` raises passes through.
         """
@@ -118,7 +121,7 @@ class Bridge:
         try:
             with self._activity:  # Keeps the numbers of the logs apart.
                 record = log.Log(self._logs, task, self._chain[0][0].name, self._secrets)
-            conversation = self._conversation(task, try_candidate, on_state, record)
+            conversation = self._conversation(task, try_candidate, on_state, record, on_line)
             end, recorded = self._ask_in_turn(conversation)
             reason = conversation.hide(end.reason)
             record.add(Step.END, reason, outcome=end.outcome)

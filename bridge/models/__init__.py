@@ -18,7 +18,7 @@ DEFAULT_MODELS = {"anthropic": "claude-sonnet-5-5", "openai": "gpt-6.1-terra"}
 CONNECT_TIMEOUT_S = 10.0
 
 Json = dict[str, Any]
-Progress = Callable[[int], None]  # Called with the number of characters that have just arrived.
+Progress = Callable[[str], None]  # Called with each piece of text, reasoning or arguments as it arrives.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Calling a model within the caps: retries, cancellation, and servers that lack an option."""
 
 import json
+import queue
 import re
 import threading
 import time
@@ -110,10 +111,16 @@ class Caller:
         outcome: Future[Reply] = Future()
         abandoned = threading.Event()
 
-        def progress(characters: int) -> None:
+        pieces: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+        def progress(text: str) -> None:
             if abandoned.is_set():
                 raise EOFError("nobody waits for this reply")
-            arrived[0] += characters
+            arrived[0] += len(text)
+            pieces.put(text)
+
+        def pass_on() -> None:
+            self._conversation.stream("".join(pieces.get() for _ in range(pieces.qsize())))
 
         def work() -> None:
             try:
@@ -130,12 +137,15 @@ class Caller:
             self._conversation.state("asking the model")
             while not wait([outcome], _POLL_S).done:
                 self._conversation.pause()
+                pass_on()
                 if time.monotonic() > deadline:
                     raise BackendError(
                         BackendFailure.SILENCE, f"the reply was not complete after {limit_s:g} s"
                     )
                 if arrived[0]:
                     self._conversation.state(f"the model is writing ({arrived[0]:,} characters)")
+            pieces.put("\n")
+            pass_on()
             return outcome.result()
         finally:
             abandoned.set()

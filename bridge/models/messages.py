@@ -55,7 +55,7 @@ class Messages(models.Model):
                         parts = (
                             getattr(event.delta, name, "") for name in ("text", "partial_json", "thinking")
                         )
-                        progress(sum(len(part or "") for part in parts))
+                        progress("".join(part or "" for part in parts))
                 message = events.get_final_message()
             if message.stop_reason is None:
                 raise EOFError("the stream ended early")

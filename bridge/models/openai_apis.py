@@ -61,12 +61,12 @@ def _usage(input_tokens: int | None, output_tokens: int | None, details: object)
     return Usage(max(0, (input_tokens or 0) - read - written), output_tokens or 0, read, written)
 
 
-def _keep_reasoning(kept: Json, delta: openai.BaseModel) -> int:
-    """Collect the fields that DeepSeek, Gemini and gateways add and want back. Returns the text's length."""
+def _keep_reasoning(kept: Json, delta: openai.BaseModel) -> str:
+    """Collect the fields that DeepSeek, Gemini and gateways add and want back. Returns their text."""
     added = {name: value for name, value in (delta.model_extra or {}).items() if name in _REASONING and value}
     for name, value in added.items():
         kept[name] = kept[name] + value if name in kept and isinstance(value, str | list) else value
-    return sum(len(value) for value in added.values() if isinstance(value, str))
+    return "".join(value for value in added.values() if isinstance(value, str))
 
 
 class ChatCompletions(_OpenAI):
@@ -113,7 +113,7 @@ class ChatCompletions(_OpenAI):
                         continue
                     text += choice.delta.content or ""
                     refusal += choice.delta.refusal or ""
-                    progress(len(choice.delta.content or "") + _keep_reasoning(reasoning, choice.delta))
+                    progress(_keep_reasoning(reasoning, choice.delta) + (choice.delta.content or ""))
                     for part in choice.delta.tool_calls or ():
                         piece = at_index.get(part.index)
                         # Some servers give every call the same index, and tell them apart by id.
@@ -130,7 +130,7 @@ class ChatCompletions(_OpenAI):
                         if part.function:
                             piece["name"] = part.function.name or piece["name"]
                             piece["json"] += part.function.arguments or ""
-                            progress(len(part.function.arguments or ""))
+                            progress(part.function.arguments or "")
         if finish is None:
             raise EOFError("the stream ended early")
 
@@ -178,7 +178,7 @@ class Responses(_OpenAI):
             model=self.endpoint.model, max_output_tokens=max_tokens, stream=True, **request
         ) as events:
             for event in events:
-                progress(len(getattr(event, "delta", "")))
+                progress(getattr(event, "delta", ""))
                 if event.type == "response.completed" or event.type == "response.incomplete":
                     return _reply(event.response)
                 if event.type == "response.failed":

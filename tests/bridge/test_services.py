@@ -201,3 +201,11 @@ def test_the_cap_on_dollars_holds_every_model_that_the_sdks_list():
     ]
     assert claude and gpt and all(map(price_of, (*claude, *gpt)))
     assert price_of("gpt-oss:20b") is None and price_of("olmo3") is None
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai-chat", "openai-responses"])
+def test_a_reply_is_shown_by_lines_with_no_key_in_it(tmp_path, provider):
+    lines = []
+    with MockModel(GOOD, script=[Reply(f"one\n{KEY}\ntwo")]) as mock:
+        Bridge(mock.settings("mini", tmp_path, provider), tmp_path).solve(task(), judge, None, lines.append)
+    assert lines[:3] == ["one", "[hidden key]", "two"]

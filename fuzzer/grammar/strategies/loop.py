@@ -200,8 +200,12 @@ class Loop:
                 return Verdict(False, str(refusal))
             return Verdict(True, f"It passed the four checks, with {len(drawn[-1])} distinct inputs.")
 
+        def on_state(text: str) -> None:
+            if not text.startswith("the model is writing"):  # its lines show that
+                self._notify(f"{task.key}: {text}")
+
         result = self._bridges[entry.model].solve(
-            task, try_candidate, lambda s: self._notify(f"{task.key}: {s}")
+            task, try_candidate, on_state, lambda line: self._notify(f"  | {line}")
         )
         entry.attempts = result.attempts
         if result.outcome is not Outcome.ACCEPTED or result.candidate is None:
