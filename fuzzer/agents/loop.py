@@ -38,6 +38,7 @@ _DIAGNOSING_SHARE, _LONGEST_REST_S = 0.03, 45.0  # diagnosing takes that share o
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 15.0, 900.0
 _PATIENCE_S = 600.0  # after that long, an unanswered request no longer holds others back
 _HARNESS_TRIAL_S = 20.0  # a new harness must start and take in the queue before it can be said to stall
+_CLOSING_S = 3.0  # a trial that takes longer is abandoned, and its sandbox ends with us
 _UNRECORDED_SHOWN = 3
 # A function's other branches are likely to go the way that the first did.
 _SAME_FUNCTION_WORTH = 0.3
@@ -147,9 +148,10 @@ class AgentLoop(Extension):
         self.context.cancel()
         if self._owns_bridge:
             self._bridge.close()
+        deadline = time.monotonic() + _CLOSING_S
         for thread in (self._chooser, *(one.thread for one in list(self.open.values()))):
             if thread.is_alive():
-                thread.join()
+                thread.join(max(deadline - time.monotonic(), 0))
         self.context.close()
 
     def on_frontier(self, campaign: Campaign, snapshot: FrontierSnapshot) -> None:

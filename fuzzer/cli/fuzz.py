@@ -15,7 +15,6 @@ from fuzzer.cli._flags import (
     existing_folder,
     flag_adder,
     from_flags,
-    sandbox_from,
     seconds,
     shell_words,
     whole_number,
@@ -26,8 +25,8 @@ from fuzzer.cli._output import notify_lines
 from fuzzer.cli._target import add_target_arguments, target_from
 from fuzzer.corpus.files import MAX_INPUT_BYTES
 from fuzzer.engine.settings import Settings
-from fuzzer.output.layout import RESERVED_NAMES
-from fuzzer.output.written import HARNESSES
+from fuzzer.output.layout import RESERVED_NAMES, read_setup
+from fuzzer.output.written import first_harness_folder, instance_that_wrote
 
 if TYPE_CHECKING:
     from fuzzer.agents.agent import Agent
@@ -111,16 +110,30 @@ def _settings(args: argparse.Namespace) -> Settings:
     )
 
 
-def _with_first_harness(settings: Settings, args: argparse.Namespace, agent: "Agent") -> Settings:
-    from fuzzer.agents.harness.writer import Request, first_target
-
-    if args.ray is not None:
+def _with_written_target(settings: Settings, args: argparse.Namespace, agent: "Agent | None") -> Settings:
+    """With no target, a model writes one. One that it wrote stays in the sandbox if it is named, too."""
+    target, resumes = settings.target, first_harness_folder(settings.out / settings.name).is_dir()
+    has_none = not target.argv and bool(args.sources or resumes)
+    if not has_none and args.inputs is None:
+        raise UsageError("-i is missing: give a folder of seeds, or - to resume")
+    if not has_none and (args.archives or args.flags):
+        raise UsageError("--library and --flags are for a campaign with --agent, --source and no target")
+    author = instance_that_wrote(target.program) if target.argv else None
+    if (has_none or author) and args.ray is not None:
         raise UsageError("--ray: a model-written harness runs only on this machine; see `fuzzer harness`")
-    folder = settings.out / settings.name / HARNESSES / "0"
-    request = Request(settings.sources, folder, (), args.archives, args.flags, "", 4, settings.inputs)
-    target = first_target(request, settings.target, agent.bridge, sandbox_from(args), notify_lines)
-    foreign = (*settings.foreign, *filter(Path.is_dir, [settings.inputs] if settings.inputs else []))
-    return dataclasses.replace(settings, target=target, inputs=folder / "seeds", foreign=foreign)
+    if has_none:
+        from fuzzer.agents.harness.first import with_first_harness
+
+        return with_first_harness(
+            settings, args.archives, args.flags, agent.bridge if agent else None, notify_lines
+        )
+    if author:
+        from fuzzer.agents.harness.stored import written_target
+
+        folder = Path(target.program).resolve().parent
+        written = written_target(read_setup(author).target, folder, settings.sandbox).written
+        return dataclasses.replace(settings, target=dataclasses.replace(target, written=written))
+    return settings
 
 
 def _extensions(args: argparse.Namespace, agent: "Agent | None") -> "list[Extension]":
@@ -152,13 +165,8 @@ def run(args: argparse.Namespace) -> int:
     from fuzzer.cli._view import open_view
 
     settings, agent = _settings(args), agent_for_stalls(args)
-    extensions, writes_first = _extensions(args, agent), agent and args.sources and not settings.target.argv
-    if not writes_first and args.inputs is None:
-        raise UsageError("-i is missing: give a folder of seeds, or - to resume")
-    if not writes_first and (args.archives or args.flags):
-        raise UsageError("--library and --flags are for a campaign with --agent, --source and no target")
-    if agent and writes_first:
-        settings = _with_first_harness(settings, args, agent)
+    extensions = _extensions(args, agent)
+    settings = _with_written_target(settings, args, agent)
     with workers_from(args) as workers:
         view = open_view(agent, live=not settings.target.show_output)
 

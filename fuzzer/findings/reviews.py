@@ -38,18 +38,18 @@ class Review:
         return f"from the model-written harness in {self.harness}; {_WORDS[self.fault]}{reason}"
 
 
-def _path(folder: str, failure: Failure) -> Path:
-    return Path(folder, "reviews", f"{failure.key}.json")
+def _path(folder: str, bug: str) -> Path:
+    return Path(folder, "reviews", f"{bug}.json")
 
 
 def save_review(target: Target, failure: Failure, review: Review) -> None:
     assert target.written
-    (path := _path(target.written.folder, failure)).parent.mkdir(exist_ok=True)
+    (path := _path(target.written.folder, failure.key)).parent.mkdir(exist_ok=True)
     write_record(path, {"fault": review.fault, "reason": review.reason})
 
 
-def _review(folder: str, failure: Failure) -> Review:
-    if (path := _path(folder, failure)).exists():
+def read_review(folder: str, bug: str) -> Review:
+    if (path := _path(folder, bug)).exists():
         stored = read_record(path, Review, "delete it, and the crash is reviewed again")
         return dataclasses.replace(stored, harness=folder)
     return Review(Fault.UNREVIEWED, harness=folder)
@@ -57,7 +57,7 @@ def _review(folder: str, failure: Failure) -> Review:
 
 def review_of(seen: Sequence[tuple[Target, Failure]]) -> Review | None:
     """For one bug, from the ways in which it was seen. None if a harness of the user's shows it."""
-    reviews = [_review(target.written.folder, failure) for target, failure in seen if target.written]
+    reviews = [read_review(target.written.folder, failure.key) for target, failure in seen if target.written]
     if len(reviews) < len(seen):
         return None
     for fault in (Fault.LIBRARY, Fault.HARNESS):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.records import read_record, write_record
-from fuzzer.output.layout import ENRICHMENT_FOLDER
+from fuzzer.output.layout import ENRICHMENT_FOLDER, is_ours
 
 GENERATORS, HARNESSES = "generators", "harnesses"
 _RECORD = "harness.json"
@@ -43,6 +43,17 @@ class WrittenHarness:
 
     def write(self, folder: Path) -> None:
         write_record(folder / _RECORD, dataclasses.asdict(self))
+
+
+def first_harness_folder(instance: Path) -> Path:
+    """Of a campaign that began with no target."""
+    return instance / HARNESSES / "0"
+
+
+def instance_that_wrote(program: str) -> Path | None:
+    """The instance whose agent wrote this program, if one did."""
+    folder = Path(program).resolve().parent.parent
+    return folder.parent if folder.name == HARNESSES and is_ours(folder.parent) else None
 
 
 def harness_folders(instance: Path) -> list[Path]:

@@ -1,16 +1,19 @@
 """What a project returns."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from fuzzer.coverage.wanted import LineOutcome, Reach, best_outcomes
 from fuzzer.engine.campaign.live_triage import Bug
 from fuzzer.engine.campaign.result import Result, SavedFinding
 from fuzzer.engine.campaign.supervisor import NO_WANTED_LINE
 from fuzzer.findings.groups import group
+from fuzzer.findings.history import read_history
 from fuzzer.findings.replayer import Fixed, fixed_bugs
-from fuzzer.findings.reviews import is_suspect
-from fuzzer.output.layout import FailOn, FindingKind
+from fuzzer.findings.reviews import is_dismissed, is_suspect, read_review
+from fuzzer.output.layout import FailOn, FindingKind, kind_of, saved_findings
 from fuzzer.project.member import Member
 from fuzzer.target.command import ExitKind
 
@@ -36,6 +39,25 @@ def exits_of(members: Sequence[Member]) -> list[Bug]:
     return _grouped(members, True)
 
 
+def with_unchecked(results: Mapping[str, Result], out: Path) -> dict[FindingKind, list[SavedFinding]]:
+    """All their findings, and those that their model-written harnesses saved earlier and did not run now."""
+    findings = {kind: [one for own in results.values() for one in own.findings[kind]] for kind in FindingKind}
+    command = shlex.join(["fuzzer", "triage", str(out)])
+    for instance in sorted(out.glob("*.written-*")):
+        is_left_out = instance.name.rpartition(".written-")[0] in results and instance.name not in results
+        for path in (path for kind in FindingKind for path in saved_findings(instance, kind) if is_left_out):
+            history = read_history(path)
+            written = history and history.targets[-1].written
+            if history and (
+                history.fixed or (written and is_dismissed(read_review(written.folder, history.bug)))
+            ):
+                continue
+            findings[kind_of(path)].append(
+                SavedFinding(path, command, False, None, f"{instance.name} did not run")
+            )
+    return findings
+
+
 @dataclass(frozen=True)
 class ProjectResult:
     stop_reason: str
@@ -54,7 +76,9 @@ class ProjectResult:
     all_fuzzed: bool  # each of the user's own harnesses got past its seeds
 
     @classmethod
-    def of(cls, members: Sequence[Member], stop_reason: str, seconds: float, edges: int) -> "ProjectResult":
+    def of(
+        cls, members: Sequence[Member], out: Path, stop_reason: str, seconds: float, edges: int
+    ) -> "ProjectResult":
         results = {member.name: member.result for member in members if member.result}
         left_out = {
             one.name: one.problem or "the project ended before its first turn"
@@ -82,10 +106,7 @@ class ProjectResult:
             bugs_of(members),
             exits_of(members),
             fixed_bugs(verdict for triage in triages for verdict in triage.verdicts.values()),
-            {
-                kind: [one for result in results.values() for one in result.findings[kind]]
-                for kind in FindingKind
-            },
+            with_unchecked(results, out),
             warnings,
             lines,
             suspects_of(members),
@@ -94,6 +115,5 @@ class ProjectResult:
 
     def fails(self, on: FailOn) -> bool:
         """A harness that was not fuzzed counts as a finding, since nothing shows that it has none."""
-        return (on.findings and not self.all_fuzzed) or any(
-            result.fails(on) for result in self.harnesses.values()
-        )
+        saved = (one for kind in self.findings.values() for one in kind if not one.dismissed)
+        return (on.findings and not self.all_fuzzed) or any(on.includes(one.file) for one in saved)

@@ -150,4 +150,4 @@ class Project:
             poll(self)
         if not any(member.stats for member in self.members) and all(one.problem for one in self.members):
             raise UsageError(f"{self.folder}: no harness could start")
-        return ProjectResult.of(self.members, self.stop_reason, seconds, len(self.edges))
+        return ProjectResult.of(self.members, out, self.stop_reason, seconds, len(self.edges))

@@ -13,10 +13,9 @@ from fuzzer.engine.campaign.result import Result
 from fuzzer.engine.campaign.supervisor import Campaign
 from fuzzer.engine.messages import Turn
 from fuzzer.engine.settings import Settings
-from fuzzer.output.layout import FindingKind
 from fuzzer.output.written import harness_folders, read_harness
 from fuzzer.project.member import Member
-from fuzzer.project.result import bugs_of, exits_of, suspects_of
+from fuzzer.project.result import bugs_of, exits_of, suspects_of, with_unchecked
 from fuzzer.project.scheduler import Scheduler
 
 _SCAN_S, _TICK_S = 1.0, 0.02
@@ -68,7 +67,7 @@ class Companions(Member):
         self.turn = self._delivered = Turn(True)
         self._others: dict[str, Member] = {}
         self._scheduler: Scheduler | None = None
-        self._scan_at = 0.0
+        self._out, self._scan_at = settings.out, 0.0
         self._all_edges = 0
 
     def start(self, campaign: Campaign) -> None:
@@ -118,22 +117,20 @@ class Companions(Member):
 
     def added_to(self, result: Result) -> Result:
         """The campaign's result, with what its companions found."""
+        results = {self.name: result} | {name: one.result for name, one in self._others.items() if one.result}
+        result = dataclasses.replace(result, findings=with_unchecked(results, self._out))
         if not self._others:
             return result
-        results = [result, *(member.result for member in self._others.values() if member.result)]
         problems = [
             f"{name} was left out: {one.problem}" for name, one in self._others.items() if one.problem
         ]
         return dataclasses.replace(
             result,
-            executions=sum(one.executions for one in results),
+            executions=sum(one.executions for one in results.values()),
             bugs=bugs_of(self._members),
             exits=exits_of(self._members),
             suspects=suspects_of(self._members),
-            fixed=list(dict.fromkeys(fixed for one in results for fixed in one.fixed)),
-            findings={
-                kind: [saved for one in results for saved in one.findings[kind]] for kind in FindingKind
-            },
+            fixed=list(dict.fromkeys(fixed for one in results.values() for fixed in one.fixed)),
             warnings=result.warnings + problems,
             written=tuple(self._others),
             edges_in_all=len(self._edges),

@@ -89,11 +89,11 @@ WIDER = (
 )
 
 
-def build_library(folder, bug="16"):
+def build_library(folder, bug="16", flags=()):
     (library := folder / "lib").mkdir(exist_ok=True)
     for name, text in LIBRARY.items():
         (library / name).write_text(text.replace("BUG", bug))
-    subprocess.run([TOOLS / "fuzzer-cc", "-O1", "-c", "peek.c", "render.c"], cwd=library, check=True)
+    subprocess.run([TOOLS / "fuzzer-cc", "-O1", *flags, "-c", "peek.c", "render.c"], cwd=library, check=True)
     subprocess.run(["ar", "rcs", "libsmall.a", "peek.o", "render.o"], cwd=library, check=True)
 
 
@@ -127,20 +127,28 @@ def test_a_wider_harness_joins_confined_and_only_its_reviewed_crashes_are_bugs(t
             faults[review] = "library" if " in render" in review.read_text() else "harness"
             answer(review, {"review.txt": f"{faults[review]}: by the header."})
         summary = running.stop()
+    # A review's name ends with a hash of the harness, so that it cannot clear another one's crash.
+    [written] = {review.parent.name.split("-")[2] for review in faults}
+    assert len(written) == 8
     [bug], [suspect] = summary["bugs"], summary["suspects"]
     assert "render" in bug["title"] and (bug["review"]["fault"], suspect["review"]["fault"]) == (
         "library",
         "harness",
     )
     assert summary["written"] == ["default.written-1"] and summary["requests"][0]["edges"] > 40
-    assert subprocess.run(bug["reproduce"], shell=True, cwd=tmp_path / "lib" / "..", env={}).returncode
+    assert subprocess.run(bug["reproduce"], shell=True, cwd=tmp_path, env={}).returncode
     assert "from the model-written harness" in fuzzer(tmp_path, "triage", "out", "--quick").stdout
+
+    # A harness that does not run keeps its findings.
+    (record := running.out / "default/harnesses/1/harness.json").rename(tmp_path / "record")
+    without = fuzzer(tmp_path, "-i", "-", "-o", "out", "-E", 1, "--fail-on-finding", "--", "./target")
+    assert without.returncode == 1 and "default.written-1 did not run" in without.stdout
+    (tmp_path / "record").rename(record)
 
     # After a fix it is built again, with no agent, here as part of a project.
     build_narrow(tmp_path, bug="&d")
     (running.out / "default").rename(running.out / "target")
     shutil.rmtree(running.out / "default.written-1")
-    (tmp_path / "narrow.o").chmod(0o644)
     done = fuzzer(tmp_path, "project", ".", "-o", "out", "-V", 4, "--json", "--fail-on-finding")
     again = json.loads(done.stdout)
     assert again["harnesses"]["target.written-1"]["edges"] > 40
@@ -173,6 +181,8 @@ def test_a_plain_program_gets_other_arguments_that_cannot_touch_the_users_files(
 
 def test_one_command_goes_from_a_built_library_to_a_bug(tmp_path):
     build_library(tmp_path)
+    assert "built without ASan" in fuzzer(tmp_path, "-o", "out", "--source", "lib", "--agent", "inbox").stderr
+    build_library(tmp_path, flags=["-fsanitize=address"])
 
     def model(text):
         if "Check a crash" in text:
@@ -188,3 +198,22 @@ def test_one_command_goes_from_a_built_library_to_a_bug(tmp_path):
     assert done.returncode == 0, done.stderr
     [bug] = json.loads(done.stdout)["bugs"]
     assert "render" in bug["title"] and "compiling" not in done.stderr
+
+    # Named as a target, it is still the model's.
+    again = fuzzer(
+        tmp_path, "-i", "-", "-o", "out", "-E", 1, "--json", "--", "out/default/harnesses/0/harness"
+    )
+    assert json.loads(again.stdout)["bugs"][0]["review"]["fault"] == "library"
+
+
+def test_a_resume_compiles_the_source_again(tmp_path):
+    (tmp_path / "lib.c").write_text(HEADERS + 'void parse(const uint8_t *d) { if (*d == 1) puts("one"); }')
+    code = HEADERS + "void parse(const uint8_t *);" + harness("if (size) parse(data);")
+    with MockModel({"harness.c": code, "seeds/a": "\1"}) as mock:
+        environment = mock.environ("mini", tmp_path)
+        assert not fuzzer(tmp_path, "-o", "out", "--source", ".", "-E", 100, env=environment).returncode
+    (tmp_path / "lib.c").write_text(
+        HEADERS + 'void parse(const uint8_t *d) { if (*d == 1) puts("one"); if (*d == 9) abort(); }'
+    )
+    done = fuzzer(tmp_path, "-i", "-", "-o", "out", "-s", 1, "-E", 20_000, "--json", "--fail-on-finding")
+    assert done.returncode == 1 and json.loads(done.stdout)["suspects"]

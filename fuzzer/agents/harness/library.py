@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,18 +43,28 @@ class Library:
         return [[compiler_for(source), *self.compile_flags, "-fsanitize=fuzzer", str(source), *rest]]
 
 
+def _files_under(folders: Sequence[Path], skipped: re.Pattern[str]) -> Iterator[Path]:
+    """Less what we have written there ourselves, such as an archive of the library as it once was."""
+    for folder in folders:
+        for parent, children, names in os.walk(folder):
+            is_ours = "campaign.json" in names or "conversation_logs" in children
+            children[:] = (
+                [] if is_ours else sorted(child for child in children if not skipped.fullmatch(child))
+            )
+            yield from () if is_ours else (Path(parent, name) for name in sorted(names))
+
+
 def built_archives(folders: Sequence[Path]) -> list[Path]:
     """The static libraries that fuzzer-cc has built there. Of those with one name, the first."""
-    found = (path for folder in folders for path in sorted(folder.rglob("*.a"), reverse=True))
-    return list({path.name: path for path in found if binary.holds(str(path), b"__ff_")}.values())
+    found: dict[str, Path] = {}
+    for path in _files_under(folders, re.compile(r"\.git")):
+        if path.suffix == ".a" and binary.holds(str(path), b"__ff_"):
+            found.setdefault(path.name, path)
+    return list(found.values())
 
 
 def source_files(folders: Sequence[Path]) -> list[Path]:
-    found = []
-    for folder in folders:
-        for parent, children, names in os.walk(folder):
-            children[:] = [child for child in children if not _NOT_LIBRARY.fullmatch(child)]
-            found += [Path(parent, name) for name in names if name.endswith((".c", *CXX_SUFFIXES))]
+    found = [path for path in _files_under(folders, _NOT_LIBRARY) if path.suffix in (".c", *CXX_SUFFIXES)]
     if len(found) > _MOST_FILES:
         raise UsageError(
             f"{folders[0]}: {len(found)} source files are too many to compile blind; "

@@ -201,5 +201,6 @@ class HarnessRemedy:
         if not kept:
             raise Rejected("\n".join(evidence))
         save_seeds(folder, seeds[: validation.MOST_SEEDS])
+        total = f"{counted(len(kept), 'command')} kept, with {counted(len(opened), 'new edge')}."
         write_atomic(folder / _ARGUMENTS, "".join(f"{shlex.join(one)}\n" for one in kept))
-        return WrittenHarness(arguments=tuple(kept)), "\n".join(evidence)
+        return WrittenHarness(arguments=tuple(kept)), "\n".join([total, *evidence])

@@ -1,5 +1,6 @@
 """The request to check a crash under a model-written harness against the library's contract."""
 
+import hashlib
 import re
 import shlex
 from pathlib import Path
@@ -42,8 +43,16 @@ class ReviewRemedy:
             dump=hex_dump(data),
             answer=_ANSWER,
         )
+        # Another harness may reach the same stack by fair means, so no review may serve for two.
+        written = hashlib.sha256(ascii((*harness.values(), target.argv[1:])).encode()).hexdigest()[:8]
         return Task(
-            KIND, failure.key, self.place, prompt, (_ANSWER,), {"input": data}, context.source_folders
+            KIND,
+            f"{failure.key}-{written}",
+            self.place,
+            prompt,
+            (_ANSWER,),
+            {"input": data},
+            context.source_folders,
         )
 
     def judge(self, candidate: Candidate) -> Verdict:

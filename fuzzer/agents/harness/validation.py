@@ -23,7 +23,7 @@ from fuzzer.target.sources import is_system_file
 PLAIN_INPUTS = (b"", b"a", b"0", b"hello, world\n", b"\0" * 16, bytes(range(256)))
 ANSWERS = (*NAMES, "seeds/*")
 MOST_SEEDS, SEED_BYTES = 200, 1 << 20
-_TIMEOUT_S, _INPUT_TIMEOUT_MS = 120, 500
+_START_S, _INPUT_TIMEOUT_MS = 15, 500
 _EVIDENCE_CHARACTERS = 4000
 
 
@@ -81,7 +81,9 @@ def _replay(program: Path, files: list[Path], target: Target, sandbox: Sandbox) 
     if tool := symbolizer():
         environment["ASAN_SYMBOLIZER_PATH"] = tool
         read += toolchain_paths(tool)
-    result = sandbox.run([program, *files], read, env=environment, timeout_s=_TIMEOUT_S)
+    result = sandbox.run(
+        [program, *files], read, env=environment, timeout_s=_START_S + len(files) * _INPUT_TIMEOUT_MS / 1000
+    )
     errors = result.stderr.decode(errors="replace")
     if "LeakSanitizer has encountered a fatal error" in errors:
         raise RunError("LeakSanitizer cannot work here; it needs ptrace, so leave any debugger or tracer")
@@ -91,7 +93,7 @@ def _replay(program: Path, files: list[Path], target: Target, sandbox: Sandbox) 
         raise Rejected(f"It leaks on plain inputs:\n{report}")
     if not result.ok or (started != files and not result.truncated):
         where = f"on the input {started[-1].read_bytes()[:80]!r}" if started else "before any input"
-        raise Rejected(f"It {result.ending} {where}, and must return:\n{report}")
+        raise Rejected(f"It {result.ending} {where}, and must return.\n{report}")
 
 
 def measure(target: Target, inputs: Iterable[bytes]) -> Reach:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fuzzer.agents.harness import validation
 from fuzzer.agents.harness.build import NAMES, PROGRAM, Rejected, build
-from fuzzer.agents.harness.library import Library, built_archives, compile_archive, source_files
+from fuzzer.agents.harness.library import Library, compile_archive, source_files
 from fuzzer.agents.harness.stored import save_seeds, written_target
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.files import write_atomic
@@ -22,6 +22,7 @@ from fuzzer.bridge import prompts
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.task import Candidate, Task, Verdict
 from fuzzer.corpus.files import list_seeds
+from fuzzer.target import binary
 from fuzzer.target.build_record import read_build_record
 from fuzzer.target.command import Target
 from fuzzer.target.sources import is_too_wide
@@ -77,6 +78,9 @@ def _library(request: Request, scratch: Path, notify: Notify) -> Library:
     recorded = (Path(folder) for _, folder in record.includes if not is_too_wide(Path(folder)))
     includes = dict.fromkeys((*(folder.resolve() for folder in request.includes), *usual, *recorded))
     library = Library(sources, tuple(includes), archives, (*record.defines, *request.flags))
+    for archive in archives:
+        if not binary.holds(str(archive), b"__asan_"):
+            notify(f"warning: {archive} was built without ASan, so most of its memory errors pass unseen")
     if library.archives:
         return library
     files = source_files(sources)
@@ -151,17 +155,6 @@ def _build_in_place(request: Request, library: Library, source: Path, sandbox: S
         raise RunError(f"{source}: {error}") from None
 
 
-def first_target(
-    request: Request, limits: Target, bridge: Bridge, sandbox: Sandbox, notify: Notify
-) -> Target:
-    """For a campaign with no target: a harness is written, or an earlier run's is built again."""
-    request = dataclasses.replace(request, archives=request.archives or built_archives(request.sources))
-    if source := next((request.out / name for name in NAMES if (request.out / name).exists()), None):
-        with tempfile.TemporaryDirectory(prefix="fuzzer-harness-") as scratch:
-            _build_in_place(request, _library(request, Path(scratch), notify), source, sandbox)
-    else:
-        written = write_harness(request, bridge, sandbox, notify)
-        notify(
-            f"{written.source} reaches {written.edges:,} edges; it is model-written, and runs in the sandbox"
-        )
-    return written_target(limits, request.out, sandbox.enabled)
+def rebuild_harness(request: Request, source: Path, sandbox: Sandbox, notify: Notify) -> str:
+    with tempfile.TemporaryDirectory(prefix="fuzzer-harness-") as scratch:
+        return _build_in_place(request, _library(request, Path(scratch), notify), source, sandbox)

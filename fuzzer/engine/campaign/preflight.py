@@ -40,7 +40,7 @@ def find_seeds(settings: Settings, notify: Notify) -> tuple[Path | None, list[Se
         notify(note)
     if resuming and not settings.in_project:
         notify(f"{instance} holds a campaign: resuming it, with the seeds added")
-    elif not resuming and not listing.files:
+    elif not resuming and not listing.files and not settings.target.written:
         notify(f"{'it has' if settings.in_project else f'{folder} holds'} no seeds: starting from scratch")
     return folder, listing.files
 
