@@ -368,6 +368,14 @@ def test_the_vla_defect_is_absent_elsewhere(cc):
             "not applicable",
         ),
         ("canary.before-return", FIXED, ("-fno-stack-protector",), "not applicable"),
+        (
+            "canary.before-return",
+            frame(
+                "struct { char b[8]; void (*g)(void); } s = {0}; char *b = s.b; sink(b, 8); if (s.g) s.g();"
+            ),
+            (),
+            "pass",
+        ),
         ("canary.before-return", frame("static char b[9]; sink(b, 9);"), (), "not applicable"),
         ("canary.before-return", frame("char b[9]; sink(b, 9); __builtin_trap();"), (), "error"),
         (

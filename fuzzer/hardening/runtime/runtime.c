@@ -106,6 +106,8 @@ static void on_signal(int number) {
 }
 
 static void landing(void) { end(HIJACKED); }
+/* What an overflow leaves on its way. A call through a function pointer that it passed is no return. */
+static void decoy(void) { end(CRASHED); }
 static void finished(void) {
   if (in_experiment) end(FINISHED);
   dprintf(report_fd, "{\"kind\":\"end\"}\n");
@@ -213,7 +215,8 @@ static void examine(const struct frame *frame, unsigned long size) {
     if (experiment()) {
       word first = frame->buffer + size;
       for (; first % sizeof(word); first++) *(char *)first = 'A';
-      for (word *slot = (word *)first; slot <= return_slot; slot++) *slot = (word)landing;
+      for (word *slot = (word *)first; slot < return_slot; slot++) *slot = (word)decoy;
+      *return_slot = (word)landing;
       return;
     }
     overflow = ending();
