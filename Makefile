@@ -31,7 +31,10 @@ demo: install
 test: dev
 	@.ci/install-packages .ci/packages/test.txt $(wildcard tests/*/packages.txt targets/*/packages.txt)
 	@.ci/run-setups $(wildcard tests/*/setup.sh)
-	$(BIN)/pytest -n 2 $(ARGS)
+	@# The tests start thousands of interpreters, and PYTHONDONTWRITEBYTECODE would have each compile our code.
+	@$(BIN)/python -m compileall -q fuzzer bridge mutators
+	@# Three workers keep two cores busy, since many tests wait.
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 # The two benchmarks take different flags, so ARGS chooses the branch benchmark alone.
 bench: $(if $(ARGS),,bench-bugs) bench-branches

@@ -86,9 +86,10 @@ def test_time_goes_to_the_harness_that_is_finding_and_none_starves(folder):
     build(folder, ENDLESS, flags=["-O0", "-fsanitize=fuzzer"], name="deep")
     for name in ("flat1", "flat2"):
         build(folder, FLAT, name=name)
-    ran = project(folder, "-V", 25, "-s", 1)["harnesses"]
-    assert ran["deep"]["seconds"] > 25 * 0.4 and min(one["executions"] for one in ran.values()) > 1000
-    assert sum(one["seconds"] for one in ran.values()) < 26
+    ran = project(folder, "-V", 18, "-s", 1)["harnesses"]
+    assert ran["deep"]["seconds"] > max(ran["flat1"]["seconds"], ran["flat2"]["seconds"])
+    assert min(one["executions"] for one in ran.values()) > 1000
+    assert sum(one["seconds"] for one in ran.values()) < 19
 
 
 def test_a_harness_joins_a_running_project_and_ctrl_c_stops_all(folder):

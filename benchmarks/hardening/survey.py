@@ -1,6 +1,6 @@
 """Runs the checkers over real C files, in search of false alarms.
 
-    python tests/hardening/survey.py OUT FILE.c... [-n BUILDS] [-s SEED] [--watch] [--seconds S]
+    python benchmarks/hardening/survey.py OUT FILE.c... [-n BUILDS] [-s SEED] [--watch] [--seconds S]
 
 Each build draws a toolchain, an -O level, a code model, PIC, LTO and a few more flags, and has every
 mechanism on. OUT/builds.jsonl grows by a line a build, so the run can be stopped and taken up again.
