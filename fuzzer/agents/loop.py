@@ -5,6 +5,7 @@ All of it happens in background threads, so the campaign never waits for a model
 
 import contextlib
 import functools
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -253,7 +254,8 @@ class AgentLoop(Extension):
             )
         ):
             return None
-        key = f"{self.context.settings.name}-{len(ended) + 1}"
+        keys = (f"{self.context.settings.name}-{number}" for number in itertools.count(1))
+        key = next(one for one in keys if f"{kind}-{one}" not in self.asked)
         stall = self._shared.stall if kind is Kind.HARNESS else self._stall
         return Option(kind, key, instructions, stall.is_stalled, self._bridge.is_recorded(kind, key))
 

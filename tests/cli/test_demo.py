@@ -1,11 +1,12 @@
 import json
+import os
 import re
 
 from tests.quality.support import fuzzer
 
 
 def test_the_demo_compares_the_agent_with_a_control_of_the_same_start_and_length(tmp_path):
-    done = fuzzer(tmp_path, "demo", "-V", 3)
+    done = fuzzer(tmp_path, "demo", "-V", 3, env=os.environ | {"CFLAGS": "-O0"})  # which builds sooner
     assert done.returncode == 0, done.stderr
     figures = re.search(
         r"Edges: (\S+) at first; after 3 s more, (\S+) without the agent and (\S+) with", done.stdout

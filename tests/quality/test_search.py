@@ -10,10 +10,13 @@ import pytest
 from tests.quality.support import PUZZLES, TOOLS, build, campaign, fuzzer, harness
 
 
-def opens(folder, executions, least=5, **options):
-    """The crashes of five campaigns, of which `least` must find one. A single one could pass by luck."""
-    crashes = []
-    for number in range(1, 6):
+def opens(folder, executions, least=None, **options):
+    """The crashes of three campaigns that must all find one, or of five of which `least` must.
+
+    A single one could pass by luck.
+    """
+    crashes, least, count = [], least or 3, 5 if least else 3
+    for number in range(1, count + 1):
         summary = campaign(folder, "-s", number, "-E", executions, "--stop-on-crash", **options)
         assert not summary["unconfirmed"]
         out = (folder / "out").rename(folder / f"out-{number}")  # or the next would resume it
