@@ -53,7 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   RUN_IF_CHOSEN(xml)
   RUN_IF_CHOSEN(html)
   RUN_IF_CHOSEN(uri)
-  RUN_IF_CHOSEN(regexp) RUN_IF_CHOSEN(xpath)
+  RUN_IF_CHOSEN(regexp)
+  RUN_IF_CHOSEN(xpath)
 #endif
   free(text);
   xmlResetLastError();
