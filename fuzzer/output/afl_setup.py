@@ -4,18 +4,27 @@ import contextlib
 import itertools
 import os
 import shlex
+import sys
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import write_atomic
+from fuzzer.base.text import printable
 from fuzzer.output.layout import Setup
 from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target
 
 _MAX_INPUT = 1 << 20
+_HEADING = "# command line:\n"
+
+
+def write_command_line(instance: Path) -> None:
+    """Ours, in fuzzer_setup. That file is what makes a folder an instance."""
+    write_atomic(instance / "fuzzer_setup", f"{_HEADING}{printable(shlex.join(sys.argv))}\n")
 
 
 def _flags(instance: Path) -> dict[str, str]:
     """Each flag of afl-fuzz's own, with the word after it."""
-    text = os.fsdecode((instance / "fuzzer_setup").read_bytes()).partition("# command line:\n")[2]
+    text = os.fsdecode((instance / "fuzzer_setup").read_bytes()).partition(_HEADING)[2]
     with contextlib.suppress(ValueError):  # it does not escape a quote in an argument
         return dict(itertools.pairwise(itertools.takewhile("--".__ne__, shlex.split(text))))
     return {}

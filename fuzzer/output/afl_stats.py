@@ -1,10 +1,12 @@
 """AFL++'s fuzzer_stats and plot_data, and the status of the instances in an output folder."""
 
+import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fuzzer.base.files import lock_folder
+from fuzzer.base.files import lock_folder, write_atomic
 from fuzzer.output.layout import FindingKind, instances, is_ours, saved_findings, saved_inputs
 
 PLOT_COLUMNS = (
@@ -13,6 +15,14 @@ PLOT_COLUMNS = (
 )
 _MAX_STATS_BYTES = 1 << 16
 _LARGEST = 2**64  # a figure past this, like one that is no number, is damage
+
+
+def write_stats(instance: Path, figures: Mapping[str, object]) -> None:
+    """`figures` must have an `afl_banner`, the target's name."""
+    # afl-whatsup evaluates these values as shell, so no other character of the user's may get in.
+    banner = re.sub(r"[^\w./+-]", "_", str(figures["afl_banner"]), flags=re.ASCII)[-60:]
+    lines = (f"{key:<17} : {value}\n" for key, value in {**figures, "afl_banner": banner}.items())
+    write_atomic(instance / "fuzzer_stats", "".join(lines))
 
 
 def read_stats(instance: Path) -> dict[str, str]:

@@ -75,6 +75,14 @@ def test_the_baseline_finds_a_crash_and_a_leak_that_triage_and_report_read(fuzze
     assert quick["leaks"] == {} and quick["failures"] == result["failures"]
 
 
+def test_the_programs_name_is_no_shell_code_in_fuzzer_stats(fuzzer, tmp_path):
+    program = tmp_path / 'a"$(b)`c`;'
+    program.symlink_to(compile_with("clang", tmp_path, "int main(void) { return 0; }"))
+    loop = ("grammar", "loop", "--baseline", "--grammar", write(tmp_path, "g.json", GRAMMAR), "-n", 4)
+    fuzzer(*loop, "--iterations", 1, "-o", tmp_path / "out", "--", program)
+    assert "afl_banner        : a___b__c__\n" in (tmp_path / "out/loop/fuzzer_stats").read_text()
+
+
 def test_the_baseline_takes_no_setting_for_a_model(fuzzer, tmp_path):
     assert "asks no model" in fuzzer(
         "grammar", "loop", "-o", tmp_path, "--baseline", "--ensemble", "m", code=2

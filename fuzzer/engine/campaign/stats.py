@@ -2,17 +2,15 @@
 
 import contextlib
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fuzzer.base.files import write_atomic
 from fuzzer.base.version import __version__
 from fuzzer.engine.campaign.writer import OutputWriter
 from fuzzer.engine.messages import PluginTally, Progress
-from fuzzer.output.afl_stats import PLOT_COLUMNS, read_counts
+from fuzzer.output.afl_stats import PLOT_COLUMNS, read_counts, write_stats
 from fuzzer.output.layout import FindingKind
 
 _CURVE_POINTS = 512
@@ -144,17 +142,13 @@ class Stats:
             "total_edges": best_worker.total_edges,
             "frontier_branches": best_worker.frontier,
             "workers": len(self.workers),
-            # afl-whatsup evaluates these values as shell, so no other character of the user's may get in.
-            "afl_banner": re.sub(r"[^\w./+-]", "_", self.banner, flags=re.ASCII)[-60:],
+            "afl_banner": self.banner,
             "afl_version": f"frontier-fuzzer-{__version__}",
         }
 
     def write(self) -> None:
         figures = self._figures()
-        write_atomic(
-            self.output.folder / "fuzzer_stats",
-            "".join(f"{key:<17} : {value}\n" for key, value in figures.items()),
-        )
+        write_stats(self.output.folder, figures)
         figures |= {
             "relative_time": figures["run_time"],
             "map_size": figures["bitmap_cvg"],

@@ -3,9 +3,7 @@
 import contextlib
 import os
 import re
-import shlex
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,10 +11,10 @@ from pathlib import Path
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import claim_folder, write_atomic
 from fuzzer.base.records import read_record, write_record
-from fuzzer.base.text import printable
 from fuzzer.engine.messages import Finding, NewCoverage, Origin, digest
 from fuzzer.engine.settings import Settings
 from fuzzer.mutators.batch import unpack
+from fuzzer.output.afl_setup import write_command_line
 from fuzzer.output.layout import FindingKind, Setup, history_folder, input_number, saved_inputs
 
 _UNREAD = ".unread_seeds"
@@ -121,7 +119,7 @@ class OutputWriter:
         write_atomic(
             self.folder / "cmdline", b"".join(os.fsencode(word) + b"\n" for word in setup.target.argv)
         )
-        write_atomic(self.folder / "fuzzer_setup", f"# command line:\n{printable(shlex.join(sys.argv))}\n")
+        write_command_line(self.folder)
         if self._is_main:
             (self.folder / "is_main_node").touch()
 

@@ -1,18 +1,16 @@
 """OUT/loop: inputs and findings laid out as a campaign's, for `fuzzer triage` and `fuzzer report`."""
 
-import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from fuzzer.base.files import write_atomic
-from fuzzer.base.text import printable
 from fuzzer.engine.campaign.writer import InputDirectory
 from fuzzer.findings.build import Build
 from fuzzer.findings.history import History, write_history
 from fuzzer.grammar.strategies.harness import measure_reach
 from fuzzer.grammar.strategies.store import Iteration
 from fuzzer.grammar.strategies.strategy_runner import MAX_INPUT_BYTES
+from fuzzer.output.afl_setup import write_command_line
+from fuzzer.output.afl_stats import write_stats
 from fuzzer.output.layout import FindingKind, Setup
 
 _NAME = "loop"
@@ -39,7 +37,7 @@ def write_instance(out: Path, build: Build, history: Sequence[Iteration]) -> Non
 
     summaries = [iteration.summary for iteration in history]
     stats = {
-        "afl_banner": printable(Path(build.target.argv[0]).name),
+        "afl_banner": Path(build.target.argv[0]).name,
         "run_time": round(sum(iteration.seconds for iteration in history)),
         "execs_done": sum(summary.inputs for summary in summaries),
         "corpus_count": len(queue.paths),
@@ -48,6 +46,5 @@ def write_instance(out: Path, build: Build, history: Sequence[Iteration]) -> Non
     if build.harness:
         reach = measure_reach(build, [path.read_bytes() for path in queue.paths])
         stats |= {"edges_found": reach.edges, "total_edges": reach.total_edges}
-    write_atomic(instance / "fuzzer_stats", "".join(f"{key:18}: {value}\n" for key, value in stats.items()))
-    # Last, since this file is what makes a folder an instance.
-    write_atomic(instance / "fuzzer_setup", f"# command line:\n{printable(shlex.join(sys.argv))}\n")
+    write_stats(instance, stats)
+    write_command_line(instance)  # last, so that no half-written folder passes for an instance
