@@ -67,6 +67,9 @@ class Claude(Program):
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # An @path in quoted source must not fetch that file.
             "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",  # Such a call would go uncounted and unwatched.
+            # Or it sends a declined request again, or to another model, before we can stop it.
+            "CLAUDE_CODE_DISABLE_REFUSAL_RETRY": "1",
+            "CLAUDE_CODE_DISABLE_REFUSAL_FALLBACK": "1",
             "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
         }
         return arguments, variables | self._route.variables
@@ -113,7 +116,7 @@ class _Run(Run):
             output = (event.get("usage") or {}).get("output_tokens") or 0
             self._calls[-1] = dataclasses.replace(self._calls[-1], output=output)
             self._count()
-            # Ended here, since the program might go on to ask another model.
+            # Ended here, in case this release of the program would go on.
             if (delta := event.get("delta") or {}).get("stop_reason") == "refusal":
                 raise BackendError(BackendFailure.DECLINED, refusal(delta.get("stop_details")))
         elif event["type"] == "message_stop":

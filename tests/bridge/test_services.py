@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 import typing
 
 import anthropic
@@ -9,6 +10,7 @@ import openai
 import pytest
 
 from fuzzer.base.errors import UsageError
+from fuzzer.bridge.backends import claude
 from fuzzer.bridge.prices import price_of
 from fuzzer.bridge.session import Bridge
 from fuzzer.bridge.settings import AgentSettings
@@ -48,7 +50,10 @@ def test_a_refused_prompt_is_sent_once_and_three_end_the_asking(tmp_path, provid
 
 @pytest.mark.parametrize(("agent", "step"), [("claude", REFUSAL), ("codex", FLAGGED)])
 @own_network
-def test_the_programs_do_not_press_a_refusal(tmp_path, agent, step):
+def test_the_programs_do_not_press_a_refusal(tmp_path, monkeypatch, agent, step):
+    # We are slow to stop claude, as on a busy machine.
+    reason = claude.refusal
+    monkeypatch.setattr(claude, "refusal", lambda details: time.sleep(1) or reason(details))
     with MockModel(step) as mock:
         result = solve(mock.settings(agent, tmp_path), tmp_path)
     assert (result.refused, len(mock.requests)) == (True, 1), result.reason
