@@ -36,8 +36,7 @@ class Judge:
     def __init__(
         self, folder: Path, scratch: Path, *, program: bool = False, binary: Path | None = None
     ) -> None:
-        self._binary = binary or folder / ("program" if program else "harness")
-        self._binaries = [self._binary]
+        self._binaries = [binary or folder / ("program" if program else "harness")]
         self._source = folder / "src"
         self._scratch = scratch
         self._program = program
@@ -46,7 +45,10 @@ class Judge:
     def use(self, binary: Path) -> None:
         """Run later inputs on another harness of the same library."""
         self._binaries.append(binary)
-        self._binary = binary
+
+    @property
+    def _binary(self) -> Path:
+        return self._binaries[-1]
 
     def add(self, files: Sequence[Path]) -> None:
         self._inputs += len(files)

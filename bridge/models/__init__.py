@@ -140,8 +140,10 @@ def _is_loopback(url: str | None) -> bool:
 
 def client_options(endpoint: Endpoint) -> Json:
     """Neither a redirect nor a proxy may take the key and the source where the user did not send them."""
-    direct = {"trust_env": False, "verify": ssl.create_default_context()}
-    return {"follow_redirects": False, **(direct if _is_loopback(endpoint.base_url) else {})}
+    options: Json = {"follow_redirects": False}
+    if _is_loopback(endpoint.base_url):
+        options |= {"trust_env": False, "verify": ssl.create_default_context()}
+    return options
 
 
 def _open(endpoint: Endpoint, timeout_s: float) -> Model:

@@ -94,8 +94,7 @@ class Diagnoser:
         `impossible` has, for sides that an agent has given up, the task that it named.
         """
         graph = self._analyzer.executor.graph
-        by_name = graph.functions_by_name()
-        ran_elsewhere |= {name for name, own in by_name.items() if covered[graph.entries[own]].any()}
+        ran_elsewhere |= graph.functions_run(covered)
         gaps = _Gaps(graph, covered, covered | self._analyzer.covered(elsewhere))
         wanted = {line.branch for line in snapshot.wanted_lines}
 
@@ -114,7 +113,7 @@ class Diagnoser:
         harness = graph.entry_file() if self._is_harness else ""
         in_library = gaps.unseen * ~graph.edges_in(harness.__eq__)
         reachable, unreachable = gaps.functions(deciders, harness)
-        known = by_name.keys() | ran_elsewhere
+        known = graph.functions_by_name().keys() | ran_elsewhere
         unlinked = [
             Function(name, None, size) for name, size in self._in_archives.items() if name not in known
         ]

@@ -135,7 +135,7 @@ class InfluenceFinder:
         if any(name.startswith("*") for name in names):
             return np.arange(len(graph.functions))
         by_name, (callers, callees) = graph.functions_by_name(), graph.calls()
-        owners = np.searchsorted(graph.entries, callers, "right") - 1
+        owners = graph.functions_of(callers)
         found = np.array([function for name in names for function in by_name.get(name, ())], np.intp)
         while len(more := np.union1d(found, callees[np.isin(owners, found)])) > len(found):
             found = more

@@ -34,6 +34,7 @@ from fuzzer.engine.stages.plugins import STAGE_PREFIX
 from fuzzer.findings import groups
 from fuzzer.findings.reviews import is_dismissed
 from fuzzer.output.request_log import Request
+from fuzzer.output.written import generator_stage
 
 _DIAGNOSING_SHARE, _LONGEST_REST_S = 0.03, 45.0  # diagnosing takes that share of the time, or rests that long
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 15.0, 900.0
@@ -92,7 +93,7 @@ class AgentLoop(Extension):
             if request.mutator:
                 context.credits[STAGE_PREFIX + request.mutator] = request.id
             elif request.kind == Kind.GENERATOR and request.folder:
-                context.credits[f"generator-{request.folder.rpartition('/')[2]}"] = request.id
+                context.credits[generator_stage(request.folder.rpartition("/")[2])] = request.id
         if self._owns_bridge:
             self._bridge.check(campaign.notify)
         self._shared.loops.append(self)

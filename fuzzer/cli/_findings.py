@@ -1,13 +1,11 @@
 """The flags and printing that the commands about findings and corpora share."""
 
 import argparse
-import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
 from fuzzer.cli._flags import existing_folder, flag_adder
 from fuzzer.cli._output import print_json, print_lines
 
@@ -27,6 +25,15 @@ def check_writable(path: Path | None) -> None:
         raise UsageError(f"{path.parent}: no such folder")
     if not os.access(path.parent, os.W_OK):
         raise UsageError(f"{path.parent}: no permission to write there")
+
+
+def check_destinations(args: argparse.Namespace) -> None:
+    """Those of --sarif and --export. Call it before the work."""
+    check_writable(args.sarif)
+    if args.export:
+        from fuzzer.findings.export import check_folder
+
+        check_folder(args.export)
 
 
 def add_inputs_argument(parser: argparse.ArgumentParser) -> None:
@@ -74,10 +81,10 @@ def add_format_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def print_triage(result: "Triage", sources: "Sources", args: argparse.Namespace) -> None:
-    from fuzzer.findings.formats import as_json, as_lines, as_sarif
+    from fuzzer.findings.formats import as_json, as_lines, sarif_results, write_sarif
 
     if args.sarif:
-        write_atomic(args.sarif, json.dumps(as_sarif(result), indent=2) + "\n")
+        write_sarif(args.sarif, sarif_results(result))
     if args.json:
         print_json(as_json(result))
     else:

@@ -1,16 +1,13 @@
 """Handing `fuzzer hardening`'s defects to the shared findings layer: its JSON, its SARIF and --export."""
 
 import argparse
-import json
 import shlex
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fuzzer.base.files import write_atomic
 from fuzzer.base.sandbox import Sandbox
-from fuzzer.cli._findings import check_writable
 from fuzzer.cli._flags import flag_adder
 from fuzzer.cli._output import notify
 
@@ -26,21 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--export DIR", "write a folder for each defect: a report, the source, a script and a test", Path)
 
 
-def check_destinations(args: argparse.Namespace) -> None:
-    """Call it before the work."""
-    check_writable(args.sarif)
-    if args.export:
-        from fuzzer.findings.export import check_folder
-
-        check_folder(args.export)
-
-
 def _publish(args: argparse.Namespace, found: Sequence["Bug"]) -> list[dict[str, Any]]:
-    from fuzzer.findings.formats import as_json, as_sarif
+    from fuzzer.findings.formats import as_json, sarif_results, write_sarif
     from fuzzer.hardening.bugs import as_triage
 
     if args.sarif:
-        write_atomic(args.sarif, json.dumps(as_sarif(as_triage(found)), indent=2) + "\n")
+        write_sarif(args.sarif, sarif_results(as_triage(found)))
     return list(as_json(as_triage(found))["bugs"])
 
 

@@ -15,6 +15,7 @@ from fuzzer.base.text import printable
 from fuzzer.cli import _hardening_defects as defects
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
 from fuzzer.cli._cluster import add_cluster_arguments, shards_from
+from fuzzer.cli._findings import check_destinations
 from fuzzer.cli._flags import (
     add_subcommand,
     existing_folder,
@@ -311,5 +312,5 @@ def _pipeline(args: argparse.Namespace) -> int:
 def run(args: argparse.Namespace) -> int:
     require("hardening", "capstone")
     if args.command != "list":
-        defects.check_destinations(args)
+        check_destinations(args)
     return {"run": _run, "check": _check, "list": _list, "pipeline": _pipeline}[args.command](args)

@@ -15,13 +15,14 @@ from fuzzer.base.files import write_atomic
 from fuzzer.base.text import counted, printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
-from fuzzer.cli._findings import check_writable
+from fuzzer.cli._findings import check_destinations
 from fuzzer.cli._flags import add_subcommand, flag_adder, from_flags, whole_number
 from fuzzer.cli._output import notify, print_lines
 from fuzzer.rest.settings import Scope, Settings, Strategy
 
 if TYPE_CHECKING:
     from fuzzer.rest.campaign import Ending
+    from fuzzer.rest.results.analysis import Campaign
 
 _EXTRA = ("httpx", "jsonschema", "dotenv", "yaml", "rstr")
 _FINDINGS_SHOWN = 20
@@ -84,7 +85,7 @@ def _run(args: argparse.Namespace) -> int:
     )
     if args.agent and not settings.uses_model:
         raise UsageError("--agent: nothing here would ask it; add --explorer llm_guided or --strategy llm")
-    _check_export(args)
+    check_destinations(args)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         ending = run_campaign(settings, agent_settings(args), notify)
@@ -94,7 +95,10 @@ def _run(args: argparse.Namespace) -> int:
         print(json.dumps({**ending.summary, "folder": str(ending.folder), "findings": ending.findings}))
     elif ending.summary["operations_2xx"] or ending.findings or not ending.failure:
         _print_ending(ending)
-    _export(args, ending.folder)
+    if args.export or args.sarif:
+        from fuzzer.rest.results.analysis import read_campaigns
+
+        _export(args, read_campaigns(ending.folder))
     if ending.failure:
         raise RunError(ending.failure)
     if waiting := sum(finding["state"] in ("not replayed", "replayed") for finding in ending.findings):
@@ -104,22 +108,13 @@ def _run(args: argparse.Namespace) -> int:
     return int(bool(args.fail_on_finding and ending.findings))
 
 
-def _check_export(args: argparse.Namespace) -> None:
-    check_writable(args.sarif)
-    if args.export:
-        from fuzzer.findings.export import check_folder
-
-        check_folder(args.export)
-
-
-def _export(args: argparse.Namespace, logs_dir: Path) -> None:
-    if not (args.export or args.sarif):
-        return
+def _export(args: argparse.Namespace, campaigns: "list[Campaign]") -> None:
+    from fuzzer.findings.formats import write_sarif
     from fuzzer.rest.results import analysis, export
 
-    findings = analysis.shared_findings(analysis.read_campaigns(logs_dir))
+    findings = analysis.shared_findings(campaigns)
     if args.sarif:
-        export.write_sarif(findings, args.sarif)
+        write_sarif(args.sarif, list(map(export.sarif_result, findings)))
     if args.export:
         folders = [export.export(finding, args.export) for finding in findings]
         notify(f"exported {counted(len(folders), 'finding')} to {args.export}")
@@ -184,9 +179,10 @@ def _analyze(args: argparse.Namespace) -> int:
     for path in args.output or ():
         if path.suffix.lower() not in writers:
             raise UsageError(f"--output {path}: the name must end in .md or .html")
-    _check_export(args)
-    _export(args, args.logs_dir)
+    check_destinations(args)
     campaigns = analysis.read_campaigns(args.logs_dir)
+    if args.export or args.sarif:
+        _export(args, campaigns)
     for path in args.output or ():
         write_atomic(path, writers[path.suffix.lower()](campaigns))
     if args.json:

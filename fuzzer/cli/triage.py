@@ -16,12 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.findings.export import check_folder, export, script_fails
+    from fuzzer.findings.export import export, script_fails
     from fuzzer.findings.triage import setups, triage
 
-    _findings.check_writable(args.sarif)
-    if args.export:
-        check_folder(args.export)
+    _findings.check_destinations(args)
     sources = _findings.sources_from(args)
     result = triage(args.out, notify, args.builds, args.quick)
     _findings.print_triage(result, sources, args)

@@ -101,7 +101,7 @@ def stuck_calls(graph: Graph, covered: Bytes) -> NDArray[np.intp]:
         numbered(rows["name"][entered]),
         numbered(graph.functions["name"]),
     )
-    owners = names[np.searchsorted(graph.entries, edges, "right") - 1]
+    owners = names[graph.functions_of(edges)]
     stuck, latest = np.full(len(rows), -1), np.full(len(entered), -1)
     while True:  # a function that calls such a one may never return either
         never_returns = np.zeros(len(numbers), bool)

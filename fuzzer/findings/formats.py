@@ -1,12 +1,14 @@
 """A triage as text, JSON and SARIF."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from fuzzer.base.files import write_atomic
 from fuzzer.base.text import counted
 from fuzzer.base.version import __version__
 from fuzzer.findings.bugs import Severity
@@ -202,7 +204,7 @@ def _sarif_result(bug: Bug) -> dict[str, Any]:
     }
 
 
-def as_sarif(result: Triage) -> dict[str, Any]:
+def sarif_results(result: Triage) -> list[dict[str, Any]]:
     unreviewed = [bug for bug in result.suspects if not is_dismissed(bug.review)]
     results = [_sarif_result(bug) for bug in (*result.bugs, *result.exits, *unreviewed)]
     for kind, entries in (("hang", result.hangs), ("out-of-memory", result.ooms)):
@@ -215,17 +217,18 @@ def as_sarif(result: Triage) -> dict[str, Any]:
             }
             for entry in entries
         ]
-    return sarif_log(results)
+    return results
 
 
-def sarif_log(results: list[dict[str, Any]]) -> dict[str, Any]:
+def write_sarif(path: Path, results: list[dict[str, Any]]) -> None:
     rules = [
         {"id": kind, "shortDescription": {"text": kind.replace("-", " ")}}
         for kind in sorted({entry["ruleId"] for entry in results})
     ]
     driver = {"name": "frontier-fuzzer", "version": __version__, "rules": rules}
-    return {
+    log = {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
         "runs": [{"tool": {"driver": driver}, "results": results}],
     }
+    write_atomic(path, json.dumps(log, indent=2) + "\n")

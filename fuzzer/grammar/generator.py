@@ -83,7 +83,7 @@ class Generator:
         """Expand each item within the depth beside it. None if the bounds cannot be kept."""
         grammar, rng, out = self._grammar, self._rng, []
         rules, chance, known, use = grammar.rules, rng.random, self._options, self.used.add
-        spare = max_length - sum(length([item], grammar.shortest(depth)) for item, depth in parts)
+        spare = max_length - grammar.least_length(parts)
         if spare < 0:
             return None
         pending = [(item, depth, fuel / len(parts)) for item, depth in reversed(parts)]

@@ -125,6 +125,10 @@ class Grammar:
         last = len(self._shortest) - 1
         return self._shortest[last if depth is None else min(max(depth, 0), last)]
 
+    def least_length(self, parts: Iterable[Part]) -> float:
+        """The fewest bytes that they derive together."""
+        return sum(length([item], self.shortest(depth)) for item, depth in parts)
+
     @property
     def least_depth(self) -> int:
         return next(depth for depth, lengths in enumerate(self._shortest) if lengths[self.start] < math.inf)

@@ -34,13 +34,9 @@ class _Defect(Failure):
         return Severity.MEDIUM  # It does harm only together with a bug in a program.
 
 
-def _kind(finding: Finding) -> str:
-    return finding.invariant.replace(".", "-")
-
-
 def export_name(finding: Finding) -> str:
     """KIND-ID, as `fuzzer triage --export` names a bug's folder."""
-    return f"{_kind(finding)}-{finding.key}"
+    return f"{finding.kind}-{finding.key}"
 
 
 def as_bug(finding: Finding, file: Path, reproduce: str) -> Bug:
@@ -49,7 +45,7 @@ def as_bug(finding: Finding, file: Path, reproduce: str) -> Bug:
     starts = [found.start for found in c_source.definitions(finding.source) if found.name == name]
     line = 1 + finding.source.count("\n", 0, starts[0]) if starts else 0
     place = Frame(finding.function, str(file.absolute()), line)
-    report = Report("hardening", _kind(finding), finding.evidence.partition("\n")[0], (place,))
+    report = Report("hardening", finding.kind, finding.evidence.partition("\n")[0], (place,))
     return Bug(
         failure=_Defect(ExitKind.EXITED, report, finding),
         build=Build(Target((finding.toolchain,)), timeout_ms=0),

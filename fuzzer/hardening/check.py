@@ -77,11 +77,10 @@ def defects(matrix: Matrix, path: Path, sandbox: Sandbox) -> Iterator[Finding]:
     for name, row in matrix.items():
         for chain, (cell, verdict) in row.items():
             if verdict.standing is Standing.DEFECT:
-                identity = toolchains.identify(cell.toolchain, sandbox)
                 yield Finding(
                     invariant=name,
                     toolchain=chain,
-                    compiler=f"{identity.version}, {identity.isa}",
+                    compiler=str(toolchains.identify(cell.toolchain, sandbox)),
                     standing=verdict.label,
                     flags=cell.flags,
                     source=cell.source,

@@ -95,8 +95,7 @@ def write(
     shutil.rmtree(folder / _TESTS, ignore_errors=True)
     tests = {}
     if witness and finding.standing == "defect":
-        name = finding.invariant.replace(".", "-")
-        tests = regression.files(name, source, finding.flags, witness, toolchain, identity)
+        tests = regression.files(finding.kind, source, finding.flags, witness, toolchain, identity)
     for name, text in tests.items():
         (folder / _TESTS / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomic(folder / _TESTS / name, text.encode(errors="surrogateescape"))

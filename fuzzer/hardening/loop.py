@@ -83,7 +83,7 @@ def _open_state(settings: Settings) -> State:
         except BuildError:
             compilers[toolchain.name] = _UNAVAILABLE
         else:
-            compilers[toolchain.name] = f"{identity.version}, {identity.isa}"
+            compilers[toolchain.name] = str(identity)
             inputs[f"the compiler {toolchain.name}"] = toolchains.fingerprint(toolchain, settings.sandbox)
     path = settings.out / state.STATE_FILE
     if not path.exists():

@@ -237,7 +237,7 @@ class ObjectFile:
             code = code[max(0, middle - lines) : middle + lines + 1]
         rows = []
         for instruction in code:
-            used = self.relocations_in(function.section, instruction.address, instruction.end)
+            used = self.relocations_at(function, instruction)
             names = [r.symbol for r in used if r.symbol and not r.symbol.startswith(".L")]
             rows.append(f"  {instruction}" + (f"  <{names[0]}>" if names else ""))
         return "\n".join(rows)

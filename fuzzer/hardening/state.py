@@ -50,6 +50,11 @@ class Finding(pydantic.BaseModel):
     function: str = ""  # Where the failure is, if the checker says.
 
     @property
+    def kind(self) -> str:
+        """Its invariant, as the names of files and SARIF's rules have it."""
+        return self.invariant.replace(".", "-")
+
+    @property
     def key(self) -> str:
         """Its ID, which stays the same from run to run."""
         return sha256(f"{self.invariant}@{self.toolchain}")[:12]

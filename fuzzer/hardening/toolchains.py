@@ -54,6 +54,9 @@ class Identity:
     is_clang: bool
     version: str
 
+    def __str__(self) -> str:
+        return f"{self.version}, {self.isa}"
+
 
 class _Entry(pydantic.BaseModel, extra="forbid"):
     cc: str = pydantic.Field(min_length=1)

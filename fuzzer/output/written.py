@@ -24,12 +24,17 @@ def next_folder(parent: Path) -> Path:
     return parent / str(max((int(one.name) for one in numbered(parent)), default=0) + 1)
 
 
+def generator_stage(round_name: str) -> str:
+    """The stage that a round's finds are put down to."""
+    return f"generator-{round_name}"
+
+
 def generator_scripts(instance: Path) -> dict[Path, str]:
     """Each with the name of its stage. One of a later round replaces its namesake; enrichment is round 0."""
     rounds = {instance.parent / ENRICHMENT_FOLDER / GENERATORS: "0"}
     rounds |= {folder: folder.name for folder in numbered(instance / GENERATORS)}
     latest = {script.name: script for folder in rounds for script in sorted(folder.glob("[!_.]*.py"))}
-    return {script.absolute(): f"generator-{rounds[script.parent]}" for script in latest.values()}
+    return {script.absolute(): generator_stage(rounds[script.parent]) for script in latest.values()}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fuzzer.coverage.wanted import LineOutcome, Reach, best_outcomes
 from fuzzer.engine.campaign.live_triage import Bug
-from fuzzer.engine.campaign.result import Result, SavedFinding
+from fuzzer.engine.campaign.result import Result, SavedFinding, any_fails
 from fuzzer.engine.campaign.supervisor import NO_WANTED_LINE
 from fuzzer.findings.groups import group
 from fuzzer.findings.history import read_history
@@ -44,8 +44,9 @@ def with_unchecked(results: Mapping[str, Result], out: Path) -> dict[FindingKind
     findings = {kind: [one for own in results.values() for one in own.findings[kind]] for kind in FindingKind}
     command = shlex.join(["fuzzer", "triage", str(out)])
     for instance in sorted(out.glob("*.written-*")):
-        is_left_out = instance.name.rpartition(".written-")[0] in results and instance.name not in results
-        for path in (path for kind in FindingKind for path in saved_findings(instance, kind) if is_left_out):
+        if instance.name in results or instance.name.rpartition(".written-")[0] not in results:
+            continue
+        for path in (path for kind in FindingKind for path in saved_findings(instance, kind)):
             history = read_history(path)
             written = history and history.targets[-1].written
             if history and (
@@ -115,5 +116,4 @@ class ProjectResult:
 
     def fails(self, on: FailOn) -> bool:
         """A harness that was not fuzzed counts as a finding, since nothing shows that it has none."""
-        saved = (one for kind in self.findings.values() for one in kind if not one.dismissed)
-        return (on.findings and not self.all_fuzzed) or any(on.includes(one.file) for one in saved)
+        return (on.findings and not self.all_fuzzed) or any_fails(self.findings, on)

@@ -93,6 +93,7 @@ class Graph:
         self._sides_by_id: dict[str, list[int]] | None = None
         self._by_position: tuple[NDArray[np.uint64], NDArray[np.intp]] | None = None
         self._by_name: dict[str, list[int]] | None = None
+        self._addresses_taken: tuple[Words, Words] | None = None
         self._copies: dict[str, list[int]] = {}
         self._side_ids: dict[int, str] = {}
 
@@ -109,6 +110,9 @@ class Graph:
     def function_of(self, edge: int) -> int:
         return int(np.searchsorted(self.entries, edge, "right")) - 1
 
+    def functions_of(self, edges: NDArray[np.intp] | Words) -> NDArray[np.intp]:
+        return np.searchsorted(self.entries, edges, "right") - 1
+
     def edge_place(self, edge: int) -> Place:
         row = self.edges[edge]
         name = self.text(self.functions["name"][self.function_of(edge)])
@@ -120,6 +124,10 @@ class Graph:
             for function, name in enumerate(self.functions["name"].tolist()):
                 self._by_name.setdefault(self.text(name), []).append(function)
         return self._by_name
+
+    def functions_run(self, covered: Bytes) -> set[str]:
+        """The names of those whose first block is among the `covered` edges."""
+        return {name for name, own in self.functions_by_name().items() if covered[self.entries[own]].any()}
 
     def site_functions(self) -> NDArray[np.intp]:
         """For each cmp site, the function that holds it."""
@@ -162,7 +170,7 @@ class Graph:
 
     def shared_numbers(self, edges: NDArray[np.intp]) -> NDArray[np.int64]:
         """Numbers for these edges that are the same in every program that has their code."""
-        owners = np.searchsorted(self.entries, edges, "right") - 1
+        owners = self.functions_of(edges)
         keys = self.functions["key_low"][owners].astype(np.int64)
         return np.asarray((keys << 24) + edges - self.entries[owners])
 
@@ -251,7 +259,7 @@ class Graph:
             rows = self._tables["calls"]
             # A name's offset belongs to one unit, so each distinct offset needs looking up only once.
             offsets, first, inverse = np.unique(rows["name"], return_index=True, return_inverse=True)
-            units = self._units[np.searchsorted(self.entries, rows["edge"][first], "right") - 1].tolist()
+            units = self._units[self.functions_of(rows["edge"][first])].tolist()
             names = map(self.raw, offsets.tolist())
             found = [named.get((u, n), named.get((-1, n), NONE)) for u, n in zip(units, names, strict=True)]
             callees = np.array(found, np.uint32)[inverse]
@@ -260,6 +268,11 @@ class Graph:
 
     def addresses_taken(self) -> tuple[Words, Words]:
         """The part of `calls` that only names the function, without calling it."""
+        if self._addresses_taken is None:
+            self._addresses_taken = self._find_addresses_taken()
+        return self._addresses_taken
+
+    def _find_addresses_taken(self) -> tuple[Words, Words]:
         callers, callees = self.calls()
         pointed_to = {self.raw(name) for name in self._tables["pointers"]["name"].tolist()}
         names = [self.raw(name) for name in self.functions["name"].tolist()]

@@ -261,7 +261,7 @@ CASES = [
 ]
 
 
-def judge(invariant, source, cc="gcc", flags=(), peer="", inspect=None):
+def verdict(invariant, source, cc="gcc", flags=(), peer="", inspect=None):
     """`inspect` is handed the build."""
     toolchain = Toolchain(cc, (FAULTY, *cc.split()))
     (cell,) = check.cells(source, toolchain, catalogue.select([invariant]), flags, SANDBOX)
@@ -269,10 +269,6 @@ def judge(invariant, source, cc="gcc", flags=(), peer="", inspect=None):
     if inspect:
         cell = replace(cell, invariants=(invariant, "inspection"), inspector=inspect)
     return evaluate(cell, SANDBOX).verdicts[invariant]
-
-
-def verdict(invariant, source, cc="gcc", flags=()):
-    return judge(invariant, source, cc, flags)
 
 
 def readers_accept(witness, text, folder):
@@ -309,9 +305,9 @@ def test_holds_and_is_broken(case, tmp_path):
         return dict.fromkeys(names, not_applicable(""))
 
     rest = (case.flags, case.peer, keep_text)
-    holds = judge(case.invariant, case.holds_source or case.source, case.holds_cc or case.cc, *rest)
+    holds = verdict(case.invariant, case.holds_source or case.source, case.holds_cc or case.cc, *rest)
     assert holds.label == "pass", holds.evidence
-    broken = judge(
+    broken = verdict(
         case.invariant, f"{case.fault}\n{case.source}" if case.fault else case.source, case.cc, *rest
     )
     assert (broken.label, case.evidence in broken.evidence) == (case.label, True), broken.evidence
@@ -401,7 +397,7 @@ def test_what_is_not_the_compilers_fault_is_no_defect(invariant, source, flags, 
 
 def test_frames_that_opt_out_of_the_canary_are_not_compared():
     source = frame("char b[40]; sink(b, 40);", "noinline, no_stack_protector")
-    assert judge("differential.overflows", source, peer=AARCH64).label == "not applicable"
+    assert verdict("differential.overflows", source, peer=AARCH64).label == "not applicable"
 
 
 def test_cfi_with_link_time_optimisation():

@@ -15,7 +15,7 @@ from fuzzer.agents.generator.validation import try_inputs
 from fuzzer.bridge import prompts
 from fuzzer.bridge.task import Candidate, Task, Verdict
 from fuzzer.bridge.workspace import write_inside
-from fuzzer.output.written import GENERATORS, generator_scripts, next_folder
+from fuzzer.output.written import GENERATORS, generator_scripts, generator_stage, next_folder
 
 _FUNCTIONS, _BRANCHES, _INPUTS, _INPUT_BYTES = 70, 20, 6, 4096
 
@@ -67,7 +67,7 @@ class GeneratorRemedy:
                 write_inside(staged, name, content)
             folder.parent.mkdir(exist_ok=True)
             (staged / GENERATORS).rename(folder)
-            context.credits[stage := f"generator-{folder.name}"] = self._option.id
+            context.credits[stage := generator_stage(folder.name)] = self._option.id
             context.requests.update(self._option.id, folder=str(folder.relative_to(context.settings.out)))
         context.offer(trial.inputs, stage)
         return Verdict(bool(trial.new_edges), "\n".join([trial.evidence, *problems]))

@@ -58,7 +58,7 @@ def _public(functions: list[Function], harness: str, headers: dict[Path, str]) -
 
 def _lines(graph: Graph, edges: Bytes) -> list[tuple[str, int]]:
     rows = graph.edges[edges > 0][["file", "line"]].tolist()
-    names = {file: os.path.basename(graph.text(file)) for file, _ in dict(rows).items()}
+    names = {file: os.path.basename(graph.text(file)) for file in dict(rows)}
     return [(names[file], line) for file, line in rows]
 
 
@@ -143,14 +143,9 @@ class HarnessRemedy:
             ran = set(_lines(analyzer.executor.graph, context.covered(analyzer)))
         numbers = reach.graph.shared_numbers(np.flatnonzero(reach.edges)).tolist()
         lines = zip(numbers, _lines(reach.graph, reach.edges), strict=True)
-        if (
-            new := {one for one, line in lines if one not in self._known and line not in ran}
-            - counted_already
-        ):
-            by_name = reach.graph.functions_by_name().items()
-            self._functions_run |= {
-                name for name, own in by_name if reach.edges[reach.graph.entries[own]].any()
-            }
+        new = {one for one, line in lines if one not in self._known and line not in ran} - counted_already
+        if new:
+            self._functions_run |= reach.graph.functions_run(reach.edges)
             return new
         raise Rejected(
             "On your seeds and the fuzzer's inputs it reaches no code that is not covered already. "
@@ -183,15 +178,13 @@ class HarnessRemedy:
             raise Rejected(f"{_ARGUMENTS} cannot be read: {error}") from None
         if not 0 < len(commands) <= _MOST_COMMANDS or any("\0" in word for one in commands for word in one):
             raise Rejected(f"Write 1 to {_MOST_COMMANDS} lines of arguments in {_ARGUMENTS}.")
-        seeds = [
-            data[: validation.SEED_BYTES] for name, data in sorted(candidate.items()) if name != _ARGUMENTS
-        ]
+        seeds = validation.seeds_of(candidate, besides=(_ARGUMENTS,))
         kept, evidence, opened = [], [], set[int]()
         for words in commands:
             arguments = tuple(words[os.path.basename(words[0]) == self.place :])
             target = written_target(self._base, scratch, self._context.sandbox.enabled, arguments)
             try:
-                opened |= (new := self._new_edges(target, seeds[: validation.MOST_SEEDS], opened))
+                opened |= (new := self._new_edges(target, seeds, opened))
                 kept.append(arguments)
                 evidence.append(
                     f"{shlex.join(arguments)}: opens {counted(len(new), 'new edge')} before any fuzzing."
@@ -200,7 +193,7 @@ class HarnessRemedy:
                 evidence.append(f"{shlex.join(arguments)}: {rejection}")
         if not kept:
             raise Rejected("\n".join(evidence))
-        save_seeds(folder, seeds[: validation.MOST_SEEDS])
+        save_seeds(folder, seeds)
         total = f"{counted(len(kept), 'command')} kept, with {counted(len(opened), 'new edge')}."
         write_atomic(folder / _ARGUMENTS, "".join(f"{shlex.join(one)}\n" for one in kept))
         return WrittenHarness(arguments=tuple(kept)), "\n".join([total, *evidence])

@@ -42,12 +42,17 @@ class Reach:
         return sorted(demangled(sorted(names)))
 
 
+def seeds_of(candidate: Candidate, besides: Sequence[str]) -> list[bytes]:
+    """An answer's other files, within the limits."""
+    seeds = [data[:SEED_BYTES] for name, data in sorted(candidate.items()) if name not in besides]
+    return seeds[:MOST_SEEDS]
+
+
 def split_answer(candidate: Candidate) -> tuple[str, list[bytes]]:
     """The harness's name, and the seeds."""
     if len(names := [name for name in NAMES if name in candidate]) != 1:
         raise Rejected(f"Write exactly one of {' and '.join(NAMES)}; empty the other.")
-    seeds = [data[:SEED_BYTES] for name, data in sorted(candidate.items()) if name not in NAMES]
-    return names[0], seeds[:MOST_SEEDS]
+    return names[0], seeds_of(candidate, besides=NAMES)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """What a campaign returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,10 @@ class SavedFinding:
     state: State | None  # None if there was no time to replay it
     why: str = ""  # it could not be checked
     dismissed: bool = False  # its review blamed the model-written harness
+
+
+def any_fails(findings: Mapping[FindingKind, list[SavedFinding]], on: FailOn) -> bool:
+    return any(on.includes(one.file) and not one.dismissed for saved in findings.values() for one in saved)
 
 
 @dataclass(frozen=True)
@@ -43,5 +48,4 @@ class Result:
     edges_in_all: int = 0  # with theirs
 
     def fails(self, on: FailOn) -> bool:
-        saved = (one for kind in self.findings.values() for one in kind)
-        return any(on.includes(one.file) and not one.dismissed for one in saved)
+        return any_fails(self.findings, on)

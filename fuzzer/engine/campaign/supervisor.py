@@ -29,7 +29,7 @@ from fuzzer.engine.settings import Settings
 from fuzzer.engine.stages import Stage
 from fuzzer.engine.state import FuzzerState
 from fuzzer.engine.worker import WorkerConfig
-from fuzzer.findings.groups import review
+from fuzzer.findings.groups import Sighting, review
 from fuzzer.findings.history import History, read_history, write_history
 from fuzzer.findings.replayer import State, Verdict, fixed_bugs
 from fuzzer.findings.reviews import is_dismissed
@@ -297,10 +297,10 @@ class Campaign:
         if self.settings.stop_on_crash and is_crash and not self.settings.target.written:
             self.stop("a crash was found")
 
-    def _describe(self, path: Path) -> SavedFinding:
+    def _describe(self, path: Path, suspects: list[list[Sighting]]) -> SavedFinding:
         if verdict := self.triage.verdicts.get(path):
             command = verdict.sightings[0].reproduce if verdict.sightings else verdict.reproduce
-            own = [one for one in self.triage.suspects if any(seen.path == path for seen in one)]
+            own = [one for one in suspects if any(seen.path == path for seen in one)]
             dismissed = bool(own) and all(is_dismissed(review(members)) for members in own)
             return SavedFinding(path, command, bool(verdict.sightings), verdict.state, verdict.why, dismissed)
         history = read_history(path) or History.of_setup(self.setup)
@@ -317,6 +317,11 @@ class Campaign:
             warnings.append("it stopped before all the seeds had run, so nothing was fuzzed")
         if self.wanted_lines and not self.can_reach_wanted_lines and not self.settings.in_project:
             warnings.append(NO_WANTED_LINE)
+        suspects = self.triage.suspects
+        findings = {
+            kind: [self._describe(path, suspects) for path in saved.paths]
+            for kind, saved in self.output.findings.items()
+        }
         return Result(
             self.stop_reason,
             seconds,
@@ -326,11 +331,11 @@ class Campaign:
             list(map(Bug.of, self.triage.bugs)),
             list(map(Bug.of, self.triage.exits)),
             fixed_bugs(self.triage.verdicts.values()),
-            {kind: list(map(self._describe, saved.paths)) for kind, saved in self.output.findings.items()},
+            findings,
             stats.plugins(),
             next((worker.checks for worker in stats.workers if worker.checks), None),
             list(dict.fromkeys(warnings)),
             self.wanted_lines,
             has_fuzzed,
-            list(map(Bug.of, self.triage.suspects)),
+            list(map(Bug.of, suspects)),
         )

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 
 from fuzzer.grammar.generator import Generator
-from fuzzer.grammar.rules import Choice, Grammar, Part, length
+from fuzzer.grammar.rules import Choice, Grammar, Part
 from fuzzer.grammar.tokens.sentences import Sentences
 from fuzzer.grammar.tokens.spelling import Bias
 from fuzzer.grammar.tokens.writer import Lexeme, Style, Token, Writer
@@ -55,7 +55,7 @@ class TokenGenerator:
 
     def derive(self, parts: list[Part], fuel: float, max_length: int) -> list[bytes] | None:
         """Of a few derivations, the first that lexes back, or else the nearest. None if all are too long."""
-        spare = max_length - sum(length([item], self._grammar.shortest(depth)) for item, depth in parts)
+        spare = max_length - self._grammar.least_length(parts)
         if spare < 0:
             return None
         style, tried = self._style(), []

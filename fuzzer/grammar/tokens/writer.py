@@ -91,7 +91,7 @@ class Writer:
 
     def _write_lexeme(self, lexeme: Lexeme) -> None:
         spelling = self._lexicon.speller.spell(lexeme.parts, self._rng, self._spare, self._style.bias)
-        least = sum(length([item], self._grammar.shortest(depth)) for item, depth in lexeme.parts)
+        least = self._grammar.least_length(lexeme.parts)
         if not spelling.pieces:
             self.choices += spelling.choices
         elif not self._try(spelling, None, least):

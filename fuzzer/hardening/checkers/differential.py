@@ -37,7 +37,7 @@ def _compare(build: Build, protections: Callable[[Build], Protections], otherwis
             theirs = protections(peer)
         except BuildError:
             continue  # The peer's own cell reports it.
-        name = f"{peer.toolchain.name} ({peer.identity.version}, {peer.identity.isa})"
+        name = f"{peer.toolchain.name} ({peer.identity})"
         for statement in (statement for statement in own if statement in theirs):
             if own[statement] is None or theirs[statement] is not None:
                 verdicts.append(passed(f"as well protected as with {name}"))

@@ -25,7 +25,7 @@ def calls_that_return_twice(build: Build, function: Function, call: str) -> Iter
     code = build.object
     for instruction in code.instructions(function):
         if instruction.mnemonic == call:
-            for used in code.relocations_in(function.section, instruction.address, instruction.end):
+            for used in code.relocations_at(function, instruction):
                 if used.symbol in _RETURNS_TWICE:
                     yield instruction, used.symbol
 

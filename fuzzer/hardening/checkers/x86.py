@@ -27,7 +27,7 @@ def _operand_places(code: ObjectFile, function: Function) -> Iterator[Place]:
     for instruction in code.instructions(function):
         if is_branch(instruction) and (not is_indirect(instruction) or "rip" in instruction.operands):
             continue
-        relocations = code.relocations_in(function.section, instruction.address, instruction.end)
+        relocations = code.relocations_at(function, instruction)
         for relocation in relocations:
             if relocation.target and relocation.type in _FROM_SYMBOL:
                 yield relocation.target

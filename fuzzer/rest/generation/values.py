@@ -95,7 +95,7 @@ class Scalars:
 
     def _string(self, name: str, schema: Schema) -> str:
         unique = unique_name(self._rng)
-        hint = (names.words(name) or ("",))[-1]
+        hint = names.last_word(name)
         text = (_BY_FORMAT.get(schema.get("format", "")) or _BY_FORMAT.get(hint, "{}")).format(unique)
         about = f"{name} {schema.get('description', '')} {schema.get('contentEncoding', '')}".lower()
         if schema.get("format") == "byte" or "base64" in about:

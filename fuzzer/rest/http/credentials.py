@@ -20,11 +20,7 @@ _NO_SECRETS = _WHO | {"scope", "type", "audience", "tenant", "realm", "domain"}
 
 
 def own_names(login: Login) -> list[str]:
-    return [value for name, value in login.values if _last_word(name) in _WHO]
-
-
-def _last_word(name: str) -> str:
-    return (names.words(name) or ("",))[-1]
+    return [value for name, value in login.values if names.last_word(name) in _WHO]
 
 
 def _usual_header(security: Security) -> tuple[str, str]:
@@ -40,7 +36,7 @@ def _usual_header(security: Security) -> tuple[str, str]:
 class Credentials:
     def __init__(self, login: Login, spec: Spec, client: Client, masker: Masker) -> None:
         for name, value in login.values:
-            if _last_word(name) not in _NO_SECRETS and value not in ("true", "false"):
+            if names.last_word(name) not in _NO_SECRETS and value not in ("true", "false"):
                 masker.add(value)
         self._client = client
         self._masker = masker

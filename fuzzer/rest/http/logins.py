@@ -10,7 +10,7 @@ from fuzzer.base.process import describe_exit, kill_group
 from fuzzer.rest.http.client import Client, Reply, parse_target
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.http.tokens import LoginFailed, Token, find_token
-from fuzzer.rest.http.wire import Request, Values, encode
+from fuzzer.rest.http.wire import Request, Values, encode, quoted_path
 from fuzzer.rest.settings import OAUTH2, Login
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.operations import FORM, Operation, Spec
@@ -151,7 +151,7 @@ class _OAuth2:
             parts = urlsplit(url)
         except ValueError:
             raise UsageError(f"the description's token URL {url} is not a URL; give --token-url") from None
-        path = quote(parts.path, safe="/%:@") + f"?{quote(parts.query, safe='=&%')}" * bool(parts.query)
+        path = quoted_path(parts.path) + f"?{quote(parts.query, safe='=&%')}" * bool(parts.query)
         if spec.base_path and path.startswith(f"{spec.base_path}/"):
             return self._client.base_url + path.removeprefix(spec.base_path)
         is_operation = any(operation.path == parts.path for operation in spec.described)

@@ -1,7 +1,5 @@
 """Findings as `fuzzer triage` exports crashes: a folder for each, ready to send, and SARIF."""
 
-import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,7 @@ from fuzzer.base.files import read_text, write_atomic
 from fuzzer.base.text import counted
 from fuzzer.findings.bugs import Severity
 from fuzzer.findings.export import as_plain_text, code_block
-from fuzzer.findings.formats import SARIF_LEVELS, sarif_artifact, sarif_log, sarif_message
+from fuzzer.findings.formats import SARIF_LEVELS, sarif_artifact, sarif_message
 from fuzzer.rest.results.analysis import Shared
 from fuzzer.rest.results.checks import Flaw
 from fuzzer.rest.results.log import Record
@@ -99,7 +97,7 @@ def export(finding: Shared, folder: Path) -> Path:
     return own
 
 
-def _sarif_result(finding: Shared) -> dict[str, Any]:
+def sarif_result(finding: Shared) -> dict[str, Any]:
     spec, script = finding.found_by[0].tally.settings["spec"], str(_script(finding))
     location = {
         "physicalLocation": sarif_artifact(script if is_url(spec) else spec),
@@ -117,7 +115,3 @@ def _sarif_result(finding: Shared) -> dict[str, Any]:
             **{name: finding.record[name] for name in ("state", "sequence")},
         },
     }
-
-
-def write_sarif(findings: Sequence[Shared], path: Path) -> None:
-    write_atomic(path, json.dumps(sarif_log(list(map(_sarif_result, findings))), indent=2) + "\n")

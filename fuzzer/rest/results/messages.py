@@ -71,10 +71,6 @@ def _messages(reply: Reply) -> list[str]:
     return [*_named_messages(tree, is_message=True)] or [*_other_texts(tree)]
 
 
-def _last_word(key: object) -> str:
-    return (names.words(str(key)) or ("",))[-1]
-
-
 def _named_messages(node: Any, is_message: bool) -> Iterator[str]:
     """The texts under names such as `message`, at any depth."""
     if isinstance(node, str) and is_message and node.strip():
@@ -88,8 +84,8 @@ def _named_messages(node: Any, is_message: bool) -> Iterator[str]:
             yield from _named_messages(item, is_message)
     elif isinstance(node, dict):
         order = {word: rank for rank, word in enumerate(_MESSAGE_WORDS + _CAUSE_WORDS)}
-        for key in sorted(node, key=lambda key: order.get(_last_word(key), len(order))):
-            named = _last_word(key) in order
+        for key in sorted(node, key=lambda key: order.get(names.last_word(key), len(order))):
+            named = names.last_word(key) in order
             found = [*_named_messages(node[key], named)]
             # {"errors": {"name": ["is taken"]}} has its texts under names that we can't know.
             yield from found or (_other_texts(node[key]) if named else ())
@@ -98,5 +94,5 @@ def _named_messages(node: Any, is_message: bool) -> Iterator[str]:
 def _other_texts(tree: Any) -> Iterator[str]:
     for pointer, value in trees.walk(tree):
         key = next((key for key in reversed(pointer) if isinstance(key, str)), "")
-        if isinstance(value, str) and value.strip() and _last_word(key) not in _VARYING_WORDS:
+        if isinstance(value, str) and value.strip() and names.last_word(key) not in _VARYING_WORDS:
             yield key if SECRET_KEY.search(key) else f"{key} {value}".strip()

@@ -54,6 +54,10 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+def last_word(text: str) -> str:
+    return (words(text) or ("",))[-1]
+
+
 def is_plural(text: str) -> bool:
     return any(singular(word) != word for word in _raw_words(text)[-1:])
 
