@@ -51,11 +51,24 @@ def _attempt(*command: str | Path, stdin: str = "") -> tuple[bool, str]:
     return True, done.stdout
 
 
+def _gcc(gcc: str) -> Iterator[Check]:
+    """The user has chosen it over clang."""
+    with tempfile.TemporaryDirectory() as scratch:
+        link = (toolchain.sibling(gcc, "g++"), "-xc++", "-", "-o", Path(scratch, "probe"))
+        ok, complaint = _attempt(*link, "-fsanitize=address,undefined", stdin=_PROGRAM)
+    yield _check("gcc", ok, complaint or f"{gcc} links C++ with ASan and UBSan", f"{_APT} g++")
+    symbolizer = toolchain.symbolizer() or shutil.which("addr2line")
+    yield _check("symbolizer", bool(symbolizer), symbolizer or "needed for stack traces", f"{_APT} binutils")
+
+
 def _compiler() -> Iterator[Check]:
     remedy = toolchain.INSTALL_HINT
     if os.environ.get("FUZZER_CLANG"):
         remedy = f"unset FUZZER_CLANG; {remedy}"
     try:
+        if gcc := toolchain.find_gcc():
+            yield from _gcc(gcc)
+            return
         clang = toolchain.find_clang()
     except RunError as error:
         yield _check("clang", False, str(error).partition("; run")[0], remedy)

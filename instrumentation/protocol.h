@@ -17,6 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../native/fuzzer_mutate.h"
 #include "sites.h"
 
 #define FF_DESCRIPTOR_VARIABLE "FUZZER_SHARED_FD"
@@ -24,7 +25,7 @@
 #define FF_END_RUNNER_SIGNAL SIGUSR1
 
 /* cffi: begin */
-#define FF_PROTOCOL 2
+#define FF_PROTOCOL 3
 #define FF_MAX_EDGES 8388608
 #define FF_MAX_SITES 4194304
 #define FF_MAX_MODULES 256
@@ -38,13 +39,14 @@
 #define FF_FARTHEST_ROOM 131072
 
 enum ff_style {
-  FF_STYLE_HARNESS = 1,  /* our main calls LLVMFuzzerTestOneInput */
+  FF_STYLE_HARNESS = 1,  /* our driver calls a libFuzzer harness */
   FF_STYLE_LOOP = 2,     /* __AFL_LOOP */
   FF_STYLE_DEFERRED = 4, /* __AFL_INIT */
   FF_STYLE_BUFFER = 8,   /* __AFL_FUZZ_TESTCASE_BUF */
-  FF_STYLE_MAIN = 16,    /* main is instrumented, and is the fork point */
+  FF_STYLE_MAIN = 16,    /* the fork point is at the start of main */
 
-  FF_STYLE_MUTATOR = 32 /* LLVMFuzzerCustomMutator or LLVMFuzzerCustomCrossOver */
+  FF_STYLE_MUTATOR = 32,   /* LLVMFuzzerCustomMutator */
+  FF_STYLE_CROSS_OVER = 64 /* LLVMFuzzerCustomCrossOver */
 };
 
 /* Why snapshot mode is refused; a positive reason is the number of a system call. */
@@ -52,7 +54,8 @@ enum ff_refusal {
   FF_REFUSED_SANITIZER = -1,
   FF_REFUSED_MEMORY = -2,
   FF_REFUSED_GUARD = -3,
-  FF_REFUSED_HEAP = -4
+  FF_REFUSED_HEAP = -4,
+  FF_REFUSED_CONSTRUCTORS = -5
 };
 
 /* Why a runner handed a batch back. */
@@ -77,11 +80,25 @@ struct ff_fault {
   struct ff_frame frames[FF_MAX_FRAMES]; /* innermost first */
 };
 
-/* An executable or shared library, and its share of each map. The table outlives the target's processes. */
+/* The kinds of instrumentation. All but the first are SanitizerCoverage's or libFuzzer's, and have no graph:
+ * if such a module has edges, its last counters stand for them. */
+enum ff_module_kind {
+  FF_MODULE_PASS,
+  FF_MODULE_COUNTERS,       /* inline-8bit-counters */
+  FF_MODULE_FLAGS,          /* inline-bool-flag */
+  FF_MODULE_GUARDS,         /* trace-pc-guard */
+  FF_MODULE_BLOCKS,         /* trace-pc */
+  FF_MODULE_EXTRA_COUNTERS, /* __libfuzzer_extra_counters */
+  FF_MODULE_HOOKS           /* trace-cmp and indirect-calls */
+};
+
+/* One kind of instrumentation in an executable or shared library, and its share of each map. The table
+ * outlives the target's processes. */
 struct ff_module {
   uint32_t first_counter, first_edge, first_site;
   uint32_t counters, edges, sites;
-  char path[4072];
+  uint32_t kind; /* an ff_module_kind */
+  char path[4068];
 };
 
 /* One comparison as the trace variant saw it. For bytes, `left` is an index into ff_shared.byte_records. */
@@ -120,6 +137,8 @@ struct ff_control {
   uint32_t bounds_version; /* changes whenever the fuzzer has written a distance bound */
   uint32_t mutate_seed;    /* not 0: pass each input through the harness's own mutator first */
   uint32_t mutate_limit;
+  uint32_t only_ascii;   /* what that mutator makes is turned into ASCII */
+  struct ff_hints hints; /* for LLVMFuzzerMutate; they change only with `mutate_seed` */
   struct ff_slot slots[FF_MAX_BATCH];
   char input_folder[256]; /* not empty: a folder in memory that the server removes if the fuzzer is killed */
   uint32_t snapshot_mode; /* a plain program may use snapshot mode */
@@ -152,6 +171,8 @@ struct ff_feedback {
   uint8_t unfreed;           /* the last input's allocations less its frees, held below FF_LEAK_CLASSES */
   uint8_t failed_allocation; /* the input asked for more memory than any machine has, and ran on */
   uint8_t ran_program;       /* an input has started another program */
+  uint8_t wrote_input;       /* a harness has written to its const input */
+  uint8_t coverage_paused;   /* the running input's maps are in `paused_counters` and `paused_edges` */
   struct ff_fault fault;
   uint32_t record_count, byte_record_count, mutated_size;
   uint64_t lowest_stack, highest_stack; /* of the comparisons in the last trace */
@@ -168,7 +189,9 @@ struct ff_feedback {
   uint32_t fault_records[FF_MAX_SITES]; /* a fault site's one record, if the record there is that site's */
   struct ff_record records[FF_MAX_RECORDS];
   struct ff_byte_record byte_records[FF_MAX_BYTE_RECORDS];
-  uint8_t mutated[FF_MAX_INPUT]; /* what the harness's own mutator made of the running input */
+  uint8_t mutated[FF_MAX_INPUT];       /* what the harness's own mutator made of the running input */
+  uint32_t edge_offsets[FF_MAX_EDGES]; /* in a module with no graph: where each edge's code is, or 0 */
+  uint8_t paused_counters[FF_MAX_EDGES], paused_edges[FF_MAX_EDGES];
 };
 
 struct ff_shared {

@@ -19,8 +19,22 @@ enum ff_site_flag {
   FF_SITE_BOUNDED = 8,     /* the fast variant can report its distance */
   FF_SITE_BYPASSABLE = 16, /* the fast variant can be told to treat its operands as equal */
   FF_SITE_FAULT = 32,      /* not the program's: it would fault if the left operand reached the right */
-  FF_SITE_RESULT = 64      /* it tests what a call gave */
+  FF_SITE_RESULT = 64,     /* it tests what a call gave */
+  FF_SITE_HOOKED = 128     /* SanitizerCoverage's, which does not say what relation is tested */
 };
+
+/* SanitizerCoverage's comparisons share FF_HOOK_SITES sites in each class. The first two classes are each
+ * four in a row, for operands of 1, 2, 4 and 8 bytes. */
+enum ff_hook_class {
+  FF_HOOK_VARIABLES,
+  FF_HOOK_CONSTANT = 4,
+  FF_HOOK_FLOAT = 8,
+  FF_HOOK_DOUBLE,
+  FF_HOOK_MEMORY,
+  FF_HOOK_STRING,
+  FF_HOOK_CLASSES
+};
+#define FF_HOOK_SITES 8192
 
 enum ff_variant { FF_FAST, FF_FULL, FF_TRACE };
 /* cffi: end */

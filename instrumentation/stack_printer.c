@@ -2,7 +2,7 @@
 #define _GNU_SOURCE
 #include "stack_walk.h"
 
-__attribute__((weak)) void __sanitizer_print_stack_trace(void);
+__attribute__((weak)) void __sanitizer_sandbox_on_notify(void *arguments); /* every sanitizer has it */
 
 static void on_signal(int number, siginfo_t *details, void *context) {
   print_fault(examine_fault(number, details, context), details, "");
@@ -10,7 +10,7 @@ static void on_signal(int number, siginfo_t *details, void *context) {
 }
 
 __attribute__((constructor)) static void install(void) {
-  if (__sanitizer_print_stack_trace) return;
+  if (__sanitizer_sandbox_on_notify) return;
   static char spare_stack[256 << 10];
   sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
   struct sigaction ours = {.sa_sigaction = on_signal,

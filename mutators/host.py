@@ -32,9 +32,10 @@ BATCH_BYTES = 4 << 20
 MAX_RECORDS = 1 << 16
 MAX_OPERANDS = 64
 MAX_OPERAND_BYTES = 4096
+_HINT_BYTES = 64 << 10  # more than an `ff_hints` takes
 
 # These mirror host_program/host.h.
-_REQUEST = struct.Struct("=8Q")
+_REQUEST = struct.Struct("=9Q")
 _REPLY = struct.Struct("=4Q")
 _GREETING = struct.Struct("=3Q")
 _OPERAND_HEAD = struct.Struct("=3I")
@@ -98,7 +99,7 @@ class PluginHost:
         self._error: PluginError | None = None
         self._stderr = b""
         operand_bytes = MAX_OPERANDS * (_OPERAND_HEAD.size + 2 * MAX_OPERAND_BYTES)
-        self._input_bytes = _whole_pages(BATCH_BYTES + 2 * max_size + operand_bytes)
+        self._input_bytes = _whole_pages(BATCH_BYTES + 2 * max_size + operand_bytes + _HINT_BYTES)
         self._packed_offset = self._input_bytes + MAX_RECORDS * LENGTH.size
         self._start(host_program(sandbox), library.resolve(), sandbox, memory_mb)
         try:
@@ -113,12 +114,21 @@ class PluginHost:
         self.has_repair = bool(has_repair)
 
     def mutate(
-        self, seed: bytes, count: int, rng_seed: int, operands: Sequence[Operands] = (), other: bytes = b""
+        self,
+        seed: bytes,
+        count: int,
+        rng_seed: int,
+        operands: Sequence[Operands] = (),
+        other: bytes = b"",
+        hints: bytes = b"",
     ) -> bytes:
-        """A packed batch of at most `count` mutants of `seed`, each of 1 to `max_size` bytes."""
+        """A packed batch of at most `count` mutants of `seed`, each of 1 to `max_size` bytes.
+
+        `hints` are tokens and compared values for LLVMFuzzerMutate, as native/fuzzer_mutate.h lays them out.
+        """
         seed, other, operands = seed[: self._max_size], other[: self._max_size], operands[:MAX_OPERANDS]
-        payload = b"".join([seed, other, *map(_encode, operands)])
-        sizes = (len(seed), len(other), len(operands))
+        payload = b"".join([seed, other, *map(_encode, operands), hints])
+        sizes = (len(seed), len(other), len(operands), len(hints))
         parts: list[bytes] = []
         with self._lock:
             self._check_open()
@@ -147,7 +157,7 @@ class PluginHost:
             calls = offset = 0
             while offset < len(packed):
                 window = packed[offset : offset + self._input_bytes]
-                sizes = (len(window), 0, 0)
+                sizes = (len(window), 0, 0, 0)
                 repaired, made, consumed = self._exchange(
                     _REPAIR, rng_seed, calls, len(window), window, sizes
                 )

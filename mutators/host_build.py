@@ -11,7 +11,7 @@ from fuzzer.mutators import abi
 
 _HOST, _NATIVE = Path(__file__).resolve().with_name("host_program"), Path(shipped("native"))
 _FOLDERS = (_HOST, _NATIVE, abi.HEADER.parent)
-SOURCES = (*sorted(_HOST.glob("*.c")), _NATIVE / "havoc.c")
+SOURCES = (*sorted(_HOST.glob("*.c")), _NATIVE / "havoc.c", _NATIVE / "fuzzer_mutate.c")
 FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O2", "-fvisibility=hidden", *(f"-I{path}" for path in _FOLDERS))
 
 

@@ -9,10 +9,11 @@ from cffi import FFI
 # In the order of their dependencies. Paths are relative to the project's root, as setuptools wants them.
 _HEADERS = (
     "instrumentation/sites.h",
-    "instrumentation/protocol.h",
     "native/random.h",
     "native/coverage.h",
     "native/havoc.h",
+    "native/fuzzer_mutate.h",
+    "instrumentation/protocol.h",
     "native/target.h",
     "native/executor.h",
     "native/reach.h",

@@ -67,19 +67,31 @@ static void clear_counters(struct ff_target *target) {
   memset(target->counters, 0, (target->counter_count + FF_BLOCK - 1) / FF_BLOCK * FF_BLOCK);
 }
 
+/* A module with no graph has no full variant either. Its counters say which edges were taken. */
+static void derive_edges(struct ff_target *target) {
+  for (const struct ff_module *module = target->modules; module < target->modules + target->module_count;
+       module++) {
+    const uint8_t *counters = target->counters + module->first_counter + module->counters - module->edges;
+    for (uint32_t edge = 0; module->kind != FF_MODULE_PASS && edge < module->edges; edge++)
+      target->edges[module->first_edge + edge] = counters[edge] != 0;
+  }
+}
+
 enum ff_outcome ff_probe(struct ff_executor *executor, const uint8_t *data, uint32_t size,
                          enum ff_variant variant) {
   struct ff_target *target = executor->targets[variant];
   struct ff_control *control = &target->shared->control;
   size = ff_min(size, executor->max_input);
-  memcpy(control->arena, data, size);
+  memmove(control->arena, data, size);
+  if (executor->only_ascii) ff_to_ascii(control->arena, size), data = control->arena;
   control->slots[0] = (struct ff_slot){0, size};
   enum ff_outcome outcome;
   do {
-    if (variant == FF_FAST) clear_counters(target);
+    if (variant != FF_TRACE) clear_counters(target);
     if (variant == FF_FULL) memset(target->edges, 0, target->edge_count);
     outcome = ff_target_run(target, 0, 1, variant, FF_INSPECT_ALL, 0);
   } while (outcome == FF_HALTED && !(target->interrupt && *target->interrupt));
+  if (variant == FF_FULL) derive_edges(target);
   executor->executions++;
   executor->exits += outcome == FF_COMPLETED && target->exited;
   /* After corruption a target runs nothing more, so its fast variant could not repeat the crash. */
@@ -131,6 +143,7 @@ static uint8_t *next_input(const struct ff_executor *executor) {
 }
 
 static void commit_input(struct ff_executor *executor, uint32_t size) {
+  if (executor->only_ascii) ff_to_ascii(next_input(executor), size);
   executor->targets[FF_FAST]->shared->control.slots[executor->batch_count++] =
       (struct ff_slot){executor->batch_bytes, size};
   executor->batch_bytes += size;
@@ -165,7 +178,8 @@ size_t ff_pack_havoc(struct ff_executor *executor, const uint8_t *seed, uint32_t
 void ff_run_custom(struct ff_executor *executor, const uint8_t *seed, uint32_t size, uint32_t count) {
   struct ff_control *control = &executor->targets[FF_FAST]->shared->control;
   struct ff_list corpus = executor->havoc.corpus;
-  control->mutate_limit = executor->max_input;
+  control->mutate_limit = executor->max_input, control->only_ascii = executor->only_ascii;
+  ff_sample_hints(&executor->havoc, &control->hints);
   size = ff_min(size, control->mutate_limit);
   while (count && !must_return(executor)) {
     struct ff_bytes partner = corpus.count ? corpus.items[ff_below(&executor->havoc.random, corpus.count)]

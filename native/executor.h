@@ -63,6 +63,7 @@ struct ff_executor {
   struct ff_havoc havoc;
   uint32_t max_input;
   bool plain_operands; /* input-to-state looks for an operand's own bytes only, and tries no encodings */
+  bool only_ascii;     /* every input is turned into ASCII before it runs */
 
   uint32_t site_count;
   const struct ff_site *sites;
@@ -132,6 +133,7 @@ uint64_t ff_distance(const struct ff_executor *executor, const struct ff_record 
 uint32_t ff_closest_records(const struct ff_executor *executor, uint32_t *indexes, uint32_t room);
 /* From the last trace: queues the watched sites that `data` comes closer to. */
 void ff_note_distances(struct ff_executor *executor, const uint8_t *data, uint32_t size);
+/* From the last trace, which was of `data`. With null, also swaps of values that are not in the input. */
 uint32_t ff_collect_swaps(struct ff_executor *executor, const uint8_t *data, uint32_t size,
                           struct ff_swap *swaps, uint32_t room);
 

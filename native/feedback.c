@@ -20,7 +20,7 @@ static bool maps_are_apart(const struct ff_target *target) {
 bool ff_feedback_is_intact(const struct ff_target *target) {
   const struct ff_feedback *feedback = &target->shared->feedback;
   /* After an early fork, it is the runner that finds the harness's mutator. */
-  bool same_style = !((feedback->style ^ target->style) & ~FF_STYLE_MUTATOR);
+  bool same_style = !((feedback->style ^ target->style) & ~(FF_STYLE_MUTATOR | FF_STYLE_CROSS_OVER));
   return feedback->protocol == FF_PROTOCOL && feedback->server_pid == target->server && same_style &&
          feedback->threads == target->threads && target->shared->control.spawns - feedback->deaths <= 1 &&
          (uint32_t)feedback->delivery_errno <= MAX_ERRNO && maps_are_apart(target);
@@ -35,7 +35,8 @@ static bool read_module(struct ff_target *target) {
                  module->first_site == target->site_count;
   bool fits = module->counters <= FF_MAX_EDGES - target->counter_count &&
               module->edges <= FF_MAX_EDGES - target->edge_count &&
-              module->sites <= FF_MAX_SITES - target->site_count;
+              module->sites <= FF_MAX_SITES - target->site_count &&
+              (module->kind == FF_MODULE_PASS || module->edges <= module->counters);
   if (!follows || !fits || module->path[0] != '/' || !memchr(module->path, 0, sizeof module->path))
     return false;
   target->module_count++;
@@ -56,6 +57,7 @@ bool ff_read_feedback(struct ff_target *target) {
     return false;
   target->style = feedback->style;
   target->ran_program |= feedback->ran_program;
+  target->wrote_input |= feedback->wrote_input;
   target->delivery_errno = feedback->delivery_errno;
   return true;
 }

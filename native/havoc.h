@@ -68,6 +68,14 @@ struct ff_havoc {
 size_t ff_havoc_mutate(struct ff_havoc *havoc, uint8_t *data, size_t size, size_t capacity);
 /* cffi: end */
 
+/* Leaves only printable characters and white space. */
+static inline void ff_to_ascii(uint8_t *data, size_t size) {
+  for (uint8_t *at = data; at < data + size; at++) {
+    *at &= 0x7f;
+    if (*at == 0x7f || (*at < ' ' && (*at < '\t' || *at > '\r'))) *at = ' ';
+  }
+}
+
 /* Integers of 1 to 8 bytes in either byte order. */
 static inline uint64_t ff_get(const uint8_t *at, unsigned width, int big_endian) {
   uint64_t value = 0;

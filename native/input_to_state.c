@@ -166,7 +166,8 @@ static void patch_number(struct job *job, const struct ff_site *site, uint64_t s
   struct aim aim;
   aim.site = site, aim.seen = seen, aim.colorized = colorized, aim.wanted_count = 0;
   if (site->kind != FF_SITE_SWITCH) aim.wanted[aim.wanted_count++] = other;
-  if (site->kind != FF_SITE_SWITCH && site->open && (site->flags & FF_SITE_ORDERED || seen == other)) {
+  if (site->kind != FF_SITE_SWITCH && site->open &&
+      (site->flags & (FF_SITE_ORDERED | FF_SITE_HOOKED) || seen == other)) {
     aim.wanted[aim.wanted_count++] = (other + 1) & ff_mask(site->bytes);
     aim.wanted[aim.wanted_count++] = (other - 1) & ff_mask(site->bytes);
   }

@@ -41,6 +41,7 @@ bool ff_target_open(struct ff_target *target, const char *input_path, uint32_t m
   snprintf(shared->control.input_path, sizeof shared->control.input_path, "%s", input_path);
   target->counters = shared->feedback.counters;
   target->edges = shared->feedback.edges;
+  target->edge_offsets = shared->feedback.edge_offsets;
   target->runner_seen = shared->control.runner_seen;
   return true;
 }
@@ -166,8 +167,10 @@ static bool check_is_due(struct ff_target *target, uint64_t now_ns) {
   return true;
 }
 
-static bool over_memory(const struct ff_target *target, uint32_t limit_mb) {
-  return target->limit_mb && resident_mb(target) > limit_mb;
+static bool over_memory(struct ff_target *target, uint32_t limit_mb) {
+  uint32_t used_mb = resident_mb(target);
+  if (used_mb > target->peak_mb) target->peak_mb = used_mb;
+  return target->limit_mb && used_mb > limit_mb;
 }
 
 /* Some dozens, alive or never waited for. */

@@ -32,6 +32,7 @@ struct ff_target {
   bool shm_corrupted;     /* lost because it overwrote the shared memory; a crash with a status of 0 */
   uint32_t idle_deaths;   /* runners in a row that died with no input to blame */
   uint32_t runner_inputs; /* how many this runner has run */
+  uint32_t peak_mb;       /* the most resident memory that a check has seen */
   uint64_t memory_checked_ns, wear_checked_ns;
 
   /* Of the last run. */
@@ -48,11 +49,12 @@ struct ff_target {
   size_t log_size, log_room;
 
   /* Copied from the shared memory, and checked. The table grows when it loads a library. */
-  uint32_t protocol, style, threads, overflow, ran_program;
+  uint32_t protocol, style, threads, overflow, ran_program, wrote_input;
   uint32_t module_count, counter_count, edge_count, site_count;
   struct ff_module modules[FF_MAX_MODULES];
 
   uint8_t *counters, *edges, *runner_seen;
+  uint32_t *edge_offsets;
 };
 
 struct ff_launch {

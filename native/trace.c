@@ -134,7 +134,8 @@ static bool make_swap(struct ff_executor *executor, const struct ff_record *reco
   }
   uint64_t seen = flip ? record->right : record->left, wanted = flip ? record->left : record->right;
   if (site->case_count) wanted = executor->case_values[site->first_case + ff_below(random, site->case_count)];
-  if (site->flags & FF_SITE_ORDERED) wanted = (wanted + ff_below(random, 3) - 1) & ff_mask(site->bytes);
+  bool is_ordered = site->flags & FF_SITE_ORDERED || (site->flags & FF_SITE_HOOKED && !ff_below(random, 3));
+  if (is_ordered) wanted = (wanted + ff_below(random, 3) - 1) & ff_mask(site->bytes);
   unsigned width = 1, big = ff_below(random, 2);
   while (width < site->bytes && !(ff_fits(seen, width, site->bytes) && ff_fits(wanted, width, site->bytes)))
     width *= 2;
@@ -147,7 +148,7 @@ static bool make_swap(struct ff_executor *executor, const struct ff_record *reco
 /* Whether a swap applies to `data`. A string is worth inserting even where what it met is not in the input.
  */
 static bool applies(const struct ff_swap *swap, const uint8_t *data, uint32_t size) {
-  return swap->seen_size != swap->wanted_size || swap->seen_size > 8 ||
+  return !data || swap->seen_size != swap->wanted_size || swap->seen_size > 8 ||
          memmem(data, size, swap->seen, swap->seen_size);
 }
 
@@ -159,7 +160,7 @@ uint32_t ff_collect_swaps(struct ff_executor *executor, const uint8_t *data, uin
         &executor->records[ff_below(&executor->havoc.random, executor->record_count)];
     const struct ff_site *site = &executor->sites[record->site];
     /* Orderings whose both sides are covered are mostly loop bounds. */
-    if (!site->open && site->kind == FF_SITE_INTEGER && site->flags & FF_SITE_ORDERED &&
+    if (!site->open && site->kind == FF_SITE_INTEGER && site->flags & (FF_SITE_ORDERED | FF_SITE_HOOKED) &&
         !(site->flags & FF_SITE_CONSTANT))
       continue;
     count += make_swap(executor, record, &swaps[count]) && applies(&swaps[count], data, size);

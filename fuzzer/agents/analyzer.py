@@ -64,7 +64,9 @@ class Analyzer:
     """One thread at a time may use it."""
 
     def __init__(self, setup: Setup, scratch: Path) -> None:
-        self.executor = Executor(own_copy(setup.target), scratch, setup.max_input, setup.other_builds)
+        self.executor = Executor(
+            own_copy(setup.target), scratch, setup.max_input, setup.other_builds, with_lines=True
+        )
         self._checksums = Checksums(self.executor, random.Random(0))
         # It runs the full and trace variants, which get four times the timeout that is set.
         self.executor.set_timeout(max(setup.timeout_ms // 4, 1))

@@ -22,6 +22,7 @@ from fuzzer.target.sources import is_system_file
 _EXAMINED = 80  # branches, those with most code behind them
 _LEAST_BEHIND = 12  # instructions; less is mostly the handling of an error
 _OPERANDS_A_SITE = 8
+_UNRUN_DISCOUNT = 4
 # What an agent that called a branch impossible says that it needs.
 _NEEDS = {"harness": Decider.SETTING, "generator": Decider.UNKNOWN, "": Decider.MACHINE}
 
@@ -117,11 +118,15 @@ class Diagnoser:
         unlinked = [
             Function(name, None, size) for name, size in self._in_archives.items() if name not in known
         ]
+        # With no graph, nothing says what input could reach. Code in a function that has run is likeliest.
+        graphless = gaps.unseen * graph.is_graphless
+        has_run = np.repeat(covered[graph.entries] > 0, graph.functions["edges"])
+        guessed = int(graphless[has_run].sum()) + int(graphless[~has_run].sum()) // _UNRUN_DISCOUNT
         uncalled = int(in_library[gaps.nearest < 0].sum()) + sum(one.instructions for one in unlinked)
         return Diagnosis(
             int(graph.edges["weight"][covered > 0].sum()),
             _by_cause(graph, cases, influences),
-            behind(Decider.INPUT, gaps.unseen) + behind(Decider.UNKNOWN, gaps.unseen) // 2,
+            behind(Decider.INPUT, gaps.unseen) + behind(Decider.UNKNOWN, gaps.unseen) // 2 + guessed,
             sorted(reachable, key=lambda one: -one.instructions),
             behind(Decider.SETTING, in_library) + uncalled,
             sorted([*unreachable, *unlinked], key=lambda one: -one.instructions),
@@ -175,6 +180,8 @@ class _Gaps:
             if deciders.get(start) in (Decider.INPUT, Decider.UNKNOWN):
                 blocked_at = self._obstacles[start].place(graph)
                 reachable.append(Function(place.function, place, int(sizes[function]), blocked_at))
+            elif graph.is_graphless[graph.entries[function]]:
+                reachable.append(Function(place.function, place, int(sizes[function])))
             is_exported = not graph.functions["local"][function] and place.file != harness
             if is_exported and deciders.get(start) is not Decider.INPUT:
                 exported[function] = place

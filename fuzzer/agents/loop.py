@@ -158,6 +158,9 @@ class AgentLoop(Extension):
 
     def on_frontier(self, campaign: Campaign, snapshot: FrontierSnapshot) -> None:
         self.context.snapshot = snapshot
+        if snapshot.without_graph and Kind.HARNESS in self._kinds:
+            self._kinds -= {Kind.HARNESS}
+            campaign.notify("no wider harness can be asked for: only a graph shows what this one cannot call")
         self._has_hard = any(blocker.hard and blocker.id not in self.asked for blocker in snapshot.blockers)
 
     def _choose_if_due(self) -> None:

@@ -14,6 +14,7 @@ from fuzzer.coverage.wanted import LineOutcome, Reach, WantedLine
 _LISTED = 30
 _EXPLANATIONS = {
     Reach.REACHED: "reached",
+    Reach.NO_GRAPH: "not seen to run; without a control-flow graph, only a block's first line can be",
     Reach.NO_CALLER: "not reached: no harness can call it",
     Reach.NO_CODE: "has no code in this build",
     Reach.DIFFERS: "not checked: the target was built from other source than the diff leads to",
@@ -34,7 +35,7 @@ def wanted_lines(args: argparse.Namespace) -> tuple[WantedLine, ...]:
 
     changed = read_diff(args.diff) if args.diff else []
     if args.diff and not changed:
-        notify(f"{args.diff}: changes no line of C or C++, so it does not steer the campaign")
+        notify(f"{args.diff}: changes no line of C, C++ or Rust, so it does not steer the campaign")
     return tuple(dict.fromkeys((*changed, *map(parse_place, args.reach))))
 
 

@@ -3,11 +3,11 @@
 import argparse
 import difflib
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 
 from fuzzer.base.errors import UsageError
+from fuzzer.cli._afl_variables import ignored_afl_variables
 
 _AUTOMATIC = "leave it out: the scheduler adapts by itself"
 _OPERANDS = "leave it out: comparison operands are always used"
@@ -66,16 +66,6 @@ _LIBFUZZER_FLAGS = {
     "reload": "-F DIR takes in new files from a folder",
     "help": "use --help",
 }
-_AFL_VARIABLES = {
-    "AFL_CUSTOM_MUTATOR_LIBRARY": "use --mutator FILE",
-    "AFL_PYTHON_MODULE": "--mutator FILE takes C, Rust or a shared library",
-    "AFL_EXIT_ON_TIME": "use --stop-when-idle SECONDS",
-    "AFL_EXIT_WHEN_DONE": "use --stop-when-idle SECONDS",
-    "AFL_DEBUG_CHILD": "use --show-output",
-    "AFL_HANG_TMOUT": "use -t MS+",
-    "AFL_TARGET_ENV": "the target inherits the environment",
-    "AFL_CRASH_EXITCODE": "only a signal is a crash, so have the target call abort()",
-}
 _LIBFUZZER_FORM = re.compile(r"--?([a-z][a-z0-9_]+)=(.*)", re.S)
 
 
@@ -94,7 +84,7 @@ def refuse_their_flags(parser: argparse.ArgumentParser, words: Sequence[str]) ->
         if not is_flag or word.partition("=")[0] in ours:
             continue
         if advice := _libfuzzer_advice(word):
-            raise UsageError(f"{word} is libFuzzer's; {advice}")
+            raise UsageError(f"{word} is libFuzzer's; {advice}; or give the flag to the harness itself")
         if f"-{word.partition('=')[0]}" in ours:
             raise UsageError(f"{word}: a long flag takes two dashes, as in -{word}")
         if _LIBFUZZER_FORM.fullmatch(word) and not word.startswith("--"):
@@ -113,9 +103,7 @@ def _nearest(word: str, flags: list[str]) -> str:
 
 def ignored_settings(target_arguments: Sequence[str], harness: bool) -> Iterator[str]:
     """A line for each habit that has no effect here."""
-    for name, advice in _AFL_VARIABLES.items():
-        if os.environ.get(name):
-            yield f"{name} is ignored; {advice}"
+    yield from ignored_afl_variables()
     for word in itertools.takewhile("-ignore_remaining_args=1".__ne__, target_arguments if harness else ()):
         if hint := _libfuzzer_advice(word):
             yield f"{word} after the target is ignored; {hint}"

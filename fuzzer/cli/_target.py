@@ -6,6 +6,7 @@ import os
 import re
 
 from fuzzer.base.errors import UsageError
+from fuzzer.cli._afl_variables import afl_value
 from fuzzer.cli._flags import flag_adder, whole_number
 from fuzzer.target.command import DEFAULT_TIMEOUT_MS, Target, users_sanitizer_options
 
@@ -79,13 +80,6 @@ def _check_library(library: str) -> None:
         raise UsageError(f"{library}: cannot preload it: {error.strerror}") from None
 
 
-def _start_timeout_from_environment() -> int | None:
-    try:
-        return _MILLISECONDS(text) if (text := os.environ.get("AFL_FORKSRV_INIT_TMOUT")) else None
-    except argparse.ArgumentTypeError as error:
-        raise UsageError(f"AFL_FORKSRV_INIT_TMOUT: {error}") from None
-
-
 def target_from(args: argparse.Namespace) -> Target:
     if "/" in args.extension:
         raise UsageError(f"-e {args.extension}: an extension cannot hold a slash")
@@ -102,7 +96,7 @@ def limited(target: Target, args: argparse.Namespace) -> Target:
         target,
         limit_mb=args.limit_mb,
         start_timeout_ms=args.start_timeout
-        or _start_timeout_from_environment()
+        or afl_value("AFL_FORKSRV_INIT_TMOUT", _MILLISECONDS)
         or max(Target.start_timeout_ms, args.timeout[0]),
         sanitizer_options=users_sanitizer_options(),
     )

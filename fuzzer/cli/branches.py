@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fuzzer.base.text import table_lines
 from fuzzer.cli._flags import flag_adder, whole_number
-from fuzzer.cli._output import print_json
+from fuzzer.cli._output import notify, print_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +22,12 @@ def _clip(text: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fuzzer.output.frontier_file import read_branches
+    from fuzzer.output.frontier_file import missing_graphs, read_branches
 
     blockers = [blocker for blocker in read_branches(args.out) if blocker.hard or not args.hard]
     shown = blockers[: (args.count if args.count is not None else 0 if args.json else 25) or None]
+    if note := missing_graphs(args.out):
+        notify(note)
     if args.json:
         print_json([blocker.public() for blocker in shown])
         return 0

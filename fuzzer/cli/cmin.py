@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
 from fuzzer.cli._findings import add_inputs_argument
 from fuzzer.cli._flags import flag_adder
 from fuzzer.cli._output import notify, print_json
@@ -35,6 +36,9 @@ def run(args: argparse.Namespace) -> int:
         result = minimize_corpus(
             executor, files, (counters_hit if args.edges_only else hit_counts, uncounted_edges)
         )
+    if len(result.left_out) == len(files):
+        file, problem = result.left_out[0]
+        raise UsageError(f"no input runs to its end: {file.path} {problem}; `fuzzer regress` shows why")
     copy_inputs(result.kept, args.out)
     size, kept_size = sum(file.size for file in files), sum(file.size for file in result.kept)
     if args.json:

@@ -2,12 +2,12 @@
 
 import argparse
 import dataclasses
-import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import UsageError
+from fuzzer.cli._afl_variables import apply_afl_variables, is_on
 from fuzzer.cli._agent import add_agent_arguments, agent_for_stalls
 from fuzzer.cli._cluster import add_cluster_arguments, worker_count, workers_from
 from fuzzer.cli._findings import add_failing_arguments, fail_on
@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-j N", "workers (default: 1; with --ray, one for each core)", worker_count, dest="workers")
     add("-s SEED", "with -E and one worker, the run repeats exactly", whole_number(0), dest="random_seed")
     size = whole_number(1, MAX_INPUT_BYTES)
-    add("-G BYTES", "the longest input", size, dest="max_input", default=Settings.max_input)
+    add("-G BYTES", f"the longest input (default: {Settings.max_input})", size, dest="max_input")
     add("-x DICT[@LEVEL]...", "a dictionary file or folder", dest="dictionaries")
     add("-w BINARY...", "a sanitizer build that checks every find", dest="sanitizer_builds")
     add("--full PATH", "a build made with FUZZER_INST_MODE=full")
@@ -75,6 +75,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = flag_adder(parser.add_argument_group("mutators and seeds"))
     add("--mutator FILE...", "a .c, .rs or .so mutator, or pack:NAME", dest="mutators")
+    add("--custom-mutator-only", "use only those, grammars and the harness's own, and none of the engine's")
     add("--grammar FILE...", "also mutate by this grammar (.g4, .py, .json, or a shipped name)", Path)
     add("--source DIR...", "what an agent may read (default: the build's)", existing_folder, dest="sources")
     add("--seed-enrich", "have the agent write seeds and a dictionary first")
@@ -102,7 +103,6 @@ def _settings(args: argparse.Namespace) -> Settings:
         name=args.main_name or args.name,
         is_main=bool(args.main_name),
         other_builds={variant: path for variant in ("full", "trace") if (path := getattr(args, variant))},
-        stop_on_crash=args.stop_on_crash or os.environ.get("AFL_BENCH_UNTIL_CRASH") == "1",
         timeout_ms=args.timeout[0],
         measure_timeout=args.timeout[1],
         sandbox=not args.no_sandbox,
@@ -164,11 +164,12 @@ def run(args: argparse.Namespace) -> int:
     from fuzzer.cli._summary import print_summary
     from fuzzer.cli._view import open_view
 
+    apply_afl_variables(args)
     settings, agent = _settings(args), agent_for_stalls(args)
     extensions = _extensions(args, agent)
     settings = _with_written_target(settings, args, agent)
     with workers_from(args) as workers:
-        view = open_view(agent, live=not settings.target.show_output)
+        view = open_view(agent, live=not (settings.target.show_output or is_on("AFL_NO_UI")))
 
         def on_ready(campaign: "Campaign") -> None:
             for line in ignored_settings(settings.target.argv[1:], campaign.setup.harness):

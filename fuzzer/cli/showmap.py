@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     out = None if args.out in (Path("-"), Path("/dev/stdout")) else args.out
     check_writable(out)
     files = list_inputs(args.inputs, notify)
-    with open_executor(target, args.timeout[0]) as executor:
+    with open_executor(target, args.timeout[0], with_lines=args.lines or args.json) as executor:
         found = map_inputs(executor, files, notify)
     if args.json:
         text = json.dumps(vars(found), indent=2) + "\n"

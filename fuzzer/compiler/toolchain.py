@@ -1,7 +1,8 @@
-"""Finding clang and its symbolizer, and the pass and runtime that were built for it."""
+"""Finding the compiler and a symbolizer, and the pass and runtime that were built for that compiler."""
 
 # On the usual path of fuzzer-cc, so it imports only what the interpreter has loaded anyway.
 import os
+import sys
 import zlib
 
 from fuzzer.base.errors import RunError
@@ -11,12 +12,13 @@ from fuzzer.base.resources import BUILT, cache_dir, shipped
 _VERSIONS = (19, *range(30, 19, -1), *range(18, 13, -1))
 INSTALL_HINT = "sudo apt-get install clang-19 llvm-19-dev libclang-rt-19-dev"
 
-_RECIPE_VERSION = 1  # raise it when support.py builds the same sources differently
+_RECIPE_VERSION = 2  # raise it when support.py builds the same sources differently
 _PASS_SOURCES = ("instrumentation/pass/", "instrumentation/sites.h")
 _RUNTIME_SOURCES = (
     "instrumentation/runtime/",
     "instrumentation/",
     "native/coverage.",
+    "native/fuzzer_mutate.",
     "native/havoc.",
     "native/random.",
 )
@@ -42,12 +44,44 @@ def has_headers(clang: str) -> bool:
     return os.path.exists(os.path.join(llvm_root(clang), "include/llvm/Passes/PassBuilder.h"))
 
 
+def _chosen_compiler() -> tuple[str, str]:
+    """The variable that names one, and its value."""
+    for variable in ("FUZZER_COMPILER", "FUZZER_CLANG", "AFL_CC", "AFL_CXX"):
+        if value := os.environ.get(variable):
+            folder, name = os.path.split(value)
+            return variable, os.path.join(folder, name.replace("clang++", "clang").replace("g++", "gcc"))
+    return "AFL_CC_COMPILER", "gcc" * os.environ.get("AFL_CC_COMPILER", "").upper().startswith("GCC")
+
+
+def find_gcc(name: str = "") -> str | None:
+    """The real path of the gcc called `name`, or else of the one that the user chose over clang."""
+    variable, chosen = ("FUZZER_COMPILER", name) if name else _chosen_compiler()
+    if not chosen or variable == "FUZZER_CLANG" or "clang" in os.path.basename(chosen):
+        return None
+    if not (found := _which(chosen)):
+        raise RunError(f"{variable}={chosen}: no such program; name a gcc or a clang, as in gcc-12")
+    return found if is_gcc(found) else None
+
+
+def is_gcc(compiler: str) -> bool:
+    return "gcc" in os.path.basename(compiler)
+
+
+def sibling(gcc: str, tool: str) -> str:
+    """Such as /usr/bin/x86_64-linux-gnu-g++-12 for g++."""
+    before, _, after = gcc.rpartition("gcc")
+    return before + tool + after
+
+
 def find_clang() -> str:
-    """The real path of the clang to use: FUZZER_CLANG, or else the first that has LLVM's headers."""
-    if chosen := os.environ.get("FUZZER_CLANG"):
+    """The real path of the clang to use: the user's choice, or else the first that has LLVM's headers."""
+    variable, chosen = _chosen_compiler()
+    if find_gcc() or (variable, chosen) == ("FUZZER_COMPILER", "clang"):
+        variable, chosen = "FUZZER_CLANG", os.environ.get("FUZZER_CLANG", "")
+    if chosen:
         if found := _which(chosen):
             return found
-        raise RunError(f"FUZZER_CLANG={chosen}: no such program; name a clang, as in clang-19")
+        raise RunError(f"{variable}={chosen}: no such program; name a clang, as in clang-19")
     fallback = None
     for name in (*(f"clang-{version}" for version in _VERSIONS), "clang"):
         if found := _which(name):
@@ -56,13 +90,15 @@ def find_clang() -> str:
             fallback = fallback or found
     if fallback:
         return fallback
-    raise RunError(f"clang is not installed; run: {INSTALL_HINT}")
+    raise RunError(f"clang is not installed; run: {INSTALL_HINT}; or set FUZZER_COMPILER=gcc")
 
 
-def _cache_name(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
-    """The name in the cache for `clang` and the shipped files whose paths begin with one of `patterns`."""
-    details = os.stat(clang)
-    stamp = zlib.crc32(os.fsencode(f"{clang} {details.st_size} {details.st_mtime_ns}"))
+def _cache_name(kind: str, compiler: str, patterns: tuple[str, ...]) -> str:
+    """The name in the cache for `compiler` and the shipped files whose paths begin with one of `patterns`."""
+    details = os.stat(compiler)
+    # A harness knows where the engine that linked it is installed.
+    engine = "" if kind == "pass" else f"{sys.executable} {__file__}"
+    stamp = zlib.crc32(os.fsencode(f"{compiler} {details.st_size} {details.st_mtime_ns} {engine}"))
     # Contents, not times: a fresh install of the same version reuses the cache.
     sources = _RECIPE_VERSION
     for pattern in patterns:
@@ -75,13 +111,18 @@ def _cache_name(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
     return f"{kind}-{stamp:08x}-{sources:08x}"
 
 
-def _built(kind: str, clang: str, patterns: tuple[str, ...]) -> str:
-    name = _cache_name(kind, clang, patterns)
+def version(compiler: str) -> str:
+    """It changes with the compiler and with our pass."""
+    return _cache_name("pass", compiler, _PASS_SOURCES)
+
+
+def _built(kind: str, compiler: str, patterns: tuple[str, ...]) -> str:
+    name = _cache_name(kind, compiler, patterns)
     if not os.path.exists(os.path.join(cache_dir(), name, BUILT)):
         from fuzzer.base.cache import build_once
-        from fuzzer.compiler.support import build_pass, build_runtime
+        from fuzzer.compiler.support import BUILDERS
 
-        build_once(name, lambda folder: (build_pass if kind == "pass" else build_runtime)(clang, folder))
+        build_once(name, lambda folder: BUILDERS[kind](compiler, folder))
     return os.path.join(cache_dir(), name)
 
 
@@ -90,9 +131,15 @@ def pass_file(clang: str) -> str:
     return os.path.join(_built("pass", clang, _PASS_SOURCES), "pass.so")
 
 
-def runtime_dir(clang: str) -> str:
-    """The folder with runtime.a and harness.a for `clang`, built first if need be."""
-    return _built("runtime", clang, _RUNTIME_SOURCES)
+def runtime_dir(compiler: str) -> str:
+    """The folder with the runtime's archives for `compiler`, built first if need be."""
+    return _built("runtime", compiler, _RUNTIME_SOURCES)
+
+
+def cargo_archive() -> str:
+    """The whole runtime as one archive that stands in for libFuzzer's, built first if need be."""
+    compiler = _which("gcc") or find_clang()
+    return os.path.join(_built("cargo", compiler, _RUNTIME_SOURCES), "libfrontier_fuzzer.a")
 
 
 def symbolizer() -> str | None:

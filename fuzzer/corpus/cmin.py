@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import os
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,7 +26,8 @@ _LONGEST_NAME = 240
 class MinimizedCorpus:
     kept: list[SeedFile]
     left_out: list[tuple[SeedFile, str]]  # and why
-    edges: int
+    edges: int  # that the kept inputs add
+    features: int
 
 
 def choose_cover(sets: Sequence[Words], costs: Sequence[float]) -> list[int]:
@@ -74,15 +75,22 @@ def _members(observed: Sequence[Features], seen: Seen) -> Words:
 
 
 def minimize_corpus(
-    executor: Executor, files: Sequence[SeedFile], observers: Sequence[Observer]
+    executor: Executor,
+    files: Sequence[SeedFile],
+    observers: Sequence[Observer],
+    base: Sequence[SeedFile] = (),
+    judge: Callable[[Executor, bytes], str] = problem_with,
 ) -> MinimizedCorpus:
-    """Keep every feature that `observers` see. `files` come shortest first."""
+    """Keep every feature that `observers` see and the inputs of `base` lack. `files` come shortest first.
+
+    `judge` runs an input, and says why it must be left out.
+    """
     # Of inputs with the same features, only the first and shortest can be wanted.
     distinct: dict[bytes, tuple[SeedFile, list[Features]]] = {}
     left_out, seen = [], Seen()
-    for file in files:
+    for file in (*base, *files):
         data = file.read()
-        if problem := problem_with(executor, data):
+        if problem := judge(executor, data):
             left_out.append((file, problem))
             continue
         observed, total = [observe(executor, data) for observe in observers], hashlib.blake2b()
@@ -90,16 +98,21 @@ def minimize_corpus(
             seen.add(features)
             total.update(b"%d:" % len(features) + features.keys.tobytes() + features.values.tobytes())
         distinct.setdefault(total.digest(), (file, observed))
-    if not distinct:
-        file, problem = left_out[0]
-        raise UsageError(f"no input runs to its end: {file.path} {problem}; `fuzzer regress` shows why")
-    candidates = [file for file, _ in distinct.values()]
+    members, in_base = {file: _members(observed, seen) for file, observed in distinct.values()}, set(base)
+    known = {file: members.pop(file) for file in list(members) if file in in_base}
+    old = np.unique(np.concatenate([np.zeros(0, np.uint32), *known.values()]))
+    candidates = list(members)
     # Each file costs a run as well as its bytes.
-    overhead = statistics.median(file.size for file in candidates) + 1
-    sets = [_members(observed, seen) for _, observed in distinct.values()]
-    kept = [candidates[index] for index in choose_cover(sets, [file.size + overhead for file in candidates])]
-    edges = covered_edges(executor, (file.read() for file in kept))
-    return MinimizedCorpus(kept, left_out, int(np.count_nonzero(edges)))
+    overhead = statistics.median([file.size for file in candidates] or [0]) + 1
+    sets = [own[~np.isin(own, old)] if known else own for own in members.values()]
+    chosen = choose_cover(sets, [file.size + overhead for file in candidates])
+    kept = [candidates[index] for index in chosen]
+    before, after = (
+        int(np.count_nonzero(covered_edges(executor, (file.read() for file in some))))
+        for some in (known, [*known, *kept])
+    )
+    added = np.unique(np.concatenate([old[:0], *(sets[index] for index in chosen)]))
+    return MinimizedCorpus(kept, left_out, after - before, len(added))
 
 
 def check_destination(folder: Path) -> None:

@@ -24,6 +24,8 @@ def _share(count: LineCount) -> str:
 
 def why(gap: Gap) -> str:
     name = os.path.basename(gap.file)
+    if gap.cause.reason is Reason.NO_GRAPH:
+        return f"unknown without a control-flow graph, in {name}"
     if not (place := gap.cause.place):
         return f"no harness can call it, in {name}"
     if gap.cause.reason is Reason.SETTING:
@@ -41,7 +43,7 @@ def by_reason(gaps: list[Gap]) -> str:
     return (
         f"{lines[Reason.BRANCH]:,} behind branches, {lines[Reason.SETTING]:,} behind fixed settings, "
         f"{lines[Reason.NO_CALLER]:,} that no harness can call"
-    )
+    ) + f", {lines[Reason.NO_GRAPH]:,} unexplained for want of a graph" * bool(lines[Reason.NO_GRAPH])
 
 
 def _file_rows(coverage: Coverage, with_functions: bool) -> Iterator[tuple[str, ...]]:

@@ -101,6 +101,7 @@ class Coverage:
 
         covered, unstable = found.covered.tolist(), found.unstable.tolist()
         nearest, lengths = found.nearest.tolist(), found.lengths.tolist()
+        unexplained = Cause(Reason.NO_GRAPH) if graph.graphless_paths else None
         stuck_at = stuck_calls(graph, found.covered).tolist()
         for (edge, offset, number, function, _), stuck in zip(graph.lines.tolist(), stuck_at, strict=True):
             if number and (file := file_at(offset)):
@@ -110,7 +111,7 @@ class Coverage:
                 cause = (
                     Cause(Reason.BRANCH, line_place(graph, stuck))
                     if stuck >= 0
-                    else found.causes.get(nearest[edge])
+                    else found.causes.get(nearest[edge], unexplained)
                 )
                 if cause and (rank := (order.index(cause.reason), lengths[edge])) < line.rank:
                     line.cause, line.harness, line.rank = cause, name, rank

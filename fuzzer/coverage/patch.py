@@ -17,7 +17,7 @@ from fuzzer.target.sources import Sources, shared_ending
 
 _MOST_DIFF_BYTES, _MOST_LINES = 16 << 20, 50_000
 _SOURCE_NAME = re.compile(
-    r".*\.(c|cc|cpp|cxx|c\+\+|h|hh|hpp|hxx|inc|inl|ipp|tcc|def|y|l|re|rl)", re.IGNORECASE
+    r".*\.(c|cc|cpp|cxx|c\+\+|h|hh|hpp|hxx|inc|inl|ipp|tcc|def|y|l|re|rl|rs)", re.IGNORECASE
 )
 _NEIGHBOURS = (0, 1, -1, 2, -2)
 # These add nothing to the --- and +++ lines, and the parser takes them only with the prefixes a/ and b/.
@@ -50,7 +50,7 @@ def _unquoted(name: str) -> str:
 
 
 def read_diff(path: Path) -> list[WantedLine]:
-    """The lines that it adds to C and C++ files and, where it only removes, the lines around the gap."""
+    """The lines that it adds to source files and, where it only removes, the lines around the gap."""
     from unidiff.errors import UnidiffParseError
     from unidiff.patch import PatchSet
 
@@ -122,9 +122,11 @@ class LineFinder:
             table, rows = self._graph.lines, defaultdict(list)
             for row in np.flatnonzero(np.isin(table["file"], offsets)).tolist():
                 rows[int(table["line"][row])].append(row)
+            is_graphless = self._graph.is_graphless[table["edge"][np.isin(table["file"], offsets)]].any()
+            absent = Reach.NO_GRAPH if is_graphless else Reach.NO_CODE
             for one in lines:
                 nearest = next((one.line + step for step in _NEIGHBOURS if one.line + step in rows), 0)
-                problem = None if nearest == one.line else Reach.NO_CODE
+                problem = None if nearest == one.line else absent
                 if not files:
                     problem = Reach.DIFFERS if differs else Reach.NOT_BUILT
                 own = rows.get(nearest, [])

@@ -26,6 +26,7 @@ class Reason(enum.Enum):
 
     BRANCH = "branch"
     SETTING = "setting"
+    NO_GRAPH = "no-graph"  # unknown, since some of the target has no control-flow graph
     NO_CALLER = "no-caller"
 
 
@@ -99,7 +100,7 @@ def replay_harness(setup: Setup, queue: Sequence[Path], closest: Sequence[bytes]
         with contextlib.suppress(OSError):
             inputs.append(path.read_bytes()[: setup.max_input])
     inputs.sort(key=len)
-    with open_executor(setup.target, setup.timeout_ms, setup.other_builds) as executor:
+    with open_executor(setup.target, setup.timeout_ms, setup.other_builds, with_lines=True) as executor:
         replay, graph = _Replay(executor), executor.graph
         for number, data in enumerate(inputs):
             replay.add(number, data)

@@ -17,6 +17,7 @@ class Reach(enum.StrEnum):
 
     REACHED = "reached"
     BLOCKED = "blocked"  # by a branch
+    NO_GRAPH = "no-graph"  # it was not seen to run, and without a control-flow graph no more can be told
     NO_CALLER = "no-caller"
     NO_CODE = "no-code"  # a comment, a declaration, or a line that the optimiser removed
     DIFFERS = "differs"  # the target's source is not what the diff leads to

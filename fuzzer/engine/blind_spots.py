@@ -54,6 +54,11 @@ def warnings(state: FuzzerState, final: bool) -> Iterator[str]:
         yield _same_path(state)
     if server.ran_program:
         yield "the target starts another program, which gives no coverage; if that is the parser, fuzz it"
+    if server.wrote_input:
+        yield (
+            "the harness has written to its input, which is const; libFuzzer stops at that, and so does "
+            "the harness when it is run with libFuzzer's flags"
+        )
     for path in server.replaced_files():
         yield (
             f"{path} was replaced while it ran: the old build is being fuzzed, and its crashes may not "

@@ -130,11 +130,9 @@ def recall_closest(state: FuzzerState, inputs: Iterable[bytes]) -> None:
 def calibrate(state: FuzzerState) -> None:
     """Make sure that there is something to mutate, and fit rounds and the timeout to the seeds."""
     settings = state.settings
-    if (
-        not state.corpus.entries
-        and state.try_input(_FALLBACK_SEED, Origin(label="orig:none"))[0] is RunStatus.HUNG
-    ):
-        _refuse_server(state, _FALLBACK_SEED)
+    fallback = b"" if state.custom_mutator_only else _FALLBACK_SEED
+    if not state.corpus.entries and state.try_input(fallback, Origin(label="orig:none"))[0] is RunStatus.HUNG:
+        _refuse_server(state, fallback)
     # Only now is it certain, since an input may have loaded an instrumented library.
     if not len(state.executor.graph.edges):
         raise UsageError(

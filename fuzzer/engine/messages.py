@@ -94,6 +94,10 @@ class Progress:
     started: bool = False  # the seeds have all run
     is_main: bool = False
     executions: int = 0
+    seed_executions: int = 0  # those that it had made once the seeds had run
+    features: int = 0
+    peak_mb: int = 0
+    slowest_s: float = 0.0
     edges: int = 0
     total_edges: int = 0
     frontier: int = 0
@@ -116,6 +120,7 @@ class FrontierSnapshot:
     modules: tuple[str, ...]
     near_faults: tuple[bytes, ...] = ()  # the inputs with the smallest fault distances
     wanted_lines: tuple[LineOutcome, ...] = ()
+    without_graph: tuple[str, ...] = ()  # those of `modules` that have no control-flow graph
 
 
 @dataclass(frozen=True)

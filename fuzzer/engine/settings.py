@@ -24,6 +24,7 @@ class Settings:
     stop_on_crash: bool = False
 
     random_seed: int | None = None
+    may_repeat: bool = True  # the user chose that seed
     workers: int = 1
     cpu_id: int | None = None
     timeout_ms: int = DEFAULT_TIMEOUT_MS
@@ -35,7 +36,13 @@ class Settings:
     in_project: bool = False  # its workers wait for their turns, and the other instances fuzz other targets
     may_grow: bool = False  # harnesses that an agent wrote may join it, and share its cores
 
+    only_ascii: bool = False  # for mutants; seeds run as they are
+    # An input that has started always ends or hangs, `executions` leaves out the seeds', a custom mutator is
+    # the only one used, and findings are neither recalled nor grouped: an extension reports each.
+    as_libfuzzer: bool = False
+
     mutators: tuple[str, ...] = ()
+    custom_mutator_only: bool = False
     sources: tuple[Path, ...] = ()
     sandbox: bool = True
 
@@ -46,4 +53,5 @@ class Settings:
     @property
     def repeatable(self) -> bool:
         """Whether the run must repeat exactly, so that nothing may depend on real time."""
-        return self.random_seed is not None and self.executions is not None and self.workers == 1
+        has_seed = self.random_seed is not None and self.may_repeat
+        return has_seed and self.executions is not None and self.workers == 1

@@ -106,6 +106,14 @@ class FuzzerState:
                 self.evaluator.add_crash(data)
             self.evaluator.evaluate(Origin("shared"))
 
+    @property
+    def custom_mutator_only(self) -> bool:
+        """Whether every input must come from the harness's mutator, a plugin or an extension's stage."""
+        settings = self.settings
+        return settings.custom_mutator_only or (
+            settings.as_libfuzzer and self.executor.server.has_own_mutator
+        )
+
     def is_idle_for(self, share: float) -> bool:
         """Whether that last share of the run has found no edge."""
         return self._edge_at <= (1 - share) * self.clock.now()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fuzzer.base.errors import UsageError
 from fuzzer.corpus.files import SeedFile
 from fuzzer.engine import blind_spots, dry_run, messages
 from fuzzer.engine.ablation import Technique, is_on
@@ -72,11 +73,12 @@ class Worker:
             self._mutational,
             frontier_stage := FrontierStage(state, state.frontier, havoc, input_to_state),
             input_to_state,
-            HarnessMutatorStage(state),
+            harness_mutator := HarnessMutatorStage(state),
             self._plugins,
             *aiming,
-            *(make(state) for make in config.extra_stages),
+            *(extra := [make(state) for make in config.extra_stages]),
         ]
+        self._custom_stages: list[Stage] = [harness_mutator, self._plugins, *extra]
         self._least_shares = {
             self._stages.index(one): TimeShare(state.clock, _AIMING_SHARE) for one in aiming
         }
@@ -93,7 +95,7 @@ class Worker:
         self._snapshot_mode = SnapshotMode(
             executor, not config.settings.always_fork, lambda text: channel.send(Notice(text))
         )
-        self._started = False
+        self._started, self._seed_executions = False, 0
         self._unread: deque[messages.ToWorker] = deque()
         self._progress_at = self._frontier_at = self._frontier_s = 0.0
 
@@ -129,7 +131,7 @@ class Worker:
             dry_run.report_failures(state, failed, len(config.seeds))
             dry_run.calibrate(state)
             dry_run.recall_closest(state, config.closest)
-            self._started = True
+            self._started, self._seed_executions = True, self._executor.executions
             self._send_progress()
 
     def _confirm_pending(self, data: bytes) -> None:
@@ -147,7 +149,12 @@ class Worker:
     def _fuzz(self) -> None:
         state, settings, limit, rounds = self._state, self._config.settings, math.inf, 0
         if settings.executions is not None:
-            self._executor.limit_executions(limit := -(-settings.executions // settings.workers))
+            limit = (
+                -(-settings.executions // settings.workers) + self._seed_executions * settings.as_libfuzzer
+            )
+            self._executor.limit_executions(limit)
+        if settings.only_ascii:
+            self._executor.allow_only_ascii()
         while not self._channel.stop[0] and self._executor.executions < limit:
             self._exchange_messages()
             self._slow.tend()
@@ -163,7 +170,13 @@ class Worker:
 
     def _run_round(self) -> None:
         state, shares = self._state, self._least_shares
-        ready = [arm for arm, stage in enumerate(self._stages) if stage.ready()]
+        allowed = self._custom_stages if state.custom_mutator_only else self._stages
+        ready = [arm for arm, stage in enumerate(self._stages) if stage in allowed and stage.ready()]
+        if not ready:
+            raise UsageError(
+                "--custom-mutator-only: no custom mutator can run; it needs a seed that the target accepts, "
+                "and LLVMFuzzerCustomMutator in the harness, --mutator or --grammar"
+            )
         owed = [arm for arm in ready if arm in shares and shares[arm].allows(state.round_s)]
         if owed and is_on(Technique.LEAST_SHARES):
             arm = owed[0]
@@ -238,6 +251,10 @@ class Worker:
             started=self._started,
             is_main=self._config.is_main,
             executions=executor.executions,
+            seed_executions=self._seed_executions,
+            features=state.evaluator.features,
+            peak_mb=executor.server.peak_mb,
+            slowest_s=state.evaluator.slowest_s,
             edges=state.frontier.edge_count,
             total_edges=len(executor.graph.edges),
             frontier=len(state.frontier.open),
@@ -270,6 +287,7 @@ class Worker:
                     modules,
                     near_faults,
                     self._goals.outcomes() if self._goals else (),
+                    tuple(self._executor.graph.graphless_paths),
                 )
             )
             # The first is slow because it fills caches, so one slow snapshot does not delay the next.
@@ -290,7 +308,8 @@ def work(config: WorkerConfig, channel: Channel) -> None:
         settings.max_input,
         settings.other_builds,
         notify,
-        channel.stop,
+        None if settings.as_libfuzzer else channel.stop,
+        bool(settings.wanted_lines),
     )
     with contextlib.suppress(StoppedError), Executor(*arguments) as executor:
         executor.set_timeout(settings.timeout_ms)

@@ -54,9 +54,11 @@ _CORRUPTS = re.compile(
 )
 _ONLY_STOPS = re.compile(
     "null|abort|assertion|exception|stack-overflow|arithmetic|divide|trap|illegal|leak|out-of-memory|hang"
-    "|timeout|integer-overflow|shift|misaligned|exit"
+    "|timeout|integer-overflow|shift|misaligned|exit|panic|input-overwritten"
 )
-_DELIBERATE = re.compile("abort|assertion|uncaught|trap|illegal|deadly-signal|target-exited|harness-exit")
+_DELIBERATE = re.compile(
+    "abort|panic|assertion|uncaught|trap|illegal|deadly-signal|target-exited|harness-exit"
+)
 _BAD_ACCESS = re.compile(
     "^(?:null-dereference|segmentation-fault|bus-error|unknown-crash|wild-|negative-size|container-overflow)"
     "|-buffer-(?:over|under)flow|use-after-|-param-overlap"
@@ -76,6 +78,9 @@ class Failure:
     def frames(self) -> tuple[Frame, ...]:
         """The program's own frames. For endless recursion: one for each function in the cycle."""
         frames = own_frames(self.report.frames)
+        if (place := sanitizer.panic_place(self.report)) and not (frames and frames[0].line):
+            # Built without debug information, as Rust's release builds are.
+            return (dataclasses.replace(place, function=frames[0].function if frames else ""), *frames[1:])
         if self.report.kind == "data-race" and self.report.related:
             # Which of the two accesses comes second, and is reported first, is chance.
             both = (frames, own_frames(self.report.related[0].frames))

@@ -14,7 +14,7 @@ from fuzzer.findings.sanitizer import HARNESS_EXIT, Report
 from fuzzer.mutators.batch import pack
 from fuzzer.target import binary
 from fuzzer.target.binary import UBSAN
-from fuzzer.target.command import ExitKind, FreshRun, Target
+from fuzzer.target.command import STOP_AT_UNDEFINED, ExitKind, FreshRun, Target
 from fuzzer.target.coverage import open_executor
 
 # A fresh process must also load, initialise, and write a report.
@@ -107,7 +107,7 @@ class Build:
         has_checks = UBSAN in binary.sanitizers([target.program])
         # By default UBSan carries on, and the run would end well or in another bug.
         if report.tool == UBSAN or (not failure and has_checks and ending is ExitKind.CRASHED):
-            add("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+            add("UBSAN_OPTIONS", STOP_AT_UNDEFINED)
         if report.kind == LEAK and target.wants_leaks is False:
             add("ASAN_OPTIONS", "detect_leaks=1")
         if report.after_failed_allocation:
@@ -117,6 +117,8 @@ class Build:
             variables["FUZZER_ALLOCATION_LIMIT_MB"] = variables["FUZZER_RSS_LIMIT_MB"] = str(target.limit_mb)
         if ending is ExitKind.EXITED:
             variables["FUZZER_REPORT_EXITS"] = "1"
+        if target.const_input:
+            variables["FUZZER_CONST_INPUT"] = "1"
         return variables
 
     def reproduce(self, path: Path, failure: Failure | None = None, ending: ExitKind | None = None) -> str:

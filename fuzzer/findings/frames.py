@@ -10,12 +10,17 @@ _SYSTEM_MODULE = re.compile(
     r"(?:lib(?:c|m|dl|pthread|gcc_s|stdc\+\+|c\+\+|c\+\+abi|unwind|[almt]san|ubsan)|linux-vdso)\.so"
     r"|libclang_rt\.|ld-linux|ld-musl"
 )
-_SYSTEM_FILE = re.compile(r"/compiler-rt/|/libsanitizer/|/include/c\+\+/|/include/(?:[\w-]+/)?bits/")
+_SYSTEM_FILE = re.compile(
+    r"/compiler-rt/|/libsanitizer/|/include/c\+\+/|/include/(?:[\w-]+/)?bits/"
+    r"|^/rustc/|/rustlib/src/|^/usr/src/rustc-|/libfuzzer-sys-"
+)
 _RUNTIME_FUNCTION = re.compile(
     r"_*(?:[almt]san|ubsan|sanitizer|interceptor)(?:_|::)|__ff_|fuzzer::|operator (?:new|delete)"
-    r"|__cxa_|__cxxabiv1::|__clang_call_terminate"
+    r"|__cxa_|__cxxabiv1::|__clang_call_terminate|__wrap__Unwind_"
+    r"|<?(?:core|alloc)::|std::(?:panic|panicking|process|sys|rt)::|_*rust_(?:panic|begin_unwind|start_panic|try)"
+    r"|__rustc(?:\[\w+\])?::|panic_(?:abort|unwind)::|libfuzzer_sys::"
 )
-_ENTRIES = ("LLVMFuzzerTestOneInput", "main")
+_ENTRIES = ("LLVMFuzzerTestOneInput", "main", "rust_fuzzer_test_input")
 # What hands a harness its input, in our runtime of any release and in libFuzzer. It allocates the input too.
 _DRIVER = re.compile(r"(?:__ff_run_input|run_one|replay_stream|replay_file)$|fuzzer::Fuzzer::ExecuteCallback")
 _LIBC = ctypes.CDLL("libc.so.6")

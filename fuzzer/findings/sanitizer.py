@@ -6,7 +6,7 @@ The text is the target's, so it may be cut off, coloured, or mixed with anything
 import re
 from dataclasses import dataclass
 
-HARNESS_EXIT = "harness-exit"
+HARNESS_EXIT, PANIC = "harness-exit", "panic"
 # What instrumentation/runtime/faults.c says of a fault when the program has a handler for it.
 _CAUGHT, _RECOVERED = " (caught by the program's own handler)", "==frontier-fuzzer: the handler returned"
 _LONGEST_LINE = 4096
@@ -25,6 +25,9 @@ _ACCESS = re.compile(
     r"^\s*(?:atomic )?(read|write) of size (\d{1,20})|caused by a (read|write) memory", re.IGNORECASE
 )
 _ADDRESS = re.compile(r"address 0x([0-9a-f]{1,16})")
+_PANIC = re.compile(r"thread '.*' (?:\(\d+\) )?(panicked at .*)")
+_PANIC_PLACE = re.compile(r"panicked at (?:'.*', )?(\S.*?\.rs):(\d{1,9}):(\d{1,9})")
+_PANIC_LINES = 200  # Rust's own backtrace may follow
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 
 _KIND_OF_OPENING = {
@@ -154,11 +157,20 @@ def _read_stacks(lines: list[str]) -> list[Stack]:
 
 def explain_abort(lines: list[str]) -> tuple[str, str] | None:
     """The kind of an abort and the line that tells it, from the lines written before it."""
+    for index in reversed(range(max(len(lines) - _PANIC_LINES, 0), len(lines))):
+        if panic := _PANIC.match(lines[index]):  # its message is on the next line, or was on this one
+            return PANIC, " ".join((panic[1], *lines[index + 1 : index + 1 + panic[1].endswith(":")]))
     for line in reversed([line for line in lines[-12:] if line.strip()][-6:]):
         for kind, sign in _KIND_OF_LAST_WORDS.items():
             if sign.search(line):
                 return kind, line.strip()
     return None
+
+
+def panic_place(report: Report) -> Frame | None:
+    """The line that a Rust panic names itself."""
+    found = _PANIC_PLACE.match(report.message) if report.kind == PANIC else None
+    return Frame("", found[1], int(found[2]), int(found[3])) if found else None
 
 
 def kind_of(message: str, summary: str = "") -> str:
@@ -228,7 +240,7 @@ def read_reports(output: bytes | str) -> list[Report]:
     reports = []
     for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
         if not any(line.endswith(_RECOVERED) for line in lines[start:end]):
-            reports += _read_one(lines[start:end], lines[max(start - 12, 0) : start])
+            reports += _read_one(lines[start:end], lines[max(start - _PANIC_LINES, 0) : start])
     return reports
 
 

@@ -12,14 +12,12 @@ from fuzzer.base.cache import build_once, fingerprint
 from fuzzer.base.errors import RunError
 from fuzzer.base.resources import shipped
 from fuzzer.base.toolchain import c_compiler
-from fuzzer.compiler.toolchain import symbolizer
 from fuzzer.findings.sanitizer import Frame
-from fuzzer.findings.symbolizer import Symbolizer
+from fuzzer.target.symbolizer import Symbolizer, can_symbolize
 
 _SOURCE = Path(shipped("instrumentation"), "stack_printer.c")
 _FLAGS = ("-std=c11", "-O1", "-fPIC", "-shared", "-static-libgcc", "-Wl,-z,now", "-Wl,--exclude-libs,ALL")
 _KEPT_SYMBOLIZERS = 8
-_COPY_SUFFIX = re.compile(r"(?: \(\.[\w.]+\)|\.[A-Za-z_][\w.]*)$")  # the compiler's copies: f.cold, f.part.0
 
 # By module, its modification time, and offset. Calls that were inlined make one address several frames.
 _known: dict[tuple[str, int, int], tuple[Frame, ...]] = {}
@@ -46,7 +44,7 @@ def stack_printer() -> str | None:
 def missing_tools() -> list[str]:
     """What the user should know is making stacks poorer."""
     notes = []
-    if not symbolizer():
+    if not can_symbolize():
         notes.append("llvm-symbolizer is missing, so stacks have no names; run: sudo apt-get install llvm")
     if not stack_printer():
         notes.append(
@@ -65,16 +63,11 @@ def _symbolizer_for(module: str, changed: int, pid: int) -> Symbolizer:
 def _look_up(module: str, changed: int, offset: int) -> tuple[Frame, ...]:
     with _looking_up:
         symbols = _symbolizer_for(module, changed, os.getpid()).look_up(offset)
-    return tuple(_frame(symbol, module, offset) for symbol in symbols or [{}])
-
-
-def _frame(symbol: dict[str, str], module: str, offset: int) -> Frame:
-    line, column = int(symbol.get("Line", 0)), int(symbol.get("Column", 0))
-    # With no line, the file is only a name from the symbol table.
-    file = symbol.get("FileName", "")
-    file = os.path.normpath(file) if line or os.path.isabs(file) else ""
-    function = _COPY_SUFFIX.sub("", symbol.get("FunctionName", ""))
-    return Frame(function, file, line, column, module, offset, int(symbol.get("Discriminator", 0)))
+    frames = (
+        Frame(one.function, one.file, one.line, one.column, module, offset, one.discriminator)
+        for one in symbols
+    )
+    return tuple(frames) or (Frame(module=module, offset=offset),)
 
 
 def symbolise(frames: Iterable[Frame], cwd: str) -> tuple[Frame, ...]:

@@ -14,7 +14,7 @@ from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.mutators import abi
 from fuzzer.output.afl_stats import read_status
-from fuzzer.output.frontier_file import read_branches
+from fuzzer.output.frontier_file import missing_graphs, read_branches
 
 _INPUT_BYTES = 2048
 
@@ -55,7 +55,8 @@ class CampaignTools:
             }
             for branch in shown
         ]
-        return {"branches": branches, "frontier": len(frontier)}
+        note = missing_graphs(self._out)
+        return {"branches": branches, "frontier": len(frontier), **({"note": note} if note else {})}
 
     def mutator_guide(self) -> str:
         """Explain how to write a mutator. Read it before submit_mutator."""

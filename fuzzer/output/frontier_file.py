@@ -2,8 +2,9 @@
 
 import base64
 import dataclasses
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
@@ -58,6 +59,7 @@ class _Row(_Side):
 class _File:
     branches: list[_Row]
     inputs: list[str]
+    without_graph: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.decoded = inputs = [base64.b64decode(text) for text in self.inputs]
@@ -66,13 +68,20 @@ class _File:
         self.blockers = [Blocker(**{**vars(row), "input": inputs[row.input]}) for row in self.branches]
 
 
-def write_branches(instance: Path, blockers: list[Blocker], more_inputs: Sequence[bytes] = ()) -> None:
+def write_branches(
+    instance: Path,
+    blockers: list[Blocker],
+    more_inputs: Sequence[bytes] = (),
+    without_graph: Sequence[str] = (),
+) -> None:
     numbers: dict[bytes, int] = {}
     rows = [
         vars(blocker) | {"input": numbers.setdefault(blocker.input, len(numbers))} for blocker in blockers
     ]
     inputs = [base64.b64encode(data).decode() for data in numbers | dict.fromkeys(more_inputs)]
-    write_record(instance / _FILE, {"branches": rows, "inputs": inputs}, indent=None)
+    write_record(
+        instance / _FILE, {"branches": rows, "inputs": inputs, "without_graph": without_graph}, indent=None
+    )
 
 
 def read_closest_inputs(instance: Path) -> list[bytes]:
@@ -81,6 +90,22 @@ def read_closest_inputs(instance: Path) -> list[bytes]:
         return read_record(instance / _FILE, _File, REWRITE).decoded
     except (UsageError, OSError):
         return []
+
+
+def no_graph_note(paths: Sequence[str]) -> str:
+    """For modules with SanitizerCoverage's instrumentation. Empty if there are none."""
+    names = ", ".join(dict.fromkeys(map(os.path.basename, paths)))
+    return names and (
+        f"{names}: code from gcc, rustc or a plain clang has no control-flow graph, so its branches are not "
+        "on the frontier, and no agent is asked about them"
+    )
+
+
+def missing_graphs(out: Path) -> str:
+    """That note for a campaign, once it has written its frontier."""
+    paths = (group[0] / _FILE for group in by_target(out))
+    files = [read_record(path, _File, REWRITE) for path in paths if path.exists()]
+    return no_graph_note([module for file in files for module in file.without_graph])
 
 
 def read_branches(out: Path) -> list[Blocker]:

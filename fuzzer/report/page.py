@@ -18,7 +18,7 @@ from fuzzer.findings.frames import own_frames
 from fuzzer.findings.groups import REPLAYS
 from fuzzer.findings.triage import triage
 from fuzzer.output.afl_stats import read_counts
-from fuzzer.output.frontier_file import Blocker, read_branches
+from fuzzer.output.frontier_file import Blocker, missing_graphs, read_branches
 from fuzzer.output.layout import by_target, find_instance, instances, read_setup
 from fuzzer.output.request_log import read_requests
 from fuzzer.report import charts
@@ -96,6 +96,7 @@ def render_report(
         result=result,
         blockers=blockers[:_SHOWN_BLOCKERS],
         source_line=functools.partial(_source_line, sources),
+        no_graph="" if "frontier" in missing else missing_graphs(out),
         blocker_count=len(blockers),
         requests=requests,
         listings=listings,

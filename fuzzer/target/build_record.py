@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from fuzzer.compiler.arguments import LINK_RECORD, UNIT_RECORD
+from fuzzer.compiler.additions import LINK_RECORD, UNIT_RECORD
 from fuzzer.target import binary
 
 

@@ -58,6 +58,9 @@ class Graph:
         self._units = np.empty(0, np.intp)
         self._place_ids: dict[int, str] = {}
         self.paths: list[str] = []
+        self.is_graphless = np.empty(0, bool)  # for each edge: nothing is known of the paths to it or from it
+        self.graphless_paths: list[str] = []  # the modules that have such edges
+        self._site_functions = np.empty(0, np.intp)
         self._index()
 
     def add(self, path: str, module: Module) -> None:
@@ -73,6 +76,14 @@ class Graph:
         self._text = np.concatenate([self._text, module.text])
         self._units = np.concatenate([self._units, module.unit_of_function + self._units.max(initial=0)])
         self.paths.append(path)
+        self.is_graphless = grown(self.is_graphless, len(self._tables["edges"]), not module.has_graph)
+        if not module.has_graph and len(module.tables["edges"]) and path not in self.graphless_paths:
+            self.graphless_paths.append(path)
+        counts = module.tables["functions"]["sites"]
+        owners = np.concatenate(
+            [self._site_functions, sizes["functions"] + np.arange(len(counts)).repeat(counts)]
+        )
+        self._site_functions = grown(owners, len(self._tables["sites"]), -1)
         self._index()
 
     def _index(self) -> None:
@@ -105,7 +116,8 @@ class Graph:
         return self.raw(offset).decode(errors="replace")
 
     def source_files(self) -> set[str]:
-        return {os.path.normpath(self.text(offset)) for offset in np.unique(self.edges["file"]).tolist()}
+        names = map(self.text, np.unique(self.edges["file"]).tolist())
+        return {os.path.normpath(name) for name in names if name}
 
     def function_of(self, edge: int) -> int:
         return int(np.searchsorted(self.entries, edge, "right")) - 1
@@ -130,8 +142,8 @@ class Graph:
         return {name for name, own in self.functions_by_name().items() if covered[self.entries[own]].any()}
 
     def site_functions(self) -> NDArray[np.intp]:
-        """For each cmp site, the function that holds it."""
-        return np.repeat(np.arange(len(self.functions)), self.functions["sites"])
+        """For each cmp site, the function that holds it; -1 for those of SanitizerCoverage's hooks."""
+        return self._site_functions
 
     def entry_file(self) -> str:
         """The source of the harness, or of a plain program's `main`; empty if that is not instrumented."""
@@ -365,9 +377,8 @@ class Graph:
         """The strings that the program compares with, and its wider numbers in both byte orders."""
         tokens: dict[bytes, None] = {}
         numbers = {value.to_bytes(8, "little") for value in np.unique(self.case_values).tolist()}
-        for kind, offset in sorted(
-            set(zip(self.sites["kind"].tolist(), self.sites["constant"].tolist(), strict=True))
-        ):
+        sites = self.sites[self.sites["flags"] & lib.FF_SITE_HOOKED == 0]
+        for kind, offset in sorted(set(zip(sites["kind"].tolist(), sites["constant"].tolist(), strict=True))):
             if kind == lib.FF_SITE_INTEGER:
                 numbers.add(self.raw(offset))
             elif len(self.raw(offset)) > 1:

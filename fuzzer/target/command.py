@@ -24,6 +24,7 @@ DEFAULT_TIMEOUT_MS = 1000
 _KEPT_OUTPUT_BYTES = 256 << 10
 _LONGEST_LAP_S = 0.25  # a longer wait between two looks at a process means that we were stopped, or asleep
 _TAKES_REPLAY_FLAG = b"it takes inputs as -replay="  # in instrumentation/runtime/replay.c
+_HAS_OUR_MAIN = b"frontier-fuzzer: main"  # in instrumentation/runtime/harness_main.c
 _OWN_ARGUMENTS_FOLLOW = "-ignore_remaining_args=1"
 # A sanitizer's handler faults on some stacks, as after a wild jump. It says this, and exits with no signal.
 NESTED_FAULT = b"Sanitizer: nested bug in the same thread"
@@ -35,10 +36,12 @@ _MEMORY_ERROR = re.compile(rb"ERROR: AddressSanitizer: (?!ABRT)")
 
 # The user's own options come after the first of each pair, and so override it; nothing overrides the second.
 _ABORT = "abort_on_error=1:disable_coredump=1"
+# Unsigned wrap-around is defined. OSS-Fuzz's flags check it all the same, and let the program go on.
+STOP_AT_UNDEFINED = "halt_on_error=1:print_stacktrace=1:silence_unsigned_overflow=1"
 _SANITIZER_OPTIONS = {
     "ASAN_OPTIONS": ("", f"halt_on_error=1:{_ABORT}"),
     "MSAN_OPTIONS": ("", _ABORT),
-    "UBSAN_OPTIONS": ("halt_on_error=1:print_stacktrace=1", _ABORT),
+    "UBSAN_OPTIONS": (STOP_AT_UNDEFINED, _ABORT),
     "TSAN_OPTIONS": ("halt_on_error=1", _ABORT),
     "LSAN_OPTIONS": ("", _ABORT),
 }
@@ -122,6 +125,8 @@ class Target:
     # ASAN_OPTIONS and its like, as the user had them. They are stored, since a bug may show only under them.
     sanitizer_options: tuple[tuple[str, str], ...] = ()
     written: Written | None = None
+    allocation_limit_mb: int | None = None  # for one allocation, if that differs from `limit_mb`
+    const_input: bool = False  # a harness that writes to its input aborts
 
     def check(self) -> None:
         if not self.argv:
@@ -176,11 +181,12 @@ class Target:
         argv = list(self.argv)
         if not harness or argv[-1] == "-replay=@@":
             return self
-        if _OWN_ARGUMENTS_FOLLOW in argv:
+        # With libFuzzer's flags it would start a campaign, and a `main` of its own may pass on nothing.
+        if self.replays_folders and (set(argv[1:]) - {"@@"} or not self.holds(_HAS_OUR_MAIN)):
+            argv.append("-replay=@@")
+        elif _OWN_ARGUMENTS_FOLLOW in argv:
             if "@@" not in argv[: (at := argv.index(_OWN_ARGUMENTS_FOLLOW))]:
                 argv.insert(at, "@@")
-        elif self.replays_folders and any(word[:1] != "-" and word != "@@" for word in argv[1:]):
-            argv.append("-replay=@@")
         elif "@@" not in argv:
             argv.append("@@")
         return dataclasses.replace(self, argv=tuple(argv))
@@ -277,7 +283,10 @@ class Target:
             )
             parts = (*soft, defaults, users.get(name), required, symbolize, sanitizer_options)
             environment[name] = ":".join(part for part in parts if part)
-        environment["FUZZER_ALLOCATION_LIMIT_MB"] = str(self.limit_mb)
+        largest_mb = self.limit_mb if self.allocation_limit_mb is None else self.allocation_limit_mb
+        environment |= {"FUZZER_ALLOCATION_LIMIT_MB": str(largest_mb), "FUZZER_ABORT_ON_PANIC": "1"}
+        if self.const_input:
+            environment["FUZZER_CONST_INPUT"] = "1"
         environment.setdefault("LIBC_FATAL_STDERR_", "1")
         if self.preload:
             environment["LD_PRELOAD"] = self.preload

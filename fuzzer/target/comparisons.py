@@ -17,6 +17,7 @@ from fuzzer.target.native import ffi, lib, pointer, view
 
 FAR = 2**64 - 2  # a bound that any distance is below
 _BYPASS = 2**64 - 1
+_EQUAL, _UNEQUAL = 1, 2
 _MOST_PATCHES, _MOST_STRETCHES = 4096, 8
 _SITE = np.dtype(
     [(name, "u1") for name in ("kind", "bytes", "flags", "open")]
@@ -52,6 +53,7 @@ class Comparisons:
         self._sites = np.zeros(0, _SITE)
         self._patches = ffi.new("struct ff_patch[]", _MOST_PATCHES)
         self._stretch_tries = np.zeros(0, np.uint8)
+        self._outcomes = np.zeros(0, np.uint8)  # for each hooked site, _EQUAL and _UNEQUAL once they are seen
         self.bounds = np.zeros(0, np.uint64)  # for each site; change one with `set_bound`
         self.untaken = np.zeros(0, np.uint8)  # for each side; a switch's distance is to its untaken cases
 
@@ -78,6 +80,8 @@ class Comparisons:
         self._c.case_open = pointer("uint8_t", self.untaken)
         self._c.case_values = pointer("uint64_t", self._case_values)
         self._fault_sites = np.flatnonzero(sites["flags"] & lib.FF_SITE_FAULT).astype(np.uint32)
+        self._has_hooks = bool((sites["flags"] & lib.FF_SITE_HOOKED).any())
+        self._outcomes = grown(self._outcomes, len(sites))
         self._stretch_tries = grown(self._stretch_tries, len(sites))
         self._c.fault_sites = pointer("uint32_t", self._fault_sites)
         self._c.fault_site_count = len(self._fault_sites)
@@ -176,9 +180,22 @@ class Comparisons:
     def plan_patches(self, data: bytes, colorization_runs: int, most: int, encodings: bool) -> int:
         """Input-to-state: list patches that put a wanted operand into `data`. Returns how many there are."""
         self._c.plain_operands, room = not encodings, min(most, _MOST_PATCHES)
-        return int(
-            lib.ff_input_to_state_patches(self._c, data, len(data), colorization_runs, self._patches, room)
+        count = lib.ff_input_to_state_patches(
+            self._c, data, len(data), colorization_runs, self._patches, room
         )
+        if self._has_hooks:
+            self._settle_hooked_sites()
+        return int(count)
+
+    def _settle_hooked_sites(self) -> None:
+        """No graph says which have an untaken side. One that has met equal and unequal numbers has none."""
+        records = view(self._c.records, self._c.record_count, _RECORD)
+        sites = self._sites[records["site"]]
+        records = records[(sites["flags"] & lib.FF_SITE_HOOKED > 0) & (sites["kind"] == lib.FF_SITE_INTEGER)]
+        are_equal, numbers = records["left"] == records["right"], records["site"]
+        self._outcomes[numbers[are_equal]] |= _EQUAL
+        self._outcomes[numbers[~are_equal]] |= _UNEQUAL
+        self._sites["open"][numbers] = self._outcomes[numbers] != _EQUAL | _UNEQUAL
 
     def run_patches(self, data: bytes, first: int, end: int) -> int:
         """Run the planned patches in that range, each on its own. Returns the first that did not run."""

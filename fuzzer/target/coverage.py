@@ -33,12 +33,15 @@ class LineCount:
 
 @contextlib.contextmanager
 def open_executor(
-    target: Target, timeout_ms: int = DEFAULT_TIMEOUT_MS, other_builds: Mapping[str, str] | None = None
+    target: Target,
+    timeout_ms: int = DEFAULT_TIMEOUT_MS,
+    other_builds: Mapping[str, str] | None = None,
+    with_lines: bool = False,
 ) -> Iterator[Executor]:
     """An executor that accepts the largest inputs and leaves nothing behind."""
     with (
         tempfile.TemporaryDirectory(prefix="fuzzer-") as scratch,
-        Executor(target, Path(scratch), other_builds=other_builds) as executor,
+        Executor(target, Path(scratch), other_builds=other_builds, with_lines=with_lines) as executor,
     ):
         executor.set_timeout(timeout_ms)
         yield executor

@@ -71,6 +71,9 @@ class Module:
     text: NDArray[np.uint32]
     unit_of_function: NDArray[np.intp]
     variants: int  # a bit for each variant that every unit has
+    has_graph: bool = (
+        True  # SanitizerCoverage's code has edges and cmp sites, but no branches, flows or calls
+    )
 
 
 def _split_units(section: bytes) -> tuple[dict[str, Table], NDArray[np.uint32], NDArray[np.intp], int]:

@@ -24,6 +24,7 @@ from fuzzer.target.features import HIT_COUNTS, Features
 from fuzzer.target.forkserver import ForkServer
 from fuzzer.target.havoc import HavocMutator
 from fuzzer.target.native import ffi, lib, pointer, view
+from fuzzer.target.sancov import describe_module
 
 _VARIANTS = ("fast", "full", "trace")
 _LOG_BYTES = 64 << 20
@@ -56,6 +57,7 @@ class Executor:
     """One thread at a time may use it. `other_builds` maps "full" or "trace" to a build of that variant.
 
     Another process may write the byte `stop`. Once it is not 0, any batch or start-up is given up.
+    The source lines of SanitizerCoverage's edges take a while to look up, and are there only `with_lines`.
     """
 
     def __init__(
@@ -66,7 +68,9 @@ class Executor:
         other_builds: Mapping[str, str] | None = None,
         notify: Notify = lambda _: None,
         stop: memoryview | None = None,
+        with_lines: bool = False,
     ) -> None:
+        self._with_lines = with_lines
         self._c: Any = ffi.new("struct ff_executor *")
         self._c.max_input = self.max_input = max_input
         self._c.execution_limit, self._c.batch_limit = 2**64 - 1, lib.FF_MAX_BATCH
@@ -136,6 +140,10 @@ class Executor:
         finally:
             for server, flag in zip(self._servers, flags, strict=True):
                 server.c.interrupt = flag
+
+    def allow_only_ascii(self) -> None:
+        """From now on, every input is turned into ASCII before it runs, and its events hold that."""
+        self._c.only_ascii = True
 
     def limit_executions(self, total: int) -> None:
         self._c.execution_limit = total
@@ -354,8 +362,11 @@ class Executor:
         if self._fast.module_count == known:
             return False
         for index, path in enumerate(self.server.module_paths()[known:], known):
-            module = read_module(path)
-            self._check_module(index, path, module)
+            if (share := self._fast.modules[index]).kind == lib.FF_MODULE_PASS:
+                self._check_module(index, path, module := read_module(path))
+            else:
+                offsets = view(self._fast.edge_offsets + share.first_edge, share.edges, np.uint32).copy()
+                module = describe_module(path, offsets, share.sites, self._with_lines)
             self.graph.add(path, module)
             self.numbering = zlib.crc32(module.tables["functions"]["key_low"].tobytes(), self.numbering)
         self.comparisons.describe(self.graph)

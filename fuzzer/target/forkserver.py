@@ -20,7 +20,9 @@ from fuzzer.target.native import ffi, lib, pointer
 
 _GLANCE_MS = 2000
 # Stack traces are slow to make. The fresh process that confirms a crash gives them instead.
-_WHILE_FUZZING = f"malloc_context_size=0:print_stacktrace=0:print_legend=0:{LEAVE_SIGNALS}"
+_WHILE_FUZZING = (
+    f"malloc_context_size=0:print_stacktrace=0:print_legend=0:{LEAVE_SIGNALS}:handle_abort=0:handle_sigtrap=0"
+)
 
 
 def _folder_in_memory() -> Path | None:
@@ -103,7 +105,21 @@ class ForkServer:
     def has_own_mutator(self) -> bool:
         return bool(self.c.style & lib.FF_STYLE_MUTATOR)
 
+    @property
+    def has_own_cross_over(self) -> bool:
+        return bool(self.c.style & lib.FF_STYLE_CROSS_OVER)
+
+    @property
+    def wrote_input(self) -> bool:
+        """Whether the harness has written to any input, which it is given as const."""
+        return bool(self.c.wrote_input)
+
+    @property
+    def peak_mb(self) -> int:
+        return int(self.c.peak_mb)
+
     def module_paths(self) -> list[str]:
+        """A file is there once for each kind of instrumentation that it has."""
         return [os.fsdecode(ffi.string(self.c.modules[index].path)) for index in range(self.c.module_count)]
 
     def module_sizes(self) -> list[int]:

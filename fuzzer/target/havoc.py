@@ -61,10 +61,20 @@ class HavocMutator:
         havoc.operators = self._operators = ffi.from_buffer("uint8_t[]", chosen)
         havoc.operator_count, havoc.stack_bits, havoc.swap_count = len(chosen), stack_bits, 0
 
-    def collect_operands(self, data: bytes, budget: int) -> None:
-        """Trace `data`, and give the OPERAND operator a sample of what was compared."""
+    def collect_operands(self, data: bytes, budget: int, is_encoded: bool = False) -> None:
+        """Trace `data`, and give the OPERAND operator a sample of what was compared.
+
+        The sample leaves out numbers that are not in `data`, unless it `is_encoded`.
+        """
         lib.ff_trace(self._c, data, len(data), budget, ffi.NULL, 0)
-        self._c.havoc.swap_count = lib.ff_collect_swaps(self._c, data, len(data), self._swaps, _SWAPS)
+        searched = ffi.NULL if is_encoded else data
+        self._c.havoc.swap_count = lib.ff_collect_swaps(self._c, searched, len(data), self._swaps, _SWAPS)
+
+    def hints(self) -> bytes:
+        """Those operands and a sample of the tokens, for LLVMFuzzerMutate in another process."""
+        hints = ffi.new("struct ff_hints *")
+        lib.ff_sample_hints(ffi.addressof(self._c.havoc), hints)
+        return bytes(ffi.buffer(hints))
 
     def run(self, data: bytes, count: int, focus: Sequence[int] = ()) -> None:
         """Run up to `count` mutants of `data`. Most changes land on the offsets in `focus`, if it has any."""

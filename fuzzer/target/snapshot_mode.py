@@ -13,6 +13,7 @@ from fuzzer.target.native import lib
 _REASONS = {
     lib.FF_REFUSED_SANITIZER: "of the sanitizers, only ASan and UBSan allow it",
     lib.FF_REFUSED_HEAP: "it frees memory from before main, which under ASan needs clang 19 or later",
+    lib.FF_REFUSED_CONSTRUCTORS: "the linker has put constructors after the fork point",
     lib.FF_REFUSED_MEMORY: "it has too much memory to restore",
     lib.FF_REFUSED_GUARD: "it opens files before main, or this is not x86-64 Linux 5.9+ with seccomp",
 }

@@ -8,7 +8,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 # A #line directive can name any file, so only what looks like source is ever read.
-_SUFFIXES = frozenset(".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .inc .inl .ipp .tcc .def .y .l .re .rl".split())  # noqa: SIM905
+_SUFFIXES = frozenset(
+    ".c .cc .cpp .cxx .c++ .h .hh .hpp .hxx .inc .inl .ipp .tcc .def .y .l .re .rl .rs".split()  # noqa: SIM905
+)
 _MAX_FILE_BYTES = 64 << 20
 _MAX_LINE = 200
 _HEADERS, _MOST_HEADERS = (".h", ".hh", ".hpp", ".hxx"), 1000
@@ -17,7 +19,11 @@ _CLOSES_FUNCTION = re.compile(r"\}[;\s]*(/[/*].*)?")
 
 def is_system_file(path: str) -> bool:
     """Whether it is a header of the system's or the compiler's."""
-    return path.startswith(("/usr/include/", "/usr/lib/")) or "/include/c++/" in path or "/lib/clang/" in path
+    return (
+        path.startswith(("/usr/include/", "/usr/lib/", "/rustc/"))
+        or "/include/c++/" in path
+        or "/lib/clang/" in path
+    )
 
 
 def is_too_wide(folder: Path) -> bool:

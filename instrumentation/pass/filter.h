@@ -16,6 +16,8 @@
 #include "llvm/IR/InstrTypes.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/SpecialCaseList.h"
+#include "llvm/Support/VirtualFileSystem.h"
 
 namespace frontier {
 
@@ -28,8 +30,7 @@ inline std::string fullPath(const DIFile *File) {
 // A file of `src:GLOB` and `fun:GLOB` lines. A bare line names a source file, as in AFL++.
 class NameList {
  public:
-  NameList(Module &M, const char *Variable, const char *AflVariable) {
-    if (!getenv(Variable) || !*getenv(Variable)) Variable = AflVariable;
+  NameList(Module &M, const char *Variable) {
     const char *Path = getenv(Variable);
     if (!Path || !*Path) return;
     std::ifstream Stream(Path);
@@ -93,10 +94,26 @@ class NameList {
   std::vector<std::string> Files, Functions;
 };
 
+// The files that clang's -fsanitize-coverage-allowlist or -ignorelist name. fuzzer-cc passes their paths on,
+// one to a line. Null if there are none.
+inline std::unique_ptr<SpecialCaseList> readClangLists(Module &M, const char *Variable) {
+  SmallVector<StringRef> Paths;
+  SplitString(getenv(Variable) ? getenv(Variable) : "", Paths, "\n");
+  if (Paths.empty()) return nullptr;
+  std::string Error;
+  auto Lists = SpecialCaseList::create(std::vector<std::string>(Paths.begin(), Paths.end()),
+                                       *vfs::getRealFileSystem(), Error);
+  if (!Lists) M.getContext().emitError(Error);
+  return Lists;
+}
+
 class Filter {
  public:
   explicit Filter(Module &M)
-      : Allow(M, "FUZZER_ALLOWLIST", "AFL_LLVM_ALLOWLIST"), Deny(M, "FUZZER_DENYLIST", "AFL_LLVM_DENYLIST") {
+      : Allow(M, "FUZZER_ALLOWLIST"),
+        Deny(M, "FUZZER_DENYLIST"),
+        ClangAllow(readClangLists(M, "FUZZER_CLANG_ALLOWLISTS")),
+        ClangDeny(readClangLists(M, "FUZZER_CLANG_DENYLISTS")) {
     // Resolvers run while the loader is still relocating.
     for (GlobalIFunc &Indirect : M.ifuncs()) Resolvers.insert(Indirect.getResolver()->stripPointerCasts());
   }
@@ -114,11 +131,11 @@ class Filter {
 
   // We instrument after inlining, which would carry code to the wrong side of the user's lists.
   void keepApart(Module &M) const {
-    if (Allow.empty() && Deny.empty()) return;
+    if (Allow.empty() && Deny.empty() && !ClangAllow && !ClangDeny) return;
     for (Function &Callee : M) {
       if (Callee.isDeclaration() || Callee.hasFnAttribute(Attribute::AlwaysInline)) continue;
       bool Listed = isListed(Callee);
-      if (!Listed && !Deny.matches(Callee)) continue;
+      if (!Listed && !isDenied(Callee)) continue;
       for (User *U : Callee.users())
         if (auto *Call = dyn_cast<CallBase>(U);
             Call && Call->getCalledFunction() == &Callee && isListed(*Call->getFunction()) != Listed)
@@ -127,9 +144,21 @@ class Filter {
   }
 
  private:
-  bool isListed(const Function &F) const { return (Allow.empty() || Allow.matches(F)) && !Deny.matches(F); }
+  // How many of the function's name and its unit's source file the lists have.
+  static unsigned matches(const SpecialCaseList &Lists, const Function &F) {
+    return Lists.inSection("coverage", "fun", F.getName()) +
+           Lists.inSection("coverage", "src", F.getParent()->getSourceFileName());
+  }
+
+  bool isDenied(const Function &F) const { return Deny.matches(F) || (ClangDeny && matches(*ClangDeny, F)); }
+
+  bool isListed(const Function &F) const {
+    return (Allow.empty() || Allow.matches(F)) && (!ClangAllow || matches(*ClangAllow, F) == 2) &&
+           !isDenied(F);
+  }
 
   NameList Allow, Deny;
+  std::unique_ptr<SpecialCaseList> ClangAllow, ClangDeny;
   SmallPtrSet<const Value *, 4> Resolvers;
 };
 

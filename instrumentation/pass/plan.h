@@ -179,6 +179,8 @@ class Plan {
     StringRef Name = Callee->getName();
     Site Found{&Call, FF_SITE_GUESSED};
     auto IsOneOf = [&](std::initializer_list<StringRef> Names) { return is_contained(Names, Name); };
+    // Code with comparisons of its own reports them by libFuzzer's hooks, whose first argument is the caller.
+    unsigned First = Name.consume_front("__sanitizer_weak_hook_");
     if (IsOneOf({"memcmp", "bcmp"})) {
       Found.Kind = FF_SITE_MEMORY, Found.Length = 2;
     } else if (Name == "memmem") {
@@ -195,7 +197,8 @@ class Plan {
       if (!Named || !Call.getType()->isIntegerTy() || Call.arg_size() > 3) return {};
       if (Call.arg_size() == 3 && Call.getArgOperand(2)->getType()->isIntegerTy()) Found.Length = 2;
     }
-    if (int(Call.arg_size()) <= Found.Length) return {};
+    Found.Left += First, Found.Right += First, Found.Length += First * (Found.Length >= 0);
+    if (int(Call.arg_size()) <= std::max<int>(Found.Length, Found.Right)) return {};
     if (Found.Length >= 0 && !Call.getArgOperand(Found.Length)->getType()->isIntegerTy()) return {};
     for (unsigned Index : {Found.Left, Found.Right}) {
       Type *T = Call.getArgOperand(Index)->getType();

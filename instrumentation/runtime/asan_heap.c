@@ -5,14 +5,11 @@
 
 #include "asan_snapshot.h"
 
-FF_OPTIONAL int __sanitizer_install_malloc_and_free_hooks(void (*on_malloc)(const volatile void *, size_t),
-                                                          void (*on_free)(const volatile void *));
 FF_OPTIONAL int __sanitizer_get_ownership(const volatile void *block);
 FF_OPTIONAL size_t __sanitizer_get_allocated_size(const volatile void *block);
 FF_OPTIONAL void __asan_poison_memory_region(const volatile void *start, size_t size);
 FF_OPTIONAL void *__interceptor_malloc(size_t size);
 FF_OPTIONAL void __interceptor_free(void *block);
-extern const char __ff_has_main __attribute__((weak, visibility("hidden")));
 
 enum { MOST_LOGGED = 1 << 22, MOST_OLD = FF_MAX_REGIONS / 2, SMALL = 32 << 10, IS_LARGE = 1 };
 /* Two bytes of the header before each block. `ff_adopt_old_blocks` checks that this sanitizer has them. */
@@ -82,7 +79,7 @@ void ff_watch_heap(int count, char **arguments, char **environment) {
   (void)count, (void)arguments;
   static const char name[] = FF_DESCRIPTOR_VARIABLE "=";
   while (*environment && strncmp(*environment, name, sizeof name - 1)) environment++;
-  if (!*environment || !&__ff_has_main || !__asan_poison_memory_region) return;
+  if (!*environment || !(ff_style() & FF_STYLE_MAIN) || !__asan_poison_memory_region) return;
   struct heap *made = ff_map_apart(sizeof *heap, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
   if (made == MAP_FAILED) return;
   heap = made;

@@ -7,10 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define LOCAL_WEAK __attribute__((weak, visibility("hidden")))
-extern char __ff_program_text[] LOCAL_WEAK, __ff_program_data[] LOCAL_WEAK, __ff_program_bss[] LOCAL_WEAK;
-extern void (*__fini_array_start[])(void) LOCAL_WEAK, (*__fini_array_end[])(void)LOCAL_WEAK;
-extern char *const __ff_data_start LOCAL_WEAK, *const __ff_bss_start LOCAL_WEAK;
+extern char __ff_program_text[] FF_LOCAL_WEAK, __ff_program_data[] FF_LOCAL_WEAK,
+    __ff_program_bss[] FF_LOCAL_WEAK;
+extern void (*__fini_array_start[])(void) FF_LOCAL_WEAK, (*__fini_array_end[])(void)FF_LOCAL_WEAK;
+extern char *const __ff_data_start FF_LOCAL_WEAK, *const __ff_bss_start FF_LOCAL_WEAK;
 FF_OPTIONAL extern int __asan_option_detect_stack_use_after_return;
 FF_OPTIONAL uintptr_t __asan_stack_malloc_0(size_t size);
 FF_OPTIONAL void __asan_stack_free_0(uintptr_t frame, size_t size);

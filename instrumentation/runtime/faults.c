@@ -28,9 +28,9 @@ static const uint64_t IMPOSSIBLE_BYTES = 1ull << 40; /* AddressSanitizer's limit
 
 static bool record_frame(struct place place, unsigned number) {
   struct ff_fault *fault = &__ff_copy.process->feedback->fault;
-  const struct ff_copy *copy = __ff_copy.process->copies;
-  while (copy && copy->base != place.base) copy = copy->next;
-  fault->frames[number] = (struct ff_frame){copy ? copy->module : FF_MAX_MODULES, place.address - place.base};
+  uint32_t module = 0;
+  while (module < FF_MAX_MODULES && __ff_copy.process->bases[module] != place.base + 1) module++;
+  fault->frames[number] = (struct ff_frame){module, place.address - place.base};
   fault->depth = number + 1;
   return fault->depth < FF_MAX_FRAMES;
 }
@@ -67,11 +67,19 @@ static void on_fault(int number, siginfo_t *details, void *context) {
   if (__ff_copy.process) {
     struct ff_feedback *feedback = __ff_copy.process->feedback;
     record_signal(number, fault);
+    ff_collect(__ff_copy.process);
     feedback->fault.handled |= getpid() != feedback->runner_pid && getpid() != feedback->program_pid;
   } else if (getpid() != ff_loaded_by) {
     print_fault(fault, details, " (in a child process)");
   }
   raise(number);
+}
+
+/* If signal_hooks.c is linked, a call of sigaction itself goes there. */
+FF_OPTIONAL int __real_sigaction(int number, const struct sigaction *action, struct sigaction *old);
+
+int ff_real_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
+  return (__real_sigaction ? __real_sigaction : sigaction)(number, action, old);
 }
 
 void ff_watch_faults(void) {
@@ -85,8 +93,8 @@ void ff_watch_faults(void) {
   }
   static struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = OUR_FLAGS}, theirs;
   for (size_t index = 0; index < FAULT_SIGNAL_COUNT; index++)
-    if (!sigaction(fault_signals[index], NULL, &theirs) && theirs.sa_handler == SIG_DFL)
-      sigaction(fault_signals[index], &ours, NULL);
+    if (!ff_real_sigaction(fault_signals[index], NULL, &theirs) && theirs.sa_handler == SIG_DFL)
+      ff_real_sigaction(fault_signals[index], &ours, NULL);
 }
 
 void ff_die_with_parent(int signal_number, long parent) {
@@ -107,13 +115,14 @@ void __ff_allocation_too_large(uint64_t size) {
     __ff_copy.process->feedback->out_of_memory = 1;
   } else {
     SAY_ERROR("out-of-memory (one allocation of %lu bytes)", size);
-    if (__sanitizer_print_stack_trace) __sanitizer_print_stack_trace();
+    if (ff_has_sanitizer()) __sanitizer_print_stack_trace();
     signal(SIGABRT, SIG_DFL);
   }
   abort();
 }
 
 static long resident_limit_mb;
+static void (*on_resident_excess)(long used_mb, long limit_mb);
 
 static void check_resident_memory(int number) {
   (void)number;
@@ -123,18 +132,20 @@ static void check_resident_memory(int number) {
   char *next = text + strcspn(text, " ");
   long resident = strtol(next, &next, 10), shared = strtol(next, NULL, 10);
   errno = their_errno;
-  if ((resident - shared) * getpagesize() >> 20 <= resident_limit_mb) return;
+  long used_mb = (resident - shared) * getpagesize() >> 20;
+  if (used_mb <= resident_limit_mb) return;
+  if (on_resident_excess) on_resident_excess(used_mb, resident_limit_mb);
   SAY_ERROR("out-of-memory (over %ld MB resident)", resident_limit_mb);
   walk_stack(true, print_frame);
   signal(SIGABRT, SIG_DFL);
   abort();
 }
 
-/* For a replay with FUZZER_RSS_LIMIT_MB. Under the fuzzer, it is the fuzzer that watches. */
-void ff_limit_resident_memory(long limit_mb) {
+/* For a replay. Under the fuzzer, it is the fuzzer that watches. */
+void ff_limit_resident_memory(long limit_mb, void (*on_excess)(long used_mb, long limit_mb)) {
   static const struct sigaction action = {.sa_handler = check_resident_memory, .sa_flags = SA_RESTART};
   static const struct itimerval often = {{0, 2000}, {0, 2000}};
-  resident_limit_mb = limit_mb;
+  resident_limit_mb = limit_mb, on_resident_excess = on_excess;
   sigaction(SIGPROF, &action, NULL);
   setitimer(ITIMER_PROF, &often, NULL);
 }
@@ -159,7 +170,7 @@ static void before_their_handler(int number, siginfo_t *details, void *context) 
     SAY("==%d==frontier-fuzzer: the handler returned\n", getpid());
 }
 
-static bool is_fault_signal(int number) {
+bool ff_is_fault_signal(int number) {
   for (size_t index = 0; index < FAULT_SIGNAL_COUNT; index++)
     if (fault_signals[index] == number) return true;
   return false;
@@ -167,7 +178,7 @@ static bool is_fault_signal(int number) {
 
 /* Instrumented code calls this in place of sigaction. The program never sees our handlers. */
 int __ff_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
-  if (!is_fault_signal(number)) return sigaction(number, action, old);
+  if (!ff_is_fault_signal(number)) return ff_real_sigaction(number, action, old);
   static struct sigaction ours;
   struct sigaction before = their_actions[number];
   if (action) ours = *action;
@@ -177,7 +188,7 @@ int __ff_sigaction(int number, const struct sigaction *action, struct sigaction 
     their_actions[number] = *action;
     ours.sa_sigaction = before_their_handler, ours.sa_flags |= SA_SIGINFO;
   }
-  int result = sigaction(number, action ? &ours : NULL, old);
+  int result = ff_real_sigaction(number, action ? &ours : NULL, old);
   if (!result && old && old->sa_sigaction == before_their_handler) *old = before;
   if (!result && old && old->sa_sigaction == on_fault) old->sa_handler = SIG_DFL, old->sa_flags = 0;
   return result;
@@ -190,13 +201,13 @@ static sighandler_t set_handler(int number, sighandler_t handler, int flags) {
 }
 
 sighandler_t __ff_signal(int number, sighandler_t handler) {
-  return is_fault_signal(number) ? set_handler(number, handler, SA_RESTART) : signal(number, handler);
+  return ff_is_fault_signal(number) ? set_handler(number, handler, SA_RESTART) : signal(number, handler);
 }
 
 /* What `signal` stands for under -std=c99 and its like. */
 sighandler_t __ff_sysv_signal(int number, sighandler_t handler) {
-  return is_fault_signal(number) ? set_handler(number, handler, SA_RESETHAND | SA_NODEFER)
-                                 : sysv_signal(number, handler);
+  return ff_is_fault_signal(number) ? set_handler(number, handler, SA_RESETHAND | SA_NODEFER)
+                                    : sysv_signal(number, handler);
 }
 
 /* Called by instrumented code before exit and its like. Only in a harness is that a failure. */

@@ -19,18 +19,21 @@ static const char replay_help[] = "With arguments of its own, it takes inputs as
 static const char replay_flag[] = "-replay=";
 enum { MOST_FLAGS = 1024 };
 static const char *flagged[MOST_FLAGS];
-static int flagged_count;
+int ff_flagged_count;
+char **ff_first_arguments;
 
 static bool name_each;
 static unsigned replayed;
+static size_t last_size;
+static ff_replayer *replayer;
 
-static void say(const char *before, const char *path, const char *after) {
+void ff_say(const char *before, const char *path, const char *after) {
   fputs(before, stderr);
   for (; *path; path++) fputc((uint8_t)*path < ' ' || *path == 0x7f ? '?' : *path, stderr);
   fputs(after, stderr);
 }
 
-static bool __ff_replay_descriptor(int descriptor) {
+static bool __ff_replay_descriptor(int descriptor, const char *name) {
   static uint8_t *data;
   static size_t capacity;
   size_t size = 0;
@@ -44,7 +47,7 @@ static bool __ff_replay_descriptor(int descriptor) {
     if ((got = syscall(SYS_read, descriptor, data + size, capacity - size)) < 0) return false;
   }
   if (descriptor != STDIN_FILENO) syscall(SYS_close, descriptor);
-  __ff_run_input(data, size);
+  replayer(name, data, last_size = size);
   return true;
 }
 
@@ -56,11 +59,7 @@ static bool __ff_replay_path(size_t length) {
   int count = scandir(path, &listed, NULL, alphasort);
   if (count < 0) {
     int descriptor = errno == ENOTDIR ? syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC) : -1;
-    if (descriptor < 0) return false;
-    /* The last one named is the one that failed. */
-    if (name_each) say("Running: ", path, "\n");
-    replayed++;
-    return __ff_replay_descriptor(descriptor);
+    return descriptor >= 0 && __ff_replay_descriptor(descriptor, path);
   }
   void (*release)(void *) = __real_free ? __real_free : free;
   struct dirent **entries = listed;
@@ -75,56 +74,70 @@ static bool __ff_replay_path(size_t length) {
   return read_all;
 }
 
-/* libFuzzer would fuzz or merge. A script that asks for that must not pass by replaying instead. */
-static bool asks_for_a_campaign(const char *flag) {
-  static const char *const names[] = {"-max_total_time=", "-jobs=", "-fork=", "-merge=", "-minimize_crash="};
-  for (size_t index = 0; index < sizeof names / sizeof *names; index++)
-    if (!strncmp(flag, names[index], strlen(names[index]))) return atoi(flag + strlen(names[index]));
-  return false;
+static bool is_replay_flag(const char *word) { return !strncmp(word, replay_flag, sizeof replay_flag - 1); }
+
+/* Before `main`, since one that calls LLVMFuzzerRunDriver may change its arguments, or pass on others. */
+static void note_arguments(int count, char **values) {
+  /* Not malloc: the heap is to be as it is under the fuzzer. */
+  char **copy =
+      mmap(NULL, (count + 1) * sizeof *copy, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (copy == MAP_FAILED) _exit(2);
+  for (; count > 1 && ff_flagged_count < MOST_FLAGS && is_replay_flag(values[count - 1]); count--)
+    flagged[ff_flagged_count++] = values[count - 1] + sizeof replay_flag - 1;
+  ff_first_arguments = memcpy(copy, values, count * sizeof *copy);
 }
 
-static int usage(const char *program) {
-  say("To replay inputs: ", program, " FILE|FOLDER...\n");
-  fputs(replay_help, stderr);
-  say("To fuzz: fuzzer -i SEEDS -o OUT -- ", program, "\n");
-  return 2;
+__attribute__((used,
+               section(".init_array.00003"))) static void (*run_note_arguments)(int,
+                                                                                char **) = note_arguments;
+
+void ff_drop_replay_flags(int *argc, char **argv) {
+  while (*argc > 1 && is_replay_flag(argv[*argc - 1])) argv[--*argc] = NULL;
 }
 
-void ff_take_replay_flags(int *argc, char **argv) {
-  while (*argc > 1 && flagged_count < MOST_FLAGS &&
-         !strncmp(argv[*argc - 1], replay_flag, sizeof replay_flag - 1)) {
-    flagged[flagged_count++] = argv[--*argc] + sizeof replay_flag - 1;
-    argv[*argc] = NULL;
-  }
-}
-
-static bool __ff_replay_named(const char *name) {
+static bool __ff_replay_one(const char *name) {
   snprintf(path, sizeof path / 2, "%s", name);
   if (__ff_replay_path(strlen(path))) return true;
   const char *cause = strerror(errno);
-  say("", path, ": ");
-  say("", cause, "\n");
+  ff_say("", path, ": ");
+  ff_say("", cause, "\n");
   return false;
 }
 
+/* Arguments that begin with a dash are the harness's or libFuzzer's, as are all after this flag. */
+static int end_of_paths(int argc, char **argv) {
+  int end = 1;
+  while (!ff_flagged_count && end < argc && strcmp(argv[end], "-ignore_remaining_args=1")) end++;
+  return end;
+}
+
+int __ff_replay_named(int argc, char **argv, ff_replayer *run) {
+  replayer = run;
+  for (int index = ff_flagged_count; index--;)
+    if (!__ff_replay_one(flagged[index])) return 2;
+  for (int index = 1, end = end_of_paths(argc, argv); index < end; index++)
+    if (argv[index][0] != '-' && !__ff_replay_one(argv[index])) return 2;
+  return 0;
+}
+
+static void __ff_run_plainly(const char *name, const uint8_t *data, size_t size) {
+  /* The last one named is the one that failed. */
+  if (name_each) ff_say("Running: ", name, "\n");
+  replayed++;
+  __ff_run_input(data, size);
+}
+
 int __ff_replay(int argc, char **argv) {
-  int named = flagged_count, end = 1;
-  for (; !flagged_count && end < argc && strcmp(argv[end], "-ignore_remaining_args=1"); end++) {
-    named += argv[end][0] != '-'; /* libFuzzer's other flags, such as -runs=0, are passed over */
-    if (!asks_for_a_campaign(argv[end])) continue;
-    say("", argv[end], " is libFuzzer's, and this harness was built by fuzzer-cc.\n");
-    return usage(argv[0]);
-  }
-  if (!named && isatty(STDIN_FILENO)) return usage(argv[0]);
-  if (!named && !__ff_replay_descriptor(STDIN_FILENO)) return perror("standard input"), 2;
+  int named = ff_flagged_count;
+  for (int index = 1, end = end_of_paths(argc, argv); index < end; index++) named += argv[index][0] != '-';
   name_each = named > 1;
-  while (flagged_count)
-    if (!__ff_replay_named(flagged[--flagged_count])) return 2;
-  for (int index = 1; index < end; index++)
-    if (argv[index][0] != '-' && !__ff_replay_named(argv[index])) return 2;
-  if (name_each) {
+  if (__ff_replay_named(argc, argv, __ff_run_plainly)) return 2;
+  if (!named && !__ff_replay_descriptor(STDIN_FILENO, NULL)) return perror("standard input"), 2;
+  /* libFuzzer would have fuzzed a folder, or with no input at all. Nobody is to think that we did. */
+  if (name_each || (!named && !last_size)) {
     fprintf(stderr, "Replayed %u inputs. ", replayed);
-    say("To fuzz: fuzzer -i SEEDS -o OUT -- ", argv[0], "\n");
+    ff_say("To fuzz, add one of libFuzzer's flags, as in: ", argv[0], " -max_total_time=60 CORPUS\n");
+    if (!named) fputs(replay_help, stderr);
   }
   return 0;
 }

@@ -28,7 +28,21 @@ static void await_batch(struct ff_process *process) {
   if (process->warm) return;
   /* What ran between the fork and the first input belongs to no input. */
   process->warm = true;
+  ff_collect(process);
   memset(feedback->counters, 0, feedback->counter_count);
+}
+
+void ff_pause_coverage(struct ff_feedback *feedback) {
+  memcpy(feedback->paused_counters, feedback->counters, feedback->counter_count);
+  if (__ff_variant == FF_FULL) memcpy(feedback->paused_edges, feedback->edges, feedback->edge_count);
+  feedback->coverage_paused = 1;
+}
+
+void ff_resume_coverage(struct ff_feedback *feedback) {
+  if (!feedback->coverage_paused) return;
+  memcpy(feedback->counters, feedback->paused_counters, feedback->counter_count);
+  if (__ff_variant == FF_FULL) memcpy(feedback->edges, feedback->paused_edges, feedback->edge_count);
+  feedback->coverage_paused = 0;
 }
 
 void ff_end_input(struct ff_process *process) {
@@ -36,6 +50,8 @@ void ff_end_input(struct ff_process *process) {
   struct ff_feedback *feedback = process->feedback;
   if (!process->in_batch || !feedback->running) return;
   feedback->running = 0;
+  ff_collect(process);
+  ff_resume_coverage(feedback);
   if (control->hash_patterns)
     feedback->patterns[feedback->cursor % FF_MAX_BATCH] =
         ff_pattern_hash(feedback->counters, feedback->counter_count);
@@ -61,7 +77,8 @@ void ff_next_input(struct ff_process *process) {
   struct ff_slot slot = process->control->slots[process->feedback->cursor % FF_MAX_BATCH];
   process->input = process->control->arena + slot.offset;
   process->input_size = slot.size;
-  process->feedback->rejected = 0;
+  process->feedback->rejected = process->feedback->coverage_paused = 0;
+  if (process->coverage_off) ff_pause_coverage(process->feedback);
   process->feedback->running = 1;
 }
 

@@ -118,9 +118,9 @@ void ff_serve(uint32_t extra_style) {
   errno = their_errno;
 }
 
-/* Called first thing by an instrumented `main`. */
+/* Called first thing by an instrumented `main`, or else just before it. */
 void __ff_enter_main(ff_main *main_function) {
   entered_main = main_function;
-  if (!__ff_copy.process->serving && !(ff_style() & FF_STYLE_DEFERRED)) ff_serve(0);
+  if (!__ff_copy.process->serving && !(ff_style() & (FF_STYLE_DEFERRED | FF_STYLE_HARNESS))) ff_serve(0);
   errno = 0; /* as C promises, whatever our own calls have left there */
 }

@@ -9,7 +9,7 @@ FF_OPTIONAL size_t __sanitizer_get_heap_size(void); /* in each sanitizer that re
 static struct loop {
   struct ff_snapshot snapshot;
   jmp_buf after_exit;
-  bool in_main;
+  bool in_main, coverage_off;
   uint32_t saved_bounds, saved_variant;
 } *loop;
 
@@ -17,7 +17,8 @@ static int argument_count;
 static char **arguments;
 
 static void note_arguments(int count, char **values) { argument_count = count, arguments = values; }
-__attribute__((used, section(".init_array"))) static void (*run_note_arguments)(int,
+__attribute__((used,
+               section(".init_array.00001"))) static void (*run_note_arguments)(int,
                                                                                 char **) = note_arguments;
 
 _Noreturn void ff_refuse_snapshot_mode(int reason) {
@@ -30,11 +31,13 @@ _Noreturn void ff_refuse_snapshot_mode(int reason) {
 /* By now the program's exit handlers and destructors have run, as they would have in a process of its own. */
 _Noreturn void ff_end_snapshot_run(void) {
   if (!loop->in_main) ff_really_exit(1);
+  ff_collect(__ff_copy.process);
   _longjmp(loop->after_exit, 1);
 }
 
 static void restore(struct ff_process *process) {
   struct ff_process progress = *process;
+  progress.coverage_off = loop->coverage_off;
   ff_guard_undo();
   if (ff_under_asan()) ff_asan_undo();
   ff_snapshot_copy(&loop->snapshot, false);
@@ -52,7 +55,7 @@ void ff_snapshot_loop(struct ff_process *process, ff_main *main_function) {
     ff_refuse_snapshot_mode(FF_REFUSED_MEMORY);
   if (!ff_guard_start()) ff_refuse_snapshot_mode(FF_REFUSED_GUARD);
 
-  loop->saved_variant = UINT32_MAX;
+  loop->saved_variant = UINT32_MAX, loop->coverage_off = process->coverage_off;
   if (_setjmp(loop->after_exit)) {
     loop->in_main = false;
     restore(process);

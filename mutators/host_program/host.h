@@ -9,9 +9,10 @@ enum { ABI_FRONTIER = 1, ABI_LIBFUZZER, ABI_AFL };
 enum { REQUEST_MUTATE = 1, REQUEST_REPAIR };
 
 /* The input area holds data_size bytes (a seed, or a packed batch to repair), then the other input, then for
- * each pair of operands three u32 (kind, left size, right size) and the two sides. */
+ * each pair of operands three u32 (kind, left size, right size) and the two sides; then hints_size bytes,
+ * which are LLVMFuzzerMutate's hints or nothing. */
 typedef struct {
-  uint64_t action, rng_seed, first_call, count, slice_ns, data_size, other_size, operand_count;
+  uint64_t action, rng_seed, first_call, count, slice_ns, data_size, other_size, operand_count, hints_size;
 } request;
 
 /* The output area holds a u32 for each record's size, max_records of them, and then the packed batch. */
@@ -37,10 +38,7 @@ typedef struct {
 #define EXIT_EXPLAINED 86
 _Noreturn __attribute__((format(printf, 1, 2))) void fail(const char *format, ...);
 
-plugin load_plugin(const char *path);
+plugin load_plugin(const char *path, size_t capacity);
 void restrict_system_calls(void);
-
-/* The context that LLVMFuzzerMutate draws its random numbers from. */
-extern const frontier_context *current_context;
 
 #endif

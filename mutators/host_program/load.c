@@ -61,6 +61,14 @@ static size_t afl_result(uint8_t *data, const uint8_t *out, size_t size, const f
   return size;
 }
 
+static size_t afl_repair(uint8_t *data, size_t size, const frontier_context *ctx) {
+  uint8_t *out = data;
+  size = afl.post_process(afl.state, data, size, &out);
+  /* This function is never told the capacity, so a long result is no fault of its own. */
+  return size > ctx->capacity ? 0 : afl_result(data, out, size, ctx);
+}
+
+/* AFL++ runs no input that has not been through afl_custom_post_process. */
 static size_t afl_mutate(uint8_t *data, size_t size, const frontier_context *ctx) {
   /* Mutators that have this function parse the seed in it. */
   if (afl.fuzz_count) {
@@ -71,17 +79,11 @@ static size_t afl_mutate(uint8_t *data, size_t size, const frontier_context *ctx
   memcpy(afl.other, ctx->other, ctx->other_size); /* This ABI lets it be written to. */
   uint8_t *out = NULL, *other = ctx->other_size ? afl.other : NULL;
   size = afl.fuzz(afl.state, data, size, &out, other, ctx->other_size, ctx->capacity);
-  return afl_result(data, out, size, ctx);
+  size = afl_result(data, out, size, ctx);
+  return afl.post_process && size && size <= ctx->capacity ? afl_repair(data, size, ctx) : size;
 }
 
-static size_t afl_repair(uint8_t *data, size_t size, const frontier_context *ctx) {
-  uint8_t *out = data;
-  size = afl.post_process(afl.state, data, size, &out);
-  /* This function is never told the capacity, so a long result is no fault of its own. */
-  return size > ctx->capacity ? 0 : afl_result(data, out, size, ctx);
-}
-
-plugin load_plugin(const char *path) {
+plugin load_plugin(const char *path, size_t capacity) {
   /* Lazily, since a libFuzzer mutator's file may also hold a harness that calls the target. */
   void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
   if (!library) fail("cannot be loaded: %s", dlerror());
@@ -102,7 +104,7 @@ plugin load_plugin(const char *path) {
   libfuzzer.mutate = dlsym(library, "LLVMFuzzerCustomMutator");
   libfuzzer.cross_over = dlsym(library, "LLVMFuzzerCustomCrossOver");
   if (libfuzzer.mutate || libfuzzer.cross_over) {
-    libfuzzer.first = allocate(current_context->capacity);
+    libfuzzer.first = allocate(capacity);
     return (plugin){.abi = ABI_LIBFUZZER, .mutate = libfuzzer_mutate};
   }
 
@@ -112,7 +114,7 @@ plugin load_plugin(const char *path) {
   afl.post_process = dlsym(library, "afl_custom_post_process");
   afl.deinit = dlsym(library, "afl_custom_deinit");
   if (afl.fuzz || afl.post_process) {
-    afl.other = allocate(current_context->capacity);
+    afl.other = allocate(capacity);
     return (plugin){
         .abi = ABI_AFL,
         .mutate = afl.fuzz ? afl_mutate : NULL,

@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "fuzzer_mutate.h"
 #include "host.h"
 
 /* Wide enough that a write at a wild offset from the input is still caught. */
@@ -24,7 +25,6 @@ static size_t work_used; /* the work buffer is zero from here on */
 
 static uint64_t random_state;
 static frontier_context context;
-const frontier_context *current_context = &context;
 
 /* What a crash report says; NULL outside the plugin's two functions. */
 static const char *volatile running;
@@ -125,6 +125,9 @@ static void prepare_context(const request *asked) {
     decode_side(pair.kind, pair.right, pair.right_size, &pair.right_int, &pair.right_float);
     operands[i] = pair;
   }
+  static struct ff_hints hints;
+  asked->hints_size == sizeof hints ? memcpy(&hints, next, sizeof hints) : memset(&hints, 0, sizeof hints);
+  ff_use_hints(&hints);
   context = (frontier_context){
       .context_size = sizeof context,
       .capacity = capacity,
@@ -141,6 +144,7 @@ static void seed_call(uint64_t rng_seed, uint64_t call) {
   random_state = rng_seed;
   random_state = frontier_random(&context) + call;
   random_state = context.seed = frontier_random(&context);
+  ff_seed_fuzzer_mutate(~context.seed);
 }
 
 static size_t call_plugin(plugin_function function, const char *name, const uint8_t *data, size_t size) {
@@ -243,7 +247,7 @@ int main(int argc, char **argv) {
   if (confined) restrict_system_calls();
 
   /* From here on the plugin's code has run, and Python trusts nothing that this process says. */
-  plugin loaded = load_plugin(library);
+  plugin loaded = load_plugin(library, capacity);
   greeting hello = {(uint64_t)loaded.abi, loaded.mutate != NULL, loaded.repair != NULL};
   if (write(channel, &hello, sizeof hello) < 0) fail("closed its host's channel");
   request asked;

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from fuzzer.base.sandbox import Sandbox, toolchain_paths
+from fuzzer.compiler.additions import for_clang
 from fuzzer.compiler.arguments import Command
 from fuzzer.compiler.toolchain import find_clang, pass_file, runtime_dir
 
@@ -38,8 +39,8 @@ def compiler_command(step: Sequence[str]) -> tuple[list[str], list[Path]]:
     is_cxx = step[0] == "fuzzer-c++"
     clang, command = find_clang(), Command(list(step[1:]), is_cxx)
     plugin, runtime = pass_file(clang), runtime_dir(clang)
-    words = command.for_clang(
-        plugin if command.needs_pass else None, runtime if command.needs_runtime else None
+    words = for_clang(
+        command, plugin if command.is_instrumented else None, runtime if command.needs_runtime else None
     )
     return [clang, *(["--driver-mode=g++"] if is_cxx else []), *words], [Path(plugin), Path(runtime)]
 

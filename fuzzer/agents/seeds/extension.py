@@ -20,7 +20,7 @@ class SeedEnrichment(Extension):
     def start(self, campaign: Campaign) -> None:
         settings = campaign.settings
         assert settings.inputs
-        with open_executor(settings.target, other_builds=settings.other_builds) as executor:
+        with open_executor(settings.target, other_builds=settings.other_builds, with_lines=True) as executor:
             folders = Sources(settings.sources).folders(executor.graph.source_files())
         where = (settings.out, self.destination, settings.max_input)
         made = enrich(

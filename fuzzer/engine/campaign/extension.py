@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fuzzer.engine.messages import FrontierSnapshot, NewCoverage
+from fuzzer.engine.messages import Finding, FrontierSnapshot, NewCoverage
 
 if TYPE_CHECKING:
     from fuzzer.engine.campaign.supervisor import Campaign
@@ -25,6 +25,12 @@ class Extension:
 
     def on_find(self, campaign: "Campaign", find: NewCoverage) -> None:
         """An input that is not a seed has been saved in the queue."""
+
+    def on_finding(self, campaign: "Campaign", finding: Finding) -> None:
+        """A failure that is new to this run has been saved."""
+
+    def on_progress(self, campaign: "Campaign") -> None:
+        """A worker has reported its figures, which are in `campaign.stats`."""
 
     def poll(self, campaign: "Campaign") -> None:
         """Called four times a second, and once after the workers have ended."""

@@ -100,7 +100,7 @@ def try_target(settings: Settings, seeds: Sequence[SeedFile]) -> Setup:
     if target.input_file:
         _check_input_file(target.input_file, seeds)
     with started(settings, glance=True) as server:
-        harness, modules = server.is_harness, tuple(server.module_paths())
+        harness, modules = server.is_harness, tuple(dict.fromkeys(server.module_paths()))
     return Setup(
         target,
         harness,

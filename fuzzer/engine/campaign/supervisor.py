@@ -33,7 +33,7 @@ from fuzzer.findings.groups import Sighting, review
 from fuzzer.findings.history import History, read_history, write_history
 from fuzzer.findings.replayer import State, Verdict, fixed_bugs
 from fuzzer.findings.reviews import is_dismissed
-from fuzzer.output.frontier_file import read_closest_inputs, write_branches
+from fuzzer.output.frontier_file import no_graph_note, read_closest_inputs, write_branches
 from fuzzer.output.layout import (
     ENRICHMENT_DICTIONARY,
     ENRICHMENT_FOLDER,
@@ -88,6 +88,9 @@ class Campaign:
         """Start from this folder, in place of the one that the settings name."""
         self._seed_folder, self._seeds = folder, list_seeds(folder).files
 
+    def add_seeds(self, files: Sequence[SeedFile]) -> None:
+        self._seeds = [*self._seeds, *files]
+
     def offer(self, message: SyncInput) -> None:
         """Have an input tried. It is saved if it is new or fails."""
         self._pool.send_to_main(message)
@@ -105,7 +108,7 @@ class Campaign:
 
     @property
     def can_reach_wanted_lines(self) -> bool:
-        return any(one.state in (Reach.REACHED, Reach.BLOCKED) for one in self.wanted_lines)
+        return any(one.state in (Reach.REACHED, Reach.BLOCKED, Reach.NO_GRAPH) for one in self.wanted_lines)
 
     def note_progress(self) -> None:
         """The campaign is not idle, whether or not it has found anything itself."""
@@ -143,7 +146,8 @@ class Campaign:
             stack.callback(extension.close)
         if (written := settings.out / ENRICHMENT_FOLDER / ENRICHMENT_DICTIONARY).is_file():
             self._dictionary += load_dictionary(written)
-        self._recall_findings()
+        if not settings.as_libfuzzer:
+            self._recall_findings()
         self.output.describe(self.setup)
         self.output.note_unread_seeds(self._seed_folder)
         self.stats = Stats(self.output, settings.target.argv[0], [Progress()] * settings.workers)
@@ -176,7 +180,7 @@ class Campaign:
             random_seed=base,
             scratch=output.scratch / "0",
             seeds=seeds,
-            crashes=list(output.findings[FindingKind.CRASH].paths),
+            crashes=[] if settings.as_libfuzzer else list(output.findings[FindingKind.CRASH].paths),
             pending_crashes=output.pending_crashes(),
             dictionary=self._dictionary,
             plugins=self._plugins.new(),
@@ -257,8 +261,14 @@ class Campaign:
                     self._start_up_s = self.stats.seconds
                 for text in () if self.stop_reason else message.warnings:
                     self.notify(f"warning: {text}")
+                for extension in self._extensions:
+                    extension.on_progress(self)
             case messages.FrontierSnapshot():
-                write_branches(self.output.folder, message.blockers, message.near_faults)
+                write_branches(
+                    self.output.folder, message.blockers, message.near_faults, message.without_graph
+                )
+                if message.without_graph:
+                    self.notify(no_graph_note(message.without_graph))
                 self.wanted_lines = list(message.wanted_lines)
                 if self.wanted_lines and not self.can_reach_wanted_lines and not self.settings.in_project:
                     self.notify(f"warning: {NO_WANTED_LINE}")
@@ -286,11 +296,17 @@ class Campaign:
             finding = dataclasses.replace(finding, kind=None)
         with rescue(finding.data):
             path = self.output.save_finding(finding, self.stats.stamp)
+        if path:
+            self.stats.last_seen[finding.kind] = time.time()
+            write_history(
+                path, dataclasses.replace(self._histories[finding.build], signature=finding.signature)
+            )
+        for extension in self._extensions if finding.kind else ():
+            extension.on_finding(self, finding)
         if not path:
             return
-        self.stats.last_seen[finding.kind] = time.time()
-        write_history(path, dataclasses.replace(self._histories[finding.build], signature=finding.signature))
-        self.triage.add(path)
+        if not self.settings.as_libfuzzer:
+            self.triage.add(path)
         if finding.kind is FindingKind.CRASH and finding.build is None:
             self._pool.send(messages.KnownCrash(finding.data), but=worker)
         is_crash = FailOn(findings=True).includes(path) and finding.kind in _CRASHES

@@ -64,6 +64,7 @@ class Evaluator:
         self.hit_counts = HitCountFilter(self.executor, self.seen)
         self._handled: dict[bytes, CorpusEntry] = {}  # in this call of `evaluate`
         self.paths = 0  # entries that had a new edge
+        self.features, self.slowest_s = 0, 0.0
         # Called with each new entry, its edges, and how many of those were new.
         self.on_entry: list[Callable[[CorpusEntry, Bytes, int], None]] = []
         self.on_crash: list[Callable[[Bytes], None]] = [self.frontier.set_aside]  # with a saved crash's edges
@@ -135,6 +136,7 @@ class Evaluator:
         if self._handled.get(data) or not self._rerun(data):
             return
         cost_s = self.clock.cost_of_last_run(len(data))
+        self.slowest_s = max(self.slowest_s, self.executor.last_run_s)
         if self.timeouts.takes(data, cost_s, origin):
             self.sanitizer_builds.check(data, origin or Origin("shared"))
             return
@@ -165,6 +167,7 @@ class Evaluator:
         gain.edge_finds += new_edges > 0
         gain.edges += new_edges
         self.paths += new_edges > 0
+        self.features += sum(map(len, entry.new_features))
         if origin:
             novelty = (
                 NoveltyKey(self.executor.numbering, [*entry.new_features]) if self.has_siblings else None

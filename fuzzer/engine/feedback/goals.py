@@ -79,5 +79,7 @@ class Goals:
                 side_id = None if obstacle.side is None else graph.side_id(obstacle.side)
                 outcomes.append(LineOutcome(file, line, Reach.BLOCKED, str(obstacle.place(graph)), side_id))
             else:
-                outcomes.append(LineOutcome(file, line, Reach.NO_CALLER))
+                outcomes.append(
+                    LineOutcome(file, line, Reach.NO_GRAPH if graph.graphless_paths else Reach.NO_CALLER)
+                )
         return tuple(outcomes)

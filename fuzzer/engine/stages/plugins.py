@@ -13,7 +13,7 @@ from fuzzer.engine.schedulers.corpus import CorpusEntry
 from fuzzer.engine.stages.havoc import MIXES, Havoc
 from fuzzer.engine.state import FuzzerState
 from fuzzer.mutators.abi import OperandKind, Operands
-from fuzzer.mutators.host import PluginError, PluginHost
+from fuzzer.mutators.host import Abi, PluginError, PluginHost
 from fuzzer.target.arrays import Bytes
 from fuzzer.target.cfg import SideSet
 from fuzzer.target.executor import Executor
@@ -74,7 +74,10 @@ class PluginStage:
         for entry in state.corpus.entries[-_ENTRIES_SCANNED:] if sides else ():
             loaded.note(entry, state.executor.edges(entry.data))
         self._loaded.append(loaded)
-        for repairs, offered in ((False, host.has_mutate), (True, host.has_repair)):
+        for repairs, offered in (
+            (False, host.has_mutate),
+            (True, host.has_repair and not settings.custom_mutator_only),
+        ):
             if offered:
                 self._arms[self._bandit.add()] = (loaded, repairs)
 
@@ -106,6 +109,11 @@ class PluginStage:
         weights = self._state.corpus.weights()
         return max(drawn, key=lambda entry: weights[entry.number])
 
+    def _hints(self, entry: CorpusEntry) -> bytes:
+        havoc = self._state.executor.havoc
+        havoc.collect_operands(entry.data, _OPERANDS, is_encoded=True)
+        return havoc.hints()
+
     def _mutants(self, loaded: _Loaded, repairs: bool) -> tuple[CorpusEntry, bytes]:
         state, rng = self._state, self._state.random
         preferred = loaded.behind if repairs else loaded.reaching
@@ -116,7 +124,8 @@ class PluginStage:
         if not repairs:
             operands = live_operands(state.executor, entry.data, loaded.sides.sites)
             other = self._pick(state.corpus.entries).data
-            return entry, loaded.host.mutate(entry.data, runs, rng.getrandbits(64), operands, other)
+            hints = self._hints(entry) if loaded.host.abi is Abi.LIBFUZZER else b""
+            return entry, loaded.host.mutate(entry.data, runs, rng.getrandbits(64), operands, other, hints)
 
         def repair(packed: bytes) -> bytes:
             return loaded.host.repair(packed, rng.getrandbits(64))

@@ -43,7 +43,7 @@ class SlowStage:
         elif timeouts.samples and self._sampling.allows():
             with self._sampling.spending():
                 self._verify(timeouts.samples.pop())
-        elif timeouts.slow and self._time.allows():
+        elif timeouts.slow and self._time.allows() and not self._state.custom_mutator_only:
             entry = min((one.entry for one in timeouts.slow), key=lambda one: (one.visits + 1) * one.cost_s)
             if stalled or self._time.allows(_RUNS_A_TURN * entry.cost_s):
                 with self._time.spending():
@@ -52,7 +52,9 @@ class SlowStage:
     def finish(self) -> None:
         """Before a campaign says that it met no hang, try the late inputs that still wait, for a moment."""
         timeouts = self._timeouts
-        last_start = time.monotonic() + _FINISH_S - timeouts.hang_limit_ms / 1000
+        last_start = time.monotonic() + _FINISH_S
+        if not self._state.settings.as_libfuzzer:  # which overruns its time, too, to see an input out
+            last_start -= timeouts.hang_limit_ms / 1000
         with self._state.executor.ignoring_stop():
             while (
                 (timeouts.novel or timeouts.samples) and not timeouts.hangs and time.monotonic() < last_start

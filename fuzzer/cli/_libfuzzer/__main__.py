@@ -1,0 +1,5 @@
+import sys
+
+from fuzzer.cli._libfuzzer import main
+
+sys.exit(main())
