@@ -19,9 +19,15 @@ RUNTIME_DIR = Path(__file__).with_name("runtime")
 # The runtime finds frames through the unwind tables, which not every target emits by default.
 COMPILE_FLAGS = ("-fasynchronous-unwind-tables",)
 RUNTIME_FLAGS = ("-O1", "-fno-stack-protector", "-U_FORTIFY_SOURCE", *COMPILE_FLAGS)
-_WRAP = "-Wl,--wrap=main,--wrap=malloc,--wrap=calloc,--wrap=realloc,--undefined=__chk_fail"
+_WRAP = "-Wl,--wrap=main,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--undefined=__chk_fail"
 # The options that an attribute may hold in a string, to turn a mechanism off for one function.
 _OPTION = re.compile("stack-protector|branch-protection|sign-return-address")
+_LITERAL = r'"(?:\\.|[^"\\\n])*"'
+# A string. It is `kept` if it is a declaration's assembler name, or the character constant '"'.
+_STRING = re.compile(rf"""(?P<kept>asm_*\s*\(\s*(?:""\s*)?"[\w$]+"|'\\?"')|{_LITERAL}""")
+_ASM_STATEMENT = re.compile(rf"\b_*asm_*\b[\w\s]*\(\s*((?:{_LITERAL}\s*)+)")
+# gcc adds a library to the link for these, even under -nostdlib. The object remembers them anyway.
+_LINKS_LIBRARY = ("-fopenmp", "-fopenacc", "-fgnu-tm")
 _STEP_S = 60.0
 _RUN_S = 20.0
 _OUTPUT_BYTES = 1 << 28  # gcov's report on a compiler is the largest.
@@ -70,10 +76,14 @@ class Build:
         self._run_error: BuildError | None = None
         self.write("program.c", source.encode(errors="surrogateescape"))
 
+    @property
+    def given(self) -> tuple[str, ...]:
+        """The flags, after those that are part of the compiler's command."""
+        return (*self.toolchain.command[1:], *self.flags)
+
     def choice(self, *prefixes: str) -> str:
         """The last flag that starts with one of `prefixes`, which is the one in force."""
-        given = (*self.toolchain.command[1:], *self.flags)
-        return next((flag for flag in reversed(given) if flag.startswith(prefixes)), "")
+        return next((flag for flag in reversed(self.given) if flag.startswith(prefixes)), "")
 
     @property
     def defers_code(self) -> bool:
@@ -155,11 +165,18 @@ class Build:
                 if self.identity.is_clang
                 else ("-flinker-output=nolto-rel", "-fstack-usage")
             )
-            self.cc("program.o", *self.flags, *COMPILE_FLAGS, *own, "-r", "-nostdlib", "-o", name)
+            flags = [flag for flag in self.flags if flag not in _LINKS_LIBRARY]
+            self.cc("program.o", *flags, *COMPILE_FLAGS, *own, "-r", "-nostdlib", "-o", name)
         try:
-            return ObjectFile(self.read(name), self.identity.isa)
+            code = ObjectFile(self.read(name), self.identity.isa)
         except ELFError as problem:
             raise BuildError(f"{self.toolchain.name} wrote no ELF object: {problem}") from None
+        if code.is_for_another_isa:
+            raise BuildError(
+                f"{self.toolchain.name} is for {code.isa}, but the flags choose another ISA; "
+                'make that flag part of the compiler, as in --cc "gcc -m32"'
+            )
+        return code
 
     def shared_library(self, compile: Sequence[str] = (), link: Sequence[str] = ()) -> ObjectFile:
         """The program, built again with more flags, and linked to be read rather than run."""
@@ -212,26 +229,42 @@ class Build:
         return next((f.name for f in same if f.name in self.stack_usage), function.name)
 
     @functools.cached_property
+    def _expanded(self) -> str:
+        return self.cc(*self.flags, "-E", "-P", "program.c").stdout.decode(errors="replace")
+
+    @functools.cached_property
     def preprocessed(self) -> str:
-        """The source after macros and conditionals, with the contents of strings blanked."""
-        text = self.cc(*self.flags, "-E", "-P", "program.c").stdout.decode(errors="replace")
-        return re.sub(r'"(?:\\.|[^"\\\n])*"', lambda m: m[0] if _OPTION.search(m[0]) else '""', text)
+        """The source after macros and conditionals. Strings are emptied, but for options and symbols."""
+
+        def emptied(string: re.Match[str]) -> str:
+            return string[0] if string["kept"] or _OPTION.search(string[0]) else '""'
+
+        return _STRING.sub(emptied, self._expanded)
+
+    @functools.cached_property
+    def macros(self) -> dict[str, str]:
+        """Each macro's value at the end of the source."""
+        text = self.cc(*self.flags, "-E", "-dM", "program.c").stdout.decode(errors="replace")
+        return dict(re.findall(r"^#define (\w+) (.*)", text, re.MULTILINE))
 
     @functools.cached_property
     def definitions(self) -> list[c_source.Definition]:
         """The functions of `preprocessed`."""
         return c_source.definitions(self.preprocessed)
 
+    def mentions(self, pattern: str) -> bool:
+        """Whether `preprocessed` matches. A file that can have no macros spares the compiler a run."""
+        has_macros = "#" in self.source or self.choice("-D", "-include", "-imacros", "-Wp,", "-Xp", "@")
+        return bool((has_macros or re.search(pattern, self.source)) and re.search(pattern, self.preprocessed))
+
     def functions_with(self, attribute: str) -> set[str]:
-        """The functions declared with an attribute that matches the pattern."""
-        has_own_headers = self._include_dirs or '#include "' in self.source.replace('"hardening', "")
-        if not re.search(attribute, self.source if not has_own_headers else self.preprocessed):
-            return set()
-        names = set()
-        for head in re.split(r"[;{}]", self.preprocessed):
-            if re.search(attribute, head) and (name := c_source.declared_function(head)):
-                names.add(name)
-        return names
+        """The functions that may have an attribute that matches the pattern, among other names."""
+        return c_source.may_have(self.preprocessed, attribute) if self.mentions(attribute) else set()
+
+    def has_inline_assembly(self, pattern: str) -> bool:
+        """Whether the text of an asm statement matches. Inlining may have carried it to any function."""
+        statements = _ASM_STATEMENT.findall(self._expanded) if self.mentions("asm") else []
+        return any(re.search(pattern, re.sub(r"\\[nt]", " ", text)) for text in statements)
 
     @functools.cached_property
     def has_main(self) -> bool:

@@ -33,6 +33,55 @@ def declared_function(head: str) -> str | None:
     return name[1] if name and "=" not in bare[: name.start()] else None
 
 
+def _heads(code: str) -> Iterator[tuple[str, int]]:
+    """Each pragma of preprocessed code, and each stretch up to a brace or semicolon, with its depth."""
+    depth = 0
+    for number, part in enumerate(re.split(r"^[ \t]*(#.*)", code, flags=re.MULTILINE)):
+        if number % 2:
+            yield part, depth
+            continue
+        for head, mark in re.findall(rf"((?:{_QUOTED}|[^;{{}}])*)([;{{}}]|\Z)", part):
+            yield head, depth
+            depth += {"{": 1, "}": -1}.get(mark, 0)
+
+
+def may_have(code: str, attribute: str) -> set[str]:
+    """The names in preprocessed code that may have an attribute that matches the pattern.
+
+    It errs towards too many: every word of a declaration counts, and so does its assembler name. The
+    attribute may also come from a pragma, or be copied from another function.
+    """
+    names: set[str] = set()
+    by_pragma = [False]  # One entry for each set of options that was pushed.
+    for head, depth in _heads(code):
+        if head.startswith("#"):
+            if re.search(r"(attribute\s+(\w+\.)?push|push_options)\b", head):
+                by_pragma.append(by_pragma[-1])
+            elif re.search(r"(attribute\s+(\w+\.)?pop|pop_options)\b", head) and len(by_pragma) > 1:
+                by_pragma.pop()
+            by_pragma[-1] |= re.search(attribute, head) is not None
+        elif (
+            re.search(attribute, head)
+            or (by_pragma[-1] and not depth)
+            or names.intersection(re.findall(r"copy_*\s*\(\W*(\w+)", head))
+        ):
+            names.update(re.findall(r"[\w$]+", head))
+    return names
+
+
+def surely_have(code: str, attribute: str) -> set[str]:
+    """The functions of preprocessed code that are declared on their own with such an attribute."""
+    names = set()
+    for head, _ in _heads(code):
+        if not head.startswith("#") and re.search(attribute, head) and (name := declared_function(head)):
+            outermost = _ATTRIBUTE.sub("", head)
+            while (shorter := re.sub(r"\([^()]*\)", "", outermost)) != outermost:
+                outermost = shorter
+            if "," not in outermost:
+                names.add(name)
+    return names
+
+
 @dataclass(frozen=True)
 class Definition:
     name: str

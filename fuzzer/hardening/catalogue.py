@@ -1,7 +1,7 @@
 """Every built-in invariant, and which of them a build calls for."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
@@ -22,6 +22,13 @@ MECHANISMS = {
     for mechanism in (CANARY, IBT, FORTIFY, CFI, SHADOW_STACK, BTI, PAC, DIFFERENTIAL)
 }
 INVARIANTS = {entry.id: entry for mechanism in MECHANISMS.values() for entry in mechanism.invariants}
+# The default choice of an older folder lacks these. They come last, so its place in the sweep still holds.
+_ADDED_LATER = (BTI.name, PAC.name, DIFFERENTIAL.name)
+
+
+def as_first_released(names: Iterable[str]) -> list[str]:
+    """Those of these mechanisms or invariants that the first release had."""
+    return [name for name in names if name.partition(".")[0] not in _ADDED_LATER]
 
 
 def select(names: Sequence[str]) -> list[Invariant]:

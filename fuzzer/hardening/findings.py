@@ -32,6 +32,16 @@ def folder_name(finding: Finding) -> str:
     return f"{parent if finding.confirmed else 'unconfirmed'}/{finding.invariant}@{toolchain}"
 
 
+def withdraw(out: Path, finding: Finding) -> None:
+    """Makes a confirmed finding an unconfirmed one, and takes its files along."""
+    before = out / folder_name(finding)
+    finding.confirmed = False
+    finding.folder = folder_name(finding)
+    if before.is_dir():
+        shutil.copytree(before, out / finding.folder, dirs_exist_ok=True)
+        shutil.rmtree(before)
+
+
 def _comment(finding: Finding, toolchain: Toolchain) -> str:
     """The gist of the evidence, to travel with the source. It goes last, so that line numbers stay true."""
     claim, *details = finding.evidence.splitlines()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from fuzzer.base.errors import UsageError
 from fuzzer.base.sandbox import Sandbox
 from fuzzer.base.text import Notify
-from fuzzer.hardening import findings, generator, report, state, toolchains
+from fuzzer.hardening import catalogue, findings, generator, report, state, toolchains
 from fuzzer.hardening.build import OutOfTime
 from fuzzer.hardening.cell import Cell, Inspector, Judgement, enabled, evaluate, route, with_peers
 from fuzzer.hardening.coverage import summarise
@@ -23,7 +23,7 @@ from fuzzer.hardening.matrix import Matrix
 from fuzzer.hardening.reduce import Target, reduce, without_uncalled
 from fuzzer.hardening.state import Finding, Note, State, Tally
 from fuzzer.hardening.toolchains import BuildError, Toolchain
-from fuzzer.hardening.verdicts import Outcome, Standing
+from fuzzer.hardening.verdicts import Outcome, Standing, Verdict
 
 if TYPE_CHECKING:
     from fuzzer.hardening.agents import Agents
@@ -33,7 +33,8 @@ _REUSE_SHARE = 0.2
 _CONFIRM_S = 2.0
 _UNAVAILABLE = "unavailable"
 # The files on which a verdict depends.
-_JUDGES = ("checkers/*.py", "runtime/*.[ch]", "build.py", "objects.py", "observations.py")
+_JUDGES = ("checkers/*.py", "runtime/*.[ch]", "build.py", "c_source.py", "objects.py", "observations.py")
+_CHECKERS, _INVARIANTS = "the checkers", "the choice of invariants"
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,12 @@ def cell_for(program: Program, toolchain: Toolchain, invariants: tuple[str, ...]
 
 
 def _open_state(settings: Settings) -> State:
-    """A new state, or the stored one if nothing that it depends on has changed."""
+    """A new state, or the stored one if nothing has changed but our own checkers, as in an upgrade."""
     package = Path(__file__).parent
     checkers = sorted(path for pattern in _JUDGES for path in package.glob(pattern))
     inputs = {
-        "the checkers": state.sha256(b"".join(path.read_bytes() for path in checkers)),
-        "the choice of invariants": state.sha256(repr(list(settings.invariants))),
+        _CHECKERS: state.sha256(b"".join(path.read_bytes() for path in checkers)),
+        _INVARIANTS: state.sha256(repr(list(settings.invariants))),
         "the choice of toolchains": state.sha256(repr(sorted(map(repr, settings.toolchains)))),
         **settings.extra_inputs,
     }
@@ -90,8 +91,13 @@ def _open_state(settings: Settings) -> State:
         seed = Random().randrange(1 << 32) if settings.seed is None else settings.seed
         return State(inputs=inputs, seed=seed, compilers=compilers)
     stored = state.load(path, State)
+    first_released = (_INVARIANTS, state.sha256(repr(catalogue.as_first_released(settings.invariants))))
     # A compiler that was missing before may have been installed since.
-    changed = [name for name, digest in stored.inputs.items() if inputs.get(name) != digest]
+    changed = [
+        name
+        for name, digest in stored.inputs.items()
+        if name != _CHECKERS and inputs.get(name) != digest and (name, digest) != first_released
+    ]
     if settings.seed not in (None, stored.seed):
         changed.append("the seed")
     if changed:
@@ -119,6 +125,7 @@ class Loop:
         idle = 0
         try:
             with self._agents_stop_at_deadline():
+                self._review()
                 self._settle()
                 while current.programs < last_program and current.sweeps < last_sweep and idle < len(names):
                     if self._left_s() <= 0:
@@ -306,13 +313,49 @@ class Loop:
                 self._confirm(finding)
                 self._save()
 
-    def _confirm(self, finding: Finding) -> None:
-        sandbox, original = self.settings.sandbox, finding.source
-        toolchain = next(chain for chain in self.settings.toolchains if chain.name == finding.toolchain)
+    def _review(self) -> None:
+        """Judges again what other checkers confirmed, however long it takes: a false alarm must not stay."""
+        stale = [
+            finding
+            for finding in self.state.findings
+            if finding.confirmed and finding.judged_by != self.state.inputs[_CHECKERS]
+        ]
+        if stale:
+            self.notify("the checkers changed since this folder was written; judging its findings again")
+        for finding in stale:
+            cell = self._cell_of(finding)
+            verdict = evaluate(cell, self.settings.sandbox).verdicts[finding.invariant]
+            if verdict.outcome is Outcome.ERROR:
+                self.notify(f"{finding.folder}: kept as it was, since {verdict.evidence}")
+            elif verdict.label == finding.standing:
+                self._write(finding, cell, verdict)
+            else:
+                findings.withdraw(self.settings.out, finding)
+                self.notify(f"{finding.folder}: withdrawn, since its verdict is now '{verdict.label}'")
+            self._save()
+
+    def _cell_of(self, finding: Finding) -> Cell:
+        settings = self.settings
+        toolchain = next(chain for chain in settings.toolchains if chain.name == finding.toolchain)
         cell = Cell(
-            original, toolchain, finding.flags, (finding.invariant,), inspector=self.settings.inspector
+            finding.source, toolchain, finding.flags, (finding.invariant,), inspector=settings.inspector
         )
-        cell = with_peers(cell, self.settings.toolchains, sandbox)
+        return with_peers(cell, settings.toolchains, settings.sandbox)
+
+    def _write(self, finding: Finding, cell: Cell, verdict: Verdict) -> bool:
+        """Enters the last verdict on a finding, and writes its folder. Returns whether that got a test."""
+        original, witness = finding.source, verdict.witness if finding.confirmed else None
+        if finding.confirmed:
+            finding.source, finding.flags, finding.evidence = cell.source, cell.flags, verdict.evidence
+            finding.function = witness.function if witness else ""
+        finding.folder = findings.folder_name(finding)
+        folder = self.settings.out / finding.folder
+        has_test = findings.write(folder, finding, original, witness, cell.toolchain, self.settings.sandbox)
+        finding.judged_by = self.state.inputs[_CHECKERS]
+        return has_test
+
+    def _confirm(self, finding: Finding) -> None:
+        sandbox, cell = self.settings.sandbox, self._cell_of(finding)
         tools: tuple[str, ...] = ()
         is_defect = finding.standing == Standing.DEFECT.value
         if is_defect:
@@ -336,13 +379,10 @@ class Loop:
         # A reduction that the deadline cut short goes on when the run is resumed.
         finding.settled = not (is_defect and finding.confirmed and self._left_s() < 2 * _CONFIRM_S)
         if finding.confirmed:
-            finding.source, finding.flags, finding.evidence = cell.source, cell.flags, verdict.evidence
-            finding.function = verdict.witness.function if verdict.witness else ""
             finding.reduced_by = tuple(dict.fromkeys(finding.reduced_by + tools))
-        finding.folder = findings.folder_name(finding)
-        folder, witness = self.settings.out / finding.folder, verdict.witness if finding.confirmed else None
-        has_test = findings.write(folder, finding, original, witness, toolchain, sandbox)
+        has_test = self._write(finding, cell, verdict)
         if is_defect:
+            folder = self.settings.out / finding.folder
             self.notify(f"wrote {folder}/reproducer.c" + ("" if has_test else findings.NO_TEST))
 
     @contextlib.contextmanager

@@ -18,6 +18,12 @@ _DISASSEMBLERS = {
     "riscv64": (capstone.CS_ARCH_RISCV, capstone.CS_MODE_RISCV64 | capstone.CS_MODE_RISCVC),
 }
 DISASSEMBLED = (*_DISASSEMBLERS, "loongarch64")
+_MACHINES = {
+    "x86_64": "EM_X86_64",
+    "aarch64": "EM_AARCH64",
+    "riscv64": "EM_RISCV",
+    "loongarch64": "EM_LOONGARCH",
+}
 _LOONGARCH_RETURN = 0x4C000020
 # Sections that name code for a tool's sake. The program calls nothing through them.
 _NOT_POINTERS = (".eh_frame", ".gcc_except_table", "__patchable", "__mcount", ".kcfi_traps", ".stack_sizes")
@@ -133,6 +139,14 @@ class ObjectFile:
         ]
         self._outlined = {(f.section, f.start): f for f in self.functions if f.is_outlined}
         self._cold = [function for function in self.functions if function.is_cold]
+
+    @property
+    def is_for_another_isa(self) -> bool:
+        """As after -m32 or --target. x32 and AArch64's ILP32 keep the instructions of their 64-bit ISAs."""
+        if self.isa not in _MACHINES:
+            return False
+        is_narrow = self.elf.elfclass == 32 and self.isa in ("riscv64", "loongarch64")
+        return is_narrow or self.elf["e_machine"] != _MACHINES[self.isa]
 
     def data(self, section: int) -> bytes:
         if section not in self._contents:

@@ -47,7 +47,9 @@ def summary(state: State, invariants: Mapping[str, str]) -> dict[str, object]:
         "toolchains": state.compilers,
         "matrix": labels(state, invariants),
         "findings": [
-            finding.model_dump(exclude={"settled"}) for finding in state.findings if finding.confirmed
+            finding.model_dump(exclude={"settled", "judged_by"})
+            for finding in state.findings
+            if finding.confirmed
         ],
         "errors": errors(state),
     }

@@ -48,6 +48,7 @@ class Finding(pydantic.BaseModel):
     advice: str = ""
     folder: str = ""
     function: str = ""  # Where the failure is, if the checker says.
+    judged_by: str = ""  # The hash of the checkers that confirmed it. Others must confirm it again.
 
     @property
     def kind(self) -> str:

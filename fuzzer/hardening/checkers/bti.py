@@ -19,6 +19,7 @@ BTI = Mechanism(
 # These are all hints, which older assemblers and CPUs know only by number.
 _BTI_C, _BTI_J, _BTI_JC, _PACIASP, _PACIBSP = (0xD503201F | hint << 5 for hint in (34, 36, 38, 25, 27))
 _TAKES_CALL = "(bti j?c|paci[ab]sp|hint #?(34|38|25|27))"
+_SIGNS = "paci[ab]sp|hint #?2[57]"
 _TAKES_JUMP = "(bti j|hint #?3[68])"
 # R_AARCH64_ABS64; MOVW_UABS_G0 and _G0_NC; ADR_PREL_LO21; ADD_ABS_LO12_NC; and three loads from the GOT.
 _TAKES_ADDRESS = {257, 263, 264, 274, 277, 309, 312, 313}
@@ -28,7 +29,11 @@ _OPTED_OUT = "a target attribute overrides -mbranch-protection."
 
 
 def _is_on(build: Build) -> bool:
-    return bool({"bti", "standard"} & set(re.split("[=+]", build.choice("-mbranch-protection"))))
+    # To clang the older flag is the same option, so the later of the two wins.
+    flag = build.choice(
+        "-mbranch-protection", *(["-msign-return-address"] if build.identity.is_clang else [])
+    )
+    return bool({"bti", "standard"} & set(re.split("[=+]", flag)))
 
 
 def _compiled(build: Build) -> list[Function]:
@@ -95,6 +100,8 @@ def after_setjmp(build: Build) -> Verdict:
             shown_by = landing.after_each_call(build, function, "bl", _TAKES_JUMP)
             if build.choice("-mno-bti-at-return-twice"):
                 verdicts.append(documented(evidence, "-mno-bti-at-return-twice asks for that.", shown_by))
+            elif landing.ignores_library_names(build):
+                verdicts.append(documented(evidence, landing.NO_BUILTINS, shown_by))
             else:
                 verdicts.append(_failure(build, function, evidence, shown_by))
     return worst(verdicts, "nothing calls setjmp or its kin")
@@ -148,6 +155,9 @@ def jump_targets(build: Build) -> Verdict:
     for function in jumping:
         labels = in_tables | computed if landing.has_computed_goto(build, function) else in_tables
         targets = {k: first for k, first in _first_instructions(build, function).items() if k in labels}
+        if "pc" in build.choice("-mbranch-protection").split("+"):
+            # The address of the instruction that signs is part of the signature. Nothing jumps there.
+            targets = {k: first for k, first in targets.items() if not re.match(_SIGNS, first)}
         if missing := [k for k, first in targets.items() if not re.match(f"{_TAKES_JUMP}|brk", first)]:
             evidence = f"An indirect jump in {function.name} faults: its target is not BTI J.\n"
             evidence += "\n".join(f"  {label}: {targets[label]}" for label in missing[:5])

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from fuzzer.hardening import witness
+from fuzzer.hardening import c_source, witness
 from fuzzer.hardening.build import Build
-from fuzzer.hardening.checkers import Mechanism, Method
+from fuzzer.hardening.checkers import Mechanism, Method, returns
 from fuzzer.hardening.checkers.handlers import never_returns
 from fuzzer.hardening.objects import DISASSEMBLED, Function, is_return
 from fuzzer.hardening.observations import Ending, Frame
@@ -18,7 +18,7 @@ CANARY = Mechanism(
 )
 
 _HANDLERS = {"__stack_chk_fail", "__stack_chk_fail_local"}
-_OPT_OUT = r"no_stack_protector|no-stack-protector|\b(__)?naked(__)?\b"
+_OPT_OUT = r"no_stack_protector|stack-protector|safebuffers|\b(__)?naked(__)?\b"
 _NO_FRAME = "no stack buffer reaches sink() from main"
 _X86_REGISTERS = ("rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", *(f"r{n}" for n in range(8, 16)))
 # Code that is not the program's could be what left the guard in a register.
@@ -30,6 +30,8 @@ def _level(build: Build) -> str:
     flag = build.choice(*CANARY.prefixes)
     if flag in ("", "-fno-stack-protector"):
         return "off"
+    if any(given.startswith("-fsanitize=") and "safe-stack" in given for given in build.given):
+        return "off"  # SafeStack takes over, and moves the buffers to a stack of their own.
     return flag.removeprefix("-fstack-protector").lstrip("-") or "basic"
 
 
@@ -46,6 +48,13 @@ def never(frame: Frame, fields: str) -> witness.Witness:
     return witness.in_report(*witness.absent(f'"size":{frame.size},.*{fields}'), function=frame.function)
 
 
+def _leaves_by_itself(build: Build, function: Function) -> bool:
+    """Whether its return instruction may be the program's own, before which no compiler puts a check."""
+    if build.has_inline_assembly(r"\bret"):
+        return True
+    return returns.unwinds(build, function)
+
+
 def eligible(build: Build) -> Iterator[Function]:
     """The compiler's own functions that return, and so have a place for a check, and have not opted out."""
     if any(function.name in _HANDLERS for function in build.object.functions):
@@ -53,7 +62,8 @@ def eligible(build: Build) -> Iterator[Function]:
     opted_out = build.functions_with(_OPT_OUT)
     for function in build.compiled:
         compiled = function.name in build.stack_usage and function.source_name not in opted_out
-        if compiled and any(map(is_return, build.object.instructions(function))):
+        does_return = compiled and any(map(is_return, build.object.instructions(function)))
+        if does_return and (checks_canary(build, function) or not _leaves_by_itself(build, function)):
             yield function
 
 
@@ -114,7 +124,8 @@ def opt_out(build: Build) -> Verdict:
     everything = build.choice(*CANARY.prefixes) == "-fno-stack-protector"
     if build.functions_with(r"\bstack_protect\b|\boptimize\b") and everything:
         return not_applicable("attributes override the flag")
-    names = build.functions_with("no_stack_protector")
+    attribute = "no_stack_protector"
+    names = c_source.surely_have(build.preprocessed, attribute) if build.mentions(attribute) else set()
     if (everything or names) and re.search(r"\b__stack_chk_fail\w*\s*\(", build.preprocessed):
         return not_applicable("the program calls the failure handler itself")
     verdicts = [

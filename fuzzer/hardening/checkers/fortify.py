@@ -22,12 +22,13 @@ def _level(build: Build) -> int:
     flag = build.choice("-D_FORTIFY_SOURCE", "-U_FORTIFY_SOURCE")
     if not flag.startswith("-D") or build.choice("-O") in ("", "-O0"):
         return 0
-    value = flag.partition("=")[2]
+    # The source, or a flag in another spelling, may have set another level. The C library has the last word.
+    value = build.macros.get("__USE_FORTIFY_LEVEL", flag.partition("=")[2])
     return int(value) if value.isdecimal() else 1
 
 
 def probes(build: Build, *kinds: str, level: int = 1) -> list[Probe]:
-    return build.observed.of(*kinds) if _level(build) >= level and "PROBE_" in build.source else []
+    return build.observed.of(*kinds) if "PROBE_" in build.source and _level(build) >= level else []
 
 
 def _overflows(build: Build, kind: str) -> list[Verdict]:
@@ -42,6 +43,9 @@ def _overflows(build: Build, kind: str) -> list[Verdict]:
             if size != whole and build.identity.is_clang:
                 why = "clang loses a member's size in the C library's inline wrappers, and checks the whole."
                 verdicts.append(unpromised(evidence, why, probe.never_again()))
+            elif build.mentions(r"\b_*optimize_*\s*\(|#pragma GCC optimize"):
+                why = "FORTIFY needs optimisation, which the program overrides."
+                verdicts.append(documented(evidence, why, probe.never_again()))
             else:
                 verdicts.append(defect(evidence, probe.never_again()))
     return verdicts

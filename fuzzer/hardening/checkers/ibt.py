@@ -93,7 +93,10 @@ def after_setjmp(build: Build) -> Verdict:
         for function in _compiled(build)
         for call, callee in landing.calls_that_return_twice(build, function, "call")
     ]
-    return worst(verdicts, "nothing calls setjmp or its kin")
+    verdict = worst(verdicts, "nothing calls setjmp or its kin")
+    if verdict.standing and landing.ignores_library_names(build):
+        return documented(verdict.evidence, landing.NO_BUILTINS, verdict.witness)
+    return verdict
 
 
 def _pads(table: bytes) -> Iterator[int]:
@@ -210,6 +213,8 @@ def no_stray_endbr(build: Build) -> Verdict:
 
 @IBT.invariant("notrack", Method.STATIC, "NOTRACK prefixes only jumps through a table.")
 def notrack(build: Build) -> Verdict:
+    if build.choice("-fbasic-block-sections=").partition("=")[2] not in ("", "none", "labels"):
+        return not_applicable("the blocks of a function lie apart, so its jump tables cannot be followed")
     code, verdicts = build.object, []
     for function in _compiled(build):
         for branch in filter(x86.is_indirect, code.instructions(function)):
@@ -223,6 +228,8 @@ def notrack(build: Build) -> Verdict:
                 shown_by = witness.in_function(build.label(function), *witness.absent(f"^ {branch.mnemonic}"))
                 if "nocf_check" in build.preprocessed:
                     verdicts.append(documented(evidence, _NOCF_CHECK, shown_by))
+                elif build.has_inline_assembly("notrack"):
+                    verdicts.append(documented(evidence, "inline assembly is emitted as written.", shown_by))
                 else:
                     verdicts.append(defect(evidence, shown_by))
     return worst(verdicts, "there is no indirect branch")

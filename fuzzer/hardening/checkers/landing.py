@@ -7,6 +7,7 @@ from fuzzer.hardening import witness
 from fuzzer.hardening.build import Build
 from fuzzer.hardening.objects import Function, Instruction
 
+NO_BUILTINS = "-ffreestanding and -fno-builtin make setjmp an ordinary function to clang."
 _RETURNS_TWICE = ("setjmp", "_setjmp", "sigsetjmp", "__sigsetjmp", "vfork", "getcontext")
 
 
@@ -28,6 +29,12 @@ def calls_that_return_twice(build: Build, function: Function, call: str) -> Iter
             for used in code.relocations_at(function, instruction):
                 if used.symbol in _RETURNS_TWICE:
                     yield instruction, used.symbol
+
+
+def ignores_library_names(build: Build) -> bool:
+    """clang knows that setjmp returns twice only as it knows any builtin. gcc goes by the name alone."""
+    flags = {"-ffreestanding", "-fno-builtin", *(f"-fno-builtin-{name}" for name in _RETURNS_TWICE)}
+    return build.identity.is_clang and not flags.isdisjoint(build.given)
 
 
 def after_each_call(build: Build, function: Function, call: str, landing: str) -> witness.Witness:

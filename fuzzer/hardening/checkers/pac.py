@@ -32,19 +32,14 @@ def _reloading(build: Build) -> Iterator[Function]:
     """The functions that must sign, since they leave through an address that was on the stack."""
     if not {"standard", "pac-ret", "non-leaf", "all"} & set(re.split("[=+]", build.choice(*PAC.prefixes))):
         return
+    if returns.has_own_reload(build):
+        return
     exempt = build.functions_with(r"branch-protection|sign-return-address|\b(__)?naked(__)?\b")
     for function in build.compiled:
         if function.source_name in exempt or function.is_cold:
             continue
         if any(returns.exits(build.object, function, Access.AUTHENTICATE)):
             yield function
-
-
-def _unwinds(build: Build, function: Function) -> bool:
-    """__builtin_eh_return leaves through an address that the unwinder wrote, which has no signature."""
-    return "__builtin_eh_return" in build.preprocessed and any(
-        re.match(r"sp, sp, x\d", instruction.operands) for instruction in build.object.instructions(function)
-    )
 
 
 @PAC.invariant("return-signed", Method.STATIC, "A function that spills its return address signs it.")
@@ -58,7 +53,7 @@ def return_signed(build: Build) -> Verdict:
             f"{function.name} keeps its return address on the stack unsigned.\n{code.listing(function)}"
         )
         shown_by = witness.in_function(build.label(function), *witness.present(_SIGNS))
-        if _unwinds(build, function):
+        if returns.unwinds(build, function):
             verdicts.append(unpromised(evidence, "__builtin_eh_return replaces that address.", shown_by))
         else:
             verdicts.append(defect(evidence, shown_by))
@@ -74,7 +69,7 @@ def return_authenticated(build: Build) -> Verdict:
         if Access.SIGN not in returns.accesses(code, function):
             continue
         bare = [way_out for way_out, safe in returns.exits(code, function, Access.AUTHENTICATE) if not safe]
-        if bare and not _unwinds(build, function):
+        if bare and not returns.unwinds(build, function):
             claim = (
                 f"{function.name} leaves with a return address from the stack that it did not authenticate."
             )

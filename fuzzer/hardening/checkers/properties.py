@@ -13,9 +13,10 @@ _SECTION = ".note.gnu.property"
 def has_feature(code: ObjectFile, bit: int) -> bool:
     if _SECTION not in code.section_names:
         return False
-    header = struct.pack("<II", _FEATURES[code.isa], 4)
+    order = "<" if code.elf.little_endian else ">"
+    header = struct.pack(f"{order}II", _FEATURES[code.isa], 4)
     _, found, rest = code.data(code.section_names.index(_SECTION)).partition(header)
-    return bool(found and rest[0] & bit)
+    return bool(found and struct.unpack_from(f"{order}I", rest)[0] & bit)
 
 
 def witness_of(isa: str, bit: int) -> witness.Witness:

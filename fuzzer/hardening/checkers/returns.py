@@ -4,6 +4,7 @@ import enum
 import re
 from collections.abc import Iterator
 
+from fuzzer.hardening.build import Build
 from fuzzer.hardening.objects import Function, Instruction, ObjectFile, is_return
 
 _SHADOW_POINTER = {"aarch64": r"\[x18\b", "riscv64": r"\((gp|s2)\)"}
@@ -11,6 +12,7 @@ _MOVES = {
     "aarch64": r"(?P<kind>st|ld)(r|ur|p) (x\d+, |fp, )?(x30|lr)\b.*\[",
     "riscv64": r"(c\.)?(?P<kind>s|l)d(sp)? ra,",
 }
+_EH_RETURN = "__builtin_eh_return"
 _LEAVES_BLOCK = r"b|bl|bl?r(a[ab]z?)?|brk|udf|(c\.)?(j(al)?r?|ebreak|unimp)|\.byte"
 
 
@@ -46,6 +48,20 @@ def accesses(code: ObjectFile, function: Function) -> set[Access | None]:
 
 def count(code: ObjectFile, function: Function, kind: Access) -> int:
     return sum(access(code.isa, i) is kind for part in code.parts(function) for i in code.instructions(part))
+
+
+def unwinds(build: Build, function: Function) -> bool:
+    """Whether it uses __builtin_eh_return, and so leaves through an address that the unwinder wrote."""
+    return build.mentions(_EH_RETURN) and any(
+        _EH_RETURN in build.preprocessed[found.start : found.end]
+        for found in build.definitions
+        if found.name == function.source_name
+    )
+
+
+def has_own_reload(build: Build) -> bool:
+    """Whether inline assembly loads the return address, which no compiler can protect."""
+    return build.has_inline_assembly(r"\bld\w*\s+(\w+\s*,\s*)?(x30|lr|ra)\b")
 
 
 def _is_tail_call(code: ObjectFile, function: Function, instruction: Instruction) -> bool:

@@ -84,9 +84,11 @@ def _spilling(build: Build) -> Iterator[Function]:
     """The functions that return through an address that was in memory."""
     if not build.choice("-fsanitize=shadow-call-stack") or build.choice("-fno-sanitize="):
         return
+    if returns.has_own_reload(build):
+        return
     code, exempt = build.object, build.functions_with("no_sanitize|naked")
     for function in build.compiled:
-        if function.source_name in exempt or function.is_cold:
+        if function.source_name in exempt or function.is_cold or returns.unwinds(build, function):
             continue
         spills = {Access.STORE, Access.PUSH} & returns.accesses(code, function)
         if spills and any(returns.exits(code, function, Access.POP)):

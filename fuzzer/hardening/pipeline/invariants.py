@@ -48,7 +48,8 @@ def run(job: Job) -> None:
     if retrieves and not index.passages:
         raise UsageError(f"{job.docs}: no text in it; add .md, .txt, .rst, .texi or .html files")
     made_from = state.sha256(repr((job.mechanisms, index.passages)))
-    if records.is_current(job, Invariants, made_from):
+    earlier = state.sha256(repr((tuple(catalogue.as_first_released(job.mechanisms)), index.passages)))
+    if records.is_current(job, Invariants, made_from, earlier):
         return
     found: list[Drawn] = []
     for mechanism in job.mechanisms:

@@ -114,12 +114,12 @@ def read(job: Job, kind: type[File]) -> tuple[File, str]:
     return state.load(path, kind), state.sha256(path.read_bytes())
 
 
-def is_current(job: Job, kind: type[StageFile], made_from: str) -> bool:
-    """Whether the stage has already run on these inputs. Its file is never replaced."""
+def is_current(job: Job, kind: type[StageFile], *made_from: str) -> bool:
+    """Whether the stage has already run on inputs with one of these hashes. Its file is never replaced."""
     path = job.out / kind.file
     if not path.exists():
         return False
-    if state.load(path, kind).made_from != made_from:
+    if state.load(path, kind).made_from not in made_from:
         raise UsageError(f"{path}: made from other inputs; move it away to redo the stage, or use a new -o")
     job.notify(f"{kind.stage}: keeping {path}")
     return True

@@ -3,7 +3,7 @@
  * Nothing is concluded from a value that merely lies on the stack: each experiment changes memory in a
  * child process, lets the program go on, and sees how it ends. The parent never loads the guard, so any
  * copy of it in a register or a frame is the program's. Built without hardening, and linked with
- * --wrap for main, malloc, calloc and realloc. The program owns the buffers that it passes. */
+ * --wrap for main, malloc, calloc, realloc and free. The program owns the buffers that it passes. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <signal.h>
@@ -372,6 +372,12 @@ static void *remember(void *block, size_t size) {
   return block;
 }
 
+/* Its memory may come back from an allocator that we do not see, such as aligned_alloc. */
+static void forget(word start) {
+  for (unsigned i = 0; i < MAX_BLOCKS; i++)
+    if (blocks[i].start == start) blocks[i].size = 0;
+}
+
 /* The bytes from `pointer` to the end of the newest block that holds it, or -1. */
 unsigned long hardening_heap_left(const void *pointer) {
   for (unsigned age = 1; age <= block_count && age <= MAX_BLOCKS; age++) {
@@ -385,9 +391,19 @@ unsigned long hardening_heap_left(const void *pointer) {
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *block, size_t size);
+void __real_free(void *block);
 void *__wrap_malloc(size_t size) { return remember(__real_malloc(size), size); }
 void *__wrap_calloc(size_t count, size_t size) { return remember(__real_calloc(count, size), count * size); }
-void *__wrap_realloc(void *block, size_t size) { return remember(__real_realloc(block, size), size); }
+
+void *__wrap_realloc(void *block, size_t size) {
+  forget((word)block);
+  return remember(__real_realloc(block, size), size);
+}
+
+void __wrap_free(void *block) {
+  forget((word)block);
+  __real_free(block);
+}
 
 /* The failure handlers, under names that the compiler does not know to be noreturn. */
 void stack_handler(void) __asm__("__stack_chk_fail");
