@@ -1,9 +1,11 @@
 """Where things are in an output folder. The layout is AFL++'s, with some files of our own."""
 
+import contextlib
 import dataclasses
 import enum
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +43,24 @@ def instances(out: Path) -> list[Path]:
     if (out / "fuzzer_setup").is_file():
         return [out]
     found = [path for path in out.iterdir() if os.path.isfile(path / "fuzzer_setup")]
+    if not found and _holds_rest_logs(out):
+        raise UsageError(
+            f"{out}: holds results of `fuzzer rest run`; use `fuzzer rest analyze --logs-dir "
+            f"{shlex.quote(str(out))}`, with --output report.html, --export DIR or --sarif FILE"
+        )
     if not found:
         raise UsageError(f"{out}: not a campaign's output folder; give the folder that -o named")
     return sorted(found, key=lambda path: (path.name != "default", path.name))
+
+
+def _holds_rest_logs(out: Path) -> bool:
+    """Whether `out` is the folder of one REST campaign, or the --log-dir of several."""
+    for folder in (out, *out.iterdir()):
+        if os.path.isfile(log := folder / "log.jsonl"):
+            with contextlib.suppress(OSError), log.open("rb") as file:
+                if file.read(64).startswith(b'{"type": "settings"'):
+                    return True
+    return False
 
 
 def is_ours(instance: Path) -> bool:

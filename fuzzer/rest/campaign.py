@@ -161,7 +161,10 @@ class _Campaign:
         self._guarded = [
             op.key for op in graph.operations if op not in unguarded and accounts.guarded_kind(graph, op)
         ]
-        self.session = Session(graph, unguarded, settings, dictionary, sender, self._findings, masker, rng)
+        allowed = selection.allowed(settings.scope, spec)
+        self.session = Session(
+            graph, unguarded, allowed, settings, dictionary, sender, self._findings, masker, rng
+        )
         self.session.between_moves = self._between_moves
         self._planner = bridge and ModelPlanner(bridge, spec, self.session, masker, self._notify)
         self._minimised, self._minimising_share = 0, 0.0

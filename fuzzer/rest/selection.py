@@ -21,14 +21,14 @@ def load(scope: Scope) -> Spec:
     wanted = _matching("--include", scope.include, everything) if scope.include else set(everything)
     wanted -= _matching("--exclude", scope.exclude, everything)
     graph = Graph(everything)
-    lifted, allowed = unguarded(scope, spec), _allowed(scope, spec)
+    lifted, by_name = unguarded(scope, spec), allowed(scope, spec)
     operations, held = {}, {}
     for operation in everything:
         if operation not in wanted or (scope.read_only and not operation.safe):
             continue
         if operation not in lifted and (reason := accounts.why_never_sent(graph, operation)):
             held[operation.key] = f"{reason}; --allow sends it"
-        elif scope.read_only and lockouts.changes_by_name(operation) and operation not in allowed:
+        elif scope.read_only and lockouts.changes_by_name(operation) and operation not in by_name:
             held[operation.key] = "its name says that it is not read-only; --allow sends it"
         else:
             operations[operation.key] = operation
@@ -40,11 +40,12 @@ def load(scope: Scope) -> Spec:
 
 def unguarded(scope: Scope, spec: Spec) -> set[Operation]:
     """The operations that the account guard leaves alone."""
-    allowed = _allowed(scope, spec)
-    return set(spec.described) if scope.allow_account_changes else allowed
+    by_name = allowed(scope, spec)
+    return set(spec.described) if scope.allow_account_changes else by_name
 
 
-def _allowed(scope: Scope, spec: Spec) -> set[Operation]:
+def allowed(scope: Scope, spec: Spec) -> set[Operation]:
+    """The operations that --allow names. They may also change things under --read-only."""
     return _matching("--allow", scope.allow, list(spec.described))
 
 

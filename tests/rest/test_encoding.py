@@ -168,6 +168,12 @@ def test_xml_objects(tmp_path, own, items, value, written):
     assert ElementTree.fromstring(request.body).tag == "Box"
 
 
+def test_the_items_of_an_xml_list_are_named_after_their_schema(tmp_path):
+    schema = {"type": "array", "xml": {"name": "all"}, "items": {"$ref": "#/components/schemas/Box"}}
+    request = body(tmp_path, XML, [{"p": 1}], {"Box": {"type": "object"}}, schema=schema)
+    assert request.body.endswith(b"<all><Box><p>1</p></Box></all>")
+
+
 def test_an_xml_example_is_sent_as_written(tmp_path):
     assert body(tmp_path, "text/xml", "<a/>", schema={"type": "object"}).body == b"<a/>"
 

@@ -37,6 +37,15 @@ def type_of_error(body, media_type="application/json"):
         ({"errors": {"name": ["ours is taken"]}}, "name _ is taken"),
         ({"problem": SAID, "timestamp": "Monday", "token": "abcd"}, f"problem {SAID} token"),
         ({"error": {"message": "no row 17 for 'x'"}}, "no row _ for _"),
+        ({"message": "upstream: " + json.dumps({"error": {"message": SAID}})}, f"upstream: {SAID}"),
+        ({"detail": str({"error": {"message": SAID}})}, SAID),
+        (
+            {"error": f'Traceback (most recent call last):\n  File "a"\n    f()\nOops: {SAID}'},
+            f"Oops: {SAID}",
+        ),
+        ({"message": "Internal error", "code": "DB_LOCKED"}, "Internal error DB_LOCKED"),
+        ({"message": "failed: timeout"}, "failed: timeout"),
+        ({"message": f"[db:main] {SAID} [id: 7]"}, f"_ {SAID} _"),
     ],
 )
 def test_the_message_is_found_wherever_it_is(body, what):
@@ -48,6 +57,19 @@ def test_the_message_of_an_xml_error():
         b'<?xml version="1.0"?><Error><s:Message a="b">a &lt; b</s:Message><RequestId>Q</RequestId></Error>'
     )
     assert type_of_error(body, "application/xml") == "a < b"
+
+
+@pytest.mark.parametrize(
+    ("body", "media_type"),
+    [
+        (f"<e><message><![CDATA[{SAID}]]></message></e>", "text/xml"),
+        (f'<error message="{SAID}"/>', "text/xml"),
+        (f"<html><head><title>{SAID}</title></head><body>Sorry</body></html>", "text/html"),
+        ("it went wrong because " * 20 + SAID, "text/plain"),
+    ],
+)
+def test_the_cause_survives_markup_and_length(body, media_type):
+    assert SAID in type_of_error(body.encode(), media_type)
 
 
 def test_nested_messages_are_separate_findings_and_501_is_none(tmp_path):

@@ -15,7 +15,9 @@ POST /oauth2/revoke, POST /sessions/revoke/all, POST /auth/refresh, POST /change
 DELETE /user/2fa, DELETE /session, POST /__flush__, POST /db/reset, DELETE /clusterrolebindings,
 DELETE /apis/rbac.authorization.k8s.io/v1/clusterroles, DELETE /role-bindings, DELETE /serviceaccounts,
 PUT /permissions, POST /setIamPolicy, DELETE /{version}/users, POST /realms/{realm}/logout,
-DELETE /orgs/{org}/members/me, GET /users/delete/{id}, DELETE /keys
+DELETE /orgs/{org}/members/me, GET /users/delete/{id}, DELETE /keys, DELETE /sessions/current,
+DELETE /users/all, DELETE /users/bulk, POST /users:batchDelete, POST /revoke/token, POST /deleteaccount,
+GET /logout.aspx, GET /logout/google, GET /token/refresh, GET /changePassword
 """
 HARMLESS = """
 POST /users, DELETE /orders, POST /login, POST /oauth/token, GET /auth.test, GET /tokens/revoked,
@@ -24,7 +26,7 @@ POST /files.revokePublicURL, POST /users.deletePhoto, POST /password/strength, P
 DELETE /cache/keys, PUT /playlist/current, PATCH /printer/profile, POST /clusterrolebindings,
 GET /clusterrolebindings, POST /feeds/refresh, POST /users/refresh, GET /user/blocks, OPTIONS /logout,
 GET /files.delete, DELETE /users/{id}, DELETE /users/{id}/tokens, POST /chat.meMessage,
-DELETE /checkout/sessions
+DELETE /checkout/sessions, POST /users/bulk, GET /createUser, GET /permission-set, GET /logout/url
 """
 
 
@@ -66,6 +68,15 @@ def test_read_only_skips_a_get_that_deletes(tmp_path):
     assert list(skipped(tmp_path, operations, read_only=True, allow=("files",))) == operations[1:2]
 
 
+def test_read_only_knows_a_change_in_any_spelling(tmp_path):
+    changes = listed(
+        "GET /jobs/{id}/delete, GET /logs/clear, GET /clearHistory, GET /delete/item/{id}, GET /delete.cgi,"
+        "GET /items/delete/confirm, GET /db/drop, GET /jobs/{id}/cancel, GET /createItem, GET /shutdown"
+    )
+    reads = listed("GET /updates, GET /items/{id}/edit, GET /data-set, GET /reset-status, GET /block/latest")
+    assert set(skipped(tmp_path, changes + reads, read_only=True)) == set(changes)
+
+
 def test_what_is_skipped_is_told_and_can_be_allowed(tmp_path):
     spec = spec_of(tmp_path, ["GET /auth.revoke", "DELETE /roles"])
     with plain_server() as target:
@@ -100,10 +111,15 @@ def test_rights_are_changed_only_where_we_made_them(tmp_path):
     assert not any("theirs" in request.path for request in target.requests)
 
 
-def test_a_value_that_logs_out_is_held_back(tmp_path):
-    action = {"name": "action", "in": "query", "required": True, "schema": {"enum": ["list", "logout"]}}
+@pytest.mark.parametrize(
+    ("value", "flags"), [("logout", ()), ("auth.revoke", ()), ("delete", ("--read-only",))]
+)
+def test_a_value_that_is_a_forbidden_action_is_held_back(tmp_path, value, flags):
+    action = {"name": "action", "in": "query", "required": True, "schema": {"enum": ["list", value]}}
+    spec = write_spec(tmp_path, {"/api": {"get": {"parameters": [action, {"name": "purge", "in": "query"}]}}})
     with plain_server() as target:
-        result = run(tmp_path, write_spec(tmp_path, {"/api": {"get": {"parameters": [action]}}}), target.url)
+        result = run(tmp_path, spec, target.url, *flags)
     assert "/api?action=list" in [request.path for request in target.requests]
-    assert "/api?action=logout" not in [request.path for request in target.requests]
+    assert not any(f"action={value}" in request.path for request in target.requests)
+    assert any("purge" in request.path for request in target.requests) == (not flags)
     assert result.summary["held_back"]["GET /api"] > 0

@@ -91,6 +91,44 @@ def test_a_token_that_expires_ends_the_run(tmp_path, denial, method):
     assert f"no longer takes our credentials ({denial[0]})" in result.stderr
 
 
+@pytest.mark.parametrize("denial", [(419, {}), (301, {"Location": "/oauth2/authorize?client_id=a"})])
+def test_other_ways_to_say_that_a_session_is_over(tmp_path, denial):
+    with plain_server(Door(uses=4, denial=denial)) as target:
+        result = run(tmp_path, write_spec(tmp_path, PATHS), target.url, *FIXED)
+    assert f"no longer takes our credentials ({denial[0]})" in result.stderr
+
+
+@pytest.mark.parametrize(("uses", "said"), [(0, "nothing behind the login"), (4, "no longer takes")])
+def test_a_public_post_is_no_proof_of_access(tmp_path, uses, said):
+    paths = {"/health": GET, **{path: {"post": {}} for path in ("/a", "/b", "/health/report")}}
+    with plain_server(Door(uses)) as target:
+        result = run(tmp_path, write_spec(tmp_path, paths), target.url, *FIXED, requests=100 if uses else 30)
+    assert (result.code, said in result.stderr) == (1, True)
+
+
+def test_a_fault_that_is_caught_before_the_login_is_no_proof_of_access(tmp_path):
+    body = {"required": True, "content": {"application/json": {"schema": {"const": {}}}}}
+    door = Door(uses=0)
+
+    def answer(request):
+        return door(request) if request.command == "GET" or request.body == b"{}" else (400, {})
+
+    with plain_server(answer) as target:
+        spec = write_spec(tmp_path, {"/health": GET, "/a": {"post": {"requestBody": body}}})
+        result = run(tmp_path, spec, target.url, *FIXED)
+    assert (result.code, "400" in result.summary["statuses"]) == (1, True)
+
+
+@pytest.mark.parametrize(("body", "code"), [(b"<!doctype html>", 1), (b"{}", 0)])
+def test_a_front_end_that_answers_every_path_is_not_the_api(tmp_path, body, code):
+    replies = {"200": {"content": {"application/json": {"schema": {"type": "object"}}}}}
+    with plain_server(lambda _: (200, body, {"Content-Type": "text/html"})) as target:
+        result = run(
+            tmp_path, write_spec(tmp_path, {"/a": {"get": {"responses": replies}}}), target.url, requests=3
+        )
+    assert (result.code, "was a web page" in result.stderr) == (code, bool(code))
+
+
 def test_forbidden_operations_are_no_loss_of_access(tmp_path):
     door = Door(uses=1000)
     paths = {"/a": GET, **{f"/admin/{name}": GET for name in "xyz"}}

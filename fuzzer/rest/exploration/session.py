@@ -49,6 +49,7 @@ class Session:
         self,
         graph: Graph,
         unguarded: Collection[Operation],
+        allowed: Collection[Operation],
         settings: Settings,
         dictionary: Dictionary,
         sender: Sender,
@@ -68,6 +69,7 @@ class Session:
         self.between_moves: Callable[[], None] = lambda: None
         self.settings = settings
         self._unguarded = unguarded
+        self._allowed = allowed
         self._dictionary = dictionary
         self._sender = sender
         self._findings = findings
@@ -132,7 +134,7 @@ class Session:
             draft.resource = self._readdressed(step, resource)
         # Steps of a model's plan may set a scene that no value shows.
         step.after += [earlier for earlier in move.related if earlier.reply.ok and not earlier.operation.safe]
-        if self._endangers_account(step, moved):
+        if self._has_forbidden_value(step) or self._endangers_account(step, moved):
             self.held_back[operation.key] += 1
             return None
         if len(sequence_of(step)) > self.settings.max_sequence_length:
@@ -159,12 +161,20 @@ class Session:
     def _guarded(self, operation: Operation) -> Kind | None:
         return None if operation in self._unguarded else accounts.guarded_kind(self.graph, operation)
 
+    def _has_forbidden_value(self, step: Step) -> bool:
+        """The operation may be sent, but one of these values makes it into one that may not."""
+        operation = step.operation
+        must_only_read = self.settings.scope.read_only and operation not in self._allowed
+        if must_only_read and accounts.asks_for_a_change(step):
+            return True
+        if operation in self._unguarded:
+            return False
+        return accounts.asks_to_end_access(step, is_guarded=bool(self._guarded(operation)))
+
     def _endangers_account(self, step: Step, moved: bool) -> bool:
         operation = step.operation
         if operation in self._unguarded:
             return False
-        if accounts.asks_to_log_out(step):
-            return True
         if not accounts.concerns_accounts(self.graph, operation):
             return False
         if guarded := self._guarded(operation):
@@ -317,7 +327,8 @@ class Session:
     def _read(self, reader: Operation, resource: Resource, after: Step | None = None) -> Step | None:
         draft = self._generator.draft(reader, resource, Style.MINIMAL)
         draft.step.after += [after] if after else []
-        if len(sequence_of(draft.step)) > self.settings.max_sequence_length:
+        too_long = len(sequence_of(draft.step)) > self.settings.max_sequence_length
+        if too_long or self._has_forbidden_value(draft.step):
             return None
         self._sender.send(draft.step)
         self._judge(draft)

@@ -14,6 +14,7 @@ _SELF = lockouts.SELF | {"current", "profile", "user", "userinfo", "identity"}
 _TENANTS = frozenset({"tenant", "realm", "namespace"})  # Deleting one deletes the accounts in it.
 _GROUPS = frozenset({"group", "team"})  # Below an account, these are its memberships.
 _COMMAND_FIELDS = frozenset({"action", "op", "operation", "cmd", "command", "do", "method"})
+_LONGEST_COMMAND = 80
 
 
 def _nouns(kind: Kind) -> set[str]:
@@ -61,13 +62,26 @@ def concerns_accounts(graph: Graph, operation: Operation) -> bool:
     )
 
 
-def asks_to_log_out(step: Step) -> bool:
-    """The action is a value, as in /api.php?action=logout."""
-    return any(
-        str(pointer[-1]).lower() in _COMMAND_FIELDS and isinstance(value, str) and lockouts.is_logout(value)
+def _commands(step: Step) -> list[Operation]:
+    """What the request does, if its action is a value, as in /api.php?action=logout."""
+    return [
+        lockouts.with_command(step.operation, value)
         for pointer, value in trees.walk(step.values)
-        if pointer
-    )
+        if pointer and str(pointer[-1]).lower() in _COMMAND_FIELDS
+        if isinstance(value, str) and len(value) <= _LONGEST_COMMAND
+    ]
+
+
+def asks_to_end_access(step: Step, is_guarded: bool) -> bool:
+    """A guarded operation goes to a resource of our making, so only what acts on the caller counts."""
+    dangers = filter(None, map(lockouts.danger_of, _commands(step)))
+    return any(danger.to_caller or not is_guarded for danger in dangers)
+
+
+def asks_for_a_change(step: Step) -> bool:
+    """A GET with a value such as `?action=delete` or `?purge=true`."""
+    switches = map(lockouts.is_destructive_switch, step.values.get("query", ()))
+    return any(switches) or any(map(lockouts.changes_by_name, _commands(step)))
 
 
 class Identity:

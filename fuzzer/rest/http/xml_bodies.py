@@ -16,6 +16,10 @@ def as_xml(value: Any, schema: Schema) -> str:
     if isinstance(value, str) and value.lstrip().startswith("<") and is_example:
         return value  # Examples of XML bodies are written as text.
     # A document has one root, so an array is wrapped even if the schema does not say so.
+    items = schema.get("items", {})
+    own = flatten(items)
+    if NAME in own and "name" not in own.get("xml", {}):  # With no property to name them, their schema does.
+        schema = {**schema, "items": {**items, "xml": {**own.get("xml", {}), "name": own[NAME]}}}
     return '<?xml version="1.0" encoding="UTF-8"?>' + _element(schema.get(NAME) or "root", value, schema)
 
 

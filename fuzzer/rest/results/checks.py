@@ -1,7 +1,6 @@
 """Judging one reply: what is wrong with it, in words that are the same each time the flaw shows."""
 
 import enum
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -12,12 +11,11 @@ import jsonschema
 from fuzzer.rest.http.client import Trouble, is_throttled
 from fuzzer.rest.http.masking import Masker
 from fuzzer.rest.http.steps import Step
-from fuzzer.rest.results.messages import error_type
+from fuzzer.rest.results.messages import SAYS_NOTHING, error_type
 from fuzzer.rest.spec import trees
 from fuzzer.rest.spec.operations import is_json
 from fuzzer.rest.spec.schemas import NAME, Schema
 
-_SAYS_NOTHING = re.compile(r"^\W*$|internal (server )?error|unexpected error|something went wrong", re.I)
 _MOST_VIOLATIONS = 20  # From one reply.
 
 
@@ -62,7 +60,7 @@ def symptoms(step: Step, masker: Masker) -> list[Symptom]:
 def says_nothing(symptom: Symptom) -> bool:
     """A stock error page: only the request can tell one such failure from another."""
     is_short = symptom.flaw is Flaw.SERVER_ERROR and len(symptom.what) < 120
-    return is_short and bool(_SAYS_NOTHING.search(symptom.what[3:]))
+    return is_short and bool(SAYS_NOTHING.search(symptom.what[3:]))
 
 
 def is_tombstone(reply: Any) -> bool:
