@@ -265,8 +265,10 @@ class Target:
 
     @property
     def wants_leaks(self) -> bool | None:
-        """What `detect_leaks` is set to, if the user or the program has set it."""
+        """What `detect_leaks` is set to, if the user or the program has set it, or has no other sanitizer."""
         value = self.sanitizer_option("detect_leaks")
+        if value is None and "LeakSanitizer" in binary.sanitizers([self.program]):
+            return True
         return None if value is None else value in ("1", "true", "yes")
 
     def environment(self, sanitizer_options: str = "") -> dict[str, str]:

@@ -20,9 +20,16 @@ from fuzzer.target.native import ffi, lib, pointer
 
 _GLANCE_MS = 2000
 # Stack traces are slow to make. The fresh process that confirms a crash gives them instead.
-_WHILE_FUZZING = (
-    f"malloc_context_size=0:print_stacktrace=0:print_legend=0:{LEAVE_SIGNALS}:handle_abort=0:handle_sigtrap=0"
-)
+_WHILE_FUZZING = f"print_stacktrace=0:print_legend=0:{LEAVE_SIGNALS}:handle_abort=0:handle_sigtrap=0"
+
+
+def _sanitizer_options(target: Target) -> str:
+    """LeakSanitizer ignores a block that has no stack, so a target that it checks keeps those."""
+    if target.replays_folders:  # a harness's leaks are checked in another process, unless it asks itself
+        checks_leaks = binary.built_in_option(target.program, "detect_leaks") == "1"
+    else:
+        checks_leaks = bool(target.wants_leaks)
+    return _WHILE_FUZZING if checks_leaks else f"{_WHILE_FUZZING}:malloc_context_size=0"
 
 
 def _folder_in_memory() -> Path | None:
@@ -130,7 +137,8 @@ class ForkServer:
         """Start the server, or replace it."""
         self._stop()
         lib.ff_target_reset(self.c, self._fork_early)
-        environment = self.target.environment(_WHILE_FUZZING) | {"FUZZER_SHARED_FD": str(self.c.descriptor)}
+        environment = self.target.environment(_sanitizer_options(self.target))
+        environment["FUZZER_SHARED_FD"] = str(self.c.descriptor)
         # Bound once in the server, not again in each process that it forks.
         environment.setdefault("LD_BIND_NOW", "1")
         with (
