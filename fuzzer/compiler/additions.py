@@ -77,12 +77,14 @@ def _for_sancov(command: Command, is_gcc: bool) -> list[str]:
     if not is_gcc and b"__sanitizer_cov_" not in found:
         return []
     # A sanitizer has hooks that do nothing, which would be linked in place of ours.
-    words, wrapped = ["-u", "__ff_sancov_hooks"], [*_HANDLING]
+    wanted, wrapped = ["__ff_sancov_hooks", "__ff_signal_hooks"], [*_HANDLING]
     if not command.sanitizers & {"address", "memory", "thread"}:  # which report these calls themselves
+        wanted.append("__ff_string_hooks")
         wrapped += _COMPARING
     if b"rust_eh_personality" in found:
+        wanted.append("__wrap__Unwind_RaiseException")
         wrapped.append("_Unwind_RaiseException")
-    return [*words, *(word for name in wrapped for word in (f"--wrap={name}", "-u", f"__wrap_{name}"))]
+    return [*(f"--undefined={name}" for name in wanted), *(f"--wrap={name}" for name in wrapped)]
 
 
 def _link_arguments(command: Command, runtime: str, is_gcc: bool) -> tuple[list[str], list[str]]:

@@ -14,6 +14,9 @@
 
 #include "../protocol.h"
 
+/* For a function that --wrap sends calls to. The linker refuses a hidden one if a library that it reads has
+ * such a call, though that call is left as it is. */
+#define FF_WRAPPER __attribute__((weak, visibility("protected")))
 /* Defined by a sanitizer or by the user, possibly in another module, or not at all. */
 #define FF_OPTIONAL __attribute__((weak, visibility("default")))
 FF_OPTIONAL void __sanitizer_print_stack_trace(void), __sanitizer_set_report_fd(void *descriptor);

@@ -5,17 +5,18 @@
 sighandler_t __real_signal(int number, sighandler_t handler);
 sighandler_t __real___sysv_signal(int number, sighandler_t handler);
 
+const char __ff_signal_hooks = 1;
+
 static bool is_watched(int number) { return __ff_watched && ff_is_fault_signal(number); }
 
-__attribute__((weak)) int __wrap_sigaction(int number, const struct sigaction *action,
-                                           struct sigaction *old) {
+FF_WRAPPER int __wrap_sigaction(int number, const struct sigaction *action, struct sigaction *old) {
   return (is_watched(number) ? __ff_sigaction : ff_real_sigaction)(number, action, old);
 }
 
-__attribute__((weak)) sighandler_t __wrap_signal(int number, sighandler_t handler) {
+FF_WRAPPER sighandler_t __wrap_signal(int number, sighandler_t handler) {
   return (is_watched(number) ? __ff_signal : __real_signal)(number, handler);
 }
 
-__attribute__((weak)) sighandler_t __wrap___sysv_signal(int number, sighandler_t handler) {
+FF_WRAPPER sighandler_t __wrap___sysv_signal(int number, sighandler_t handler) {
   return (is_watched(number) ? __ff_sysv_signal : __real___sysv_signal)(number, handler);
 }

@@ -7,17 +7,19 @@
 
 #include "sancov.h"
 
+const char __ff_string_hooks = 1;
+
 #ifdef FF_FOR_CARGO
-#define OURS(name) name
+#define OURS(name) __attribute__((weak, visibility("hidden"))) name
 #define REAL(name) (real ? real : (*(void **)&real = dlsym(RTLD_NEXT, #name), real))
 #else
-#define OURS(name) __wrap_##name
+#define OURS(name) FF_WRAPPER __wrap_##name
 #define REAL(name) ((void)real, __real_##name)
 #endif
 
 #define TRACED(result, name, parameters, arguments, limit, kind)                                 \
   result __real_##name parameters;                                                               \
-  __attribute__((weak, visibility("hidden"))) result OURS(name) parameters {                     \
+  result OURS(name) parameters {                                                                 \
     static result(*real) parameters;                                                             \
     if (__ff_variant == FF_TRACE) ff_trace_call(__builtin_return_address(0), a, b, limit, kind); \
     return REAL(name) arguments;                                                                 \

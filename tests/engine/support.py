@@ -95,9 +95,9 @@ class Workdir:
         """Builds `source`, after the usual headers. HARNESS stands for a harness's first line."""
         headers = ("assert", "signal", "stdint", "stdio", "stdlib", "string", "unistd")
         entry = 'extern "C" ' * (suffix != "c") + "int LLVMFuzzerTestOneInput(const uint8_t *d, size_t n)"
-        text = "".join(f"#include <{header}.h>\n" for header in headers) + "volatile int sink;\n"
+        text = "".join(f"#include <{header}.h>\n" for header in headers) + "static volatile int sink;\n"
         (self.folder / f"{name}.{suffix}").write_text(text + source.replace("HARNESS", entry))
-        driver = ("--driver-mode=g++",) * (suffix != "c")
+        driver = ("--driver-mode=g++",) * (suffix != "c" and not str(compiler).endswith("++"))
         kind = ("-fsanitize=fuzzer",) * ("HARNESS" in source)
         done = self.call([compiler, *driver, "-O1", "-w", *kind, *flags, f"{name}.{suffix}", "-o", name])
         assert done.returncode == 0, done.stderr

@@ -1,0 +1,130 @@
+"""Code that another compiler instrumented with SanitizerCoverage: plain clang, gcc and rustc."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.engine.support import FUZZER_CC
+
+LOCK = """
+void parse(const uint8_t *d, size_t n) {
+  if (n < 12 || *(uint32_t *)d != 0x7c31a9e4) return;
+  switch (*(uint32_t *)(d + 4)) {
+    case 0x1badd00d: sink++; break;
+    case 0x5ca1ab1e: if (!memcmp(d + 8, "lime", n - 8 < 4 ? n - 8 : 4))
+      abort();
+  }
+}
+"""
+DECLARED = "void parse(const uint8_t *, size_t);\n"
+CALLER = "HARNESS { parse(d, n); return 0; }"
+READER = "int main(void) { uint8_t d[16]; parse(d, read(0, d, 16)); }"
+
+
+def the_bug(workdir):
+    [bug] = workdir.fuzzer("triage out --json")["bugs"]
+    return bug["title"], os.path.basename(bug["location"]["file"]), bug["location"]["line"]
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        "-fsanitize=fuzzer-no-link",
+        "-fsanitize-coverage=trace-pc-guard,trace-cmp",
+        "-fsanitize-coverage=inline-bool-flag,pc-table,trace-cmp",
+    ],
+)
+def test_an_object_of_plain_clang_gives_edges_and_operands_beside_ours(workdir, flag):
+    workdir.compile(LOCK, "-c", "-g", "-fno-builtin", flag, name="lock", compiler="clang-19")
+    workdir.find_crash(program=workdir.compile(DECLARED + CALLER, "lock"))
+    assert len(workdir.saved("queue")) > 2
+
+
+@pytest.fixture
+def gcc(workdir):
+    """Only gcc and binutils are on PATH."""
+    (tools := workdir.folder / "tools").mkdir()
+    for name in ("gcc", "as", "ld", "ar", "addr2line", "sh"):
+        os.symlink(shutil.which(name), tools / name)
+    workdir.environment |= {"FUZZER_COMPILER": "gcc", "PATH": str(tools)}
+    return workdir
+
+
+def test_gcc_needs_no_clang_and_says_that_it_gives_no_graph(gcc):
+    summary = gcc.find_crash(program=gcc.compile(LOCK + READER))
+    assert "snapshot" in summary["checked"]["mode"]
+    assert the_bug(gcc) == ("abort in parse", "target.c", 15)
+    done = gcc.fuzzer("branches out")
+    assert "graph" in done.stdout + done.stderr
+    assert "target.c" in gcc.fuzzer("coverage out").stdout
+
+
+def test_gccs_sanitizer_in_a_shared_library(gcc):
+    source = LOCK.replace("abort()", "sink = d[n]")
+    gcc.compile(source, "-shared", "-fPIC", "-fsanitize=address", name="lock.so")
+    program = gcc.compile(DECLARED + CALLER, "-fsanitize=address", "-Wl,--no-as-needed", "./lock.so")
+    done = gcc.call([program, "-max_total_time=60"])
+    assert (done.returncode, "heap-buffer-overflow" in done.stderr) == (1, True), done.stderr
+
+
+def test_gxx(gcc):
+    source = '#include <string>\nHARNESS { if (std::string(d, d + n) == "kettle") throw 1; return 0; }'
+    program = gcc.compile(source, suffix="cc", compiler=FUZZER_CC.with_name("fuzzer-c++"))
+    assert gcc.call([program, "-max_total_time=60"]).returncode == 77
+
+
+# Those that cargo-fuzz passes.
+RUST_FLAGS = (
+    "-O",
+    "-g",
+    "-Cpasses=sancov-module",
+    *(
+        f"-Cllvm-args=-sanitizer-coverage-{name}"
+        for name in ("level=4", "inline-8bit-counters", "pc-table", "trace-compares", "stack-depth")
+    ),
+)
+RUST_LOCK = """
+#[inline(never)]
+fn parse(d: &[u8]) -> u8 {
+    if d.len() < 8 || u32::from_le_bytes([d[0], d[1], d[2], d[3]]) != 0x7c31a9e4 { return 0; }
+    d[d.len() + d[4] as usize]
+}
+"""
+RUST_PROGRAM = """
+fn main() {
+    let data = std::fs::read(std::env::args().nth(1).unwrap()).unwrap();
+    std::process::exit(parse(&data) as i32 & 1);
+}
+"""
+# As libfuzzer-sys does, it aborts on a panic.
+RUST_HARNESS = """
+#[no_mangle]
+extern "C" fn LLVMFuzzerTestOneInput(d: *const u8, n: usize) -> i32 {
+    let data = unsafe { std::slice::from_raw_parts(d, n) };
+    std::panic::catch_unwind(|| parse(data)).unwrap_or_else(|_| std::process::abort()) as i32 & 1
+}
+"""
+
+
+def rustc(workdir, source, *flags):
+    (workdir.folder / "lock.rs").write_text(source)
+    done = workdir.call(["rustc", *RUST_FLAGS, *flags, "lock.rs"])
+    assert done.returncode == 0, done.stderr
+    return "./lock"
+
+
+def test_a_panic_in_a_rust_program_is_a_crash_at_its_line(workdir):
+    program = rustc(workdir, RUST_LOCK + RUST_PROGRAM, f"-Clinker={FUZZER_CC}")
+    workdir.find_crash(program=program, style="forked")
+    assert the_bug(workdir) == ("panic in lock::parse", "lock.rs", 5)
+
+
+def test_the_archive_stands_in_for_libfuzzers(workdir):
+    folder = os.path.dirname(workdir.call([FUZZER_CC, "--print-libfuzzer-archive"]).stdout)
+    source = "#![no_main]" + RUST_LOCK + RUST_HARNESS
+    program = rustc(workdir, source, f"-Lnative={folder}", "-lstatic=frontier_fuzzer")
+    done = workdir.call([program, "-max_total_time=60", "-exact_artifact_path=found", "seeds"])
+    assert (done.returncode, "index out of bounds" in done.stderr) == (77, True), done.stderr
+    assert workdir.call([program, "-minimize_crash=1", "-exact_artifact_path=small", "found"]).returncode == 0
+    assert len((workdir.folder / "small").read_bytes()) == 8
