@@ -25,6 +25,7 @@ _REPLAY = ROOT / "benchmarks" / "replay.c"
 class Kind(enum.StrEnum):
     JUDGE = "judge"
     OURS = "ours"
+    OURS_GCC = "ours-gcc"
     LIBFUZZER = "libfuzzer"
     AFL = "afl"
     CMPLOG = "cmplog"
@@ -35,7 +36,7 @@ class Kind(enum.StrEnum):
 
     @property
     def plain(self) -> "Kind":
-        return Kind(self.removesuffix("-asan"))
+        return Kind(self.partition("-")[0])
 
 
 _TOOLS = Path(sys.executable).parent
@@ -50,6 +51,7 @@ _ENVIRONMENTS = {
 _ASAN = f"{CFLAGS} -fsanitize=address -fno-omit-frame-pointer"
 _ENVIRONMENTS |= {
     Kind.JUDGE_ASAN: {"CFLAGS": _ASAN},
+    Kind.OURS_GCC: _ENVIRONMENTS[Kind.OURS] | {"FUZZER_COMPILER": "gcc"},
     Kind.OURS_ASAN: _ENVIRONMENTS[Kind.OURS] | {"CFLAGS": _ASAN},
     Kind.LIBFUZZER_ASAN: {"CFLAGS": f"{_ASAN} -fsanitize=fuzzer-no-link"},
     Kind.AFL_ASAN: _AFL | {"CFLAGS": _ASAN},
@@ -83,7 +85,9 @@ def _stamp(target: str, kind: Kind) -> str:
         sources += [ROOT / "instrumentation", ROOT / "fuzzer" / "compiler"]
         # The engine's own C is not in a target, and changing it should not cost a build.
         sources += [
-            file for part in ("coverage", "havoc", "random") for file in sorted(ROOT.glob(f"native/{part}.*"))
+            file
+            for part in ("coverage", "fuzzer_mutate", "havoc", "random")
+            for file in sorted(ROOT.glob(f"native/{part}.*"))
         ]
     return digest(sources, (CLANG, CFLAGS, _ENVIRONMENTS[kind]))
 

@@ -89,7 +89,11 @@ class Missing:
 @functools.cache
 def fingerprint(target: str, fuzzer: Fuzzer) -> str:
     """Changes when a stored result no longer speaks for this target and fuzzer."""
-    paths = [f"targets/{target}", f"seeds/{target}", *(_OUR_SOURCES if fuzzer.kind is Kind.OURS else ())]
+    paths = [
+        f"targets/{target}",
+        f"seeds/{target}",
+        *(_OUR_SOURCES if fuzzer.kind.plain is Kind.OURS else ()),
+    ]
     return builds.digest((ROOT / path for path in paths), (builds.CFLAGS, fuzzer.flags, fuzzer.environment))
 
 

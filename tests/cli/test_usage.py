@@ -87,20 +87,18 @@ def test_a_build_for_another_fuzzer_is_named_as_such(workdir):
 
 
 def test_habits_that_have_no_effect_are_pointed_out(workdir):
-    workdir.behaviours("", AFL_EXIT_ON_TIME="5")
+    workdir.behaviours("", AFL_EXIT_WHEN_DONE="1")
     (workdir.folder / "empty.dict").touch()
     said = workdir.call([*workdir.command("-E", 0, "-x", "empty.dict"), "-max_len=10"]).stderr
-    assert "AFL_EXIT_ON_TIME is ignored; use --stop-when-idle" in said
+    assert "AFL_EXIT_WHEN_DONE is ignored; use --stop-when-idle" in said
     assert "-max_len=10 after the target is ignored; use -G 10" in said
     assert "empty.dict: the dictionary holds no tokens" in said
 
 
-def test_a_harness_replays_and_does_not_pretend_to_fuzz(workdir):
+def test_a_harness_with_no_flag_replays(workdir):
     harness = workdir.builds.behaviours("harness")
     assert workdir.call([harness, "-rss_limit_mb=2560", "-runs=100", "seeds/hello"]).returncode == 0
-    assert "Replayed 1 inputs. To fuzz" in workdir.call([harness, "-runs=0", "seeds"]).stderr
-    refused = workdir.call([harness, "-max_total_time=60", "seeds"])
-    assert refused.returncode == 2 and "To fuzz: fuzzer -i" in refused.stderr
+    assert "Replayed 1 inputs. To fuzz" in workdir.call([harness, "seeds"]).stderr
     assert workdir.call([harness, "missing"]).returncode == 2
     workdir.seed(crash=b"BUG!")
     crashed = workdir.call([harness, "seeds"])

@@ -136,7 +136,7 @@ def test_an_oss_fuzz_script_with_its_harness_in_an_archive(linker):
         ar rcs all.a tool.o parse.o harness.o
         fuzzer-c++ -Werror $CFLAGS -fuse-ld={linker} all.a $LIB_FUZZING_ENGINE -o target""")
     assert_library_is_covered("./target")
-    assert sh("printf x >input; ./target -runs=0 input") == "x\n"
+    assert sh("printf x >input; ./target -runs=0 input 2>/dev/null") == "x\n"
 
 
 def test_a_harness_gets_what_libfuzzer_would_give_it():

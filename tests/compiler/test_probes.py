@@ -60,8 +60,8 @@ def _sources(_clean_build_folder):
         "-Werror -fsanitize=fuzzer -fno-sanitize=all empty.c && ./a.out",
         "-Werror -fsanitize=fuzzer empty.c 2>/dev/null",
         "-Werror -nostdlib -static start.c",
-        "-Werror -m32 -nostdlib -shared start.c",
-        "-Werror -target bpf -c parse.c && nm parse.o",
+        "-Werror -m32 -nostdlib -shared start.c 2>/dev/null",
+        "-Werror -target bpf -c parse.c 2>/dev/null && nm parse.o",
         "missing.c 2>/dev/null",
         "absent.c 2>&1 | head -1",
         "@absent 2>&1 | head -1",
@@ -129,7 +129,7 @@ main_LDADD = libparse.la
     )
     sh("autoreconf -i 2>&1; ./configure CC=fuzzer-cc --prefix=$PWD/usr; make install-strip 2>&1")
     found = re.findall(r"#define (HAVE_(?!\w+_H\b)\w+)", Path("config.h").read_text())
-    assert found == ["HAVE_MEMMEM"]
+    assert found == ["HAVE_LLVMFUZZERMUTATE", "HAVE_MEMMEM", "HAVE___SANITIZER_PRINT_STACK_TRACE"]
     assert assert_library_is_covered("usr/bin/main") == ["libparse.so", "main"]
 
 

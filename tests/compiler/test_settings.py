@@ -139,7 +139,7 @@ def test_parallel_first_uses_build_the_cache_once():
         f'#!/bin/sh\necho "$2" >>{Path.cwd()}/archives\nexec {shutil.which("ar")} "$@"\n'
     )
     sh('chmod +x spy/ar; PATH=$PWD/spy:$PATH FUZZER_CACHE_DIR="a cache, cold" make -j4')
-    assert Path("archives").read_text().split() == ["harness.a", "runtime.a"]
+    assert Path("archives").read_text().split() == ["harness.a", "no_sanitizer.a", "runtime.a"]
     assert sh("for n in 1 2 3 4; do echo x | ./$n; done") == "x\n" * 4
 
 

@@ -92,9 +92,12 @@ def test_the_users_options_do_not_hide_the_report(target, monkeypatch, tmp_path)
 
 
 def test_without_a_symbolizer(target, monkeypatch):
-    monkeypatch.setattr(stacks, "symbolizer", lambda: None)
+    plain = target("plain")
+    monkeypatch.setattr("fuzzer.target.symbolizer.symbolizer", lambda: None)
+    monkeypatch.setattr(stacks, "_symbolizer_for", stacks._symbolizer_for.__wrapped__)
+    monkeypatch.setattr("fuzzer.target.symbolizer.shutil.which", lambda name: None)
     monkeypatch.setattr(stacks, "_known", {})
-    assert bug_key(target("plain"), b"!n") != bug_key(target("plain"), b"!N")
+    assert bug_key(plain, b"!n") != bug_key(plain, b"!N")
     assert "llvm-symbolizer is missing" in stacks.missing_tools()[0]
 
 

@@ -177,8 +177,8 @@ def test_afl_mutators(load, tmp_path):
         sandboxed=False,
         slice_s=None,
     )
-    assert unpack(host.mutate(b"a", 3, 1, other=b"+")) == [b"a0+256", b"a1+256", b"a2+256"]
-    assert unpack(host.mutate(b"b", 1, 1)) == [b"b3256"]
+    assert unpack(host.mutate(b"a", 3, 1, other=b"+")) == [b"<a0+256>", b"<a1+256>", b"<a2+256>"]
+    assert unpack(host.mutate(b"b", 1, 1)) == [b"<b3256>"]
     assert unpack(host.repair(pack([b"x", b"-", b"yz"]))) == [b"<x>", b"<yz>"]
     host.close()
     assert host.abi is Abi.AFL and (tmp_path / "ended").read_text() == "4"

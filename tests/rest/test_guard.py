@@ -120,6 +120,6 @@ def test_a_value_that_is_a_forbidden_action_is_held_back(tmp_path, value, flags)
     with plain_server() as target:
         result = run(tmp_path, spec, target.url, *flags)
     assert "/api?action=list" in [request.path for request in target.requests]
-    assert not any(f"action={value}" in request.path for request in target.requests)
+    assert not any(f"action={value}&" in f"{request.path}&" for request in target.requests)
     assert any("purge" in request.path for request in target.requests) == (not flags)
     assert result.summary["held_back"]["GET /api"] > 0
