@@ -52,7 +52,7 @@ BUILT_IN = {fuzzer.name: fuzzer for fuzzer in (OURS, *PEERS, OURS_TWO_WORKERS)}
 
 
 def parse_variant(text: str) -> Fuzzer:
-    """A variant of ours from `NAME=[VARIABLE=VALUE]... [FLAG]...`. FUZZER_COMPILER=gcc also chooses its build."""
+    """A variant of ours from `NAME=[VARIABLE=VALUE]... [FLAG]...`."""
     name, equals, rest = text.partition("=")
     if not equals or not re.fullmatch(r"[A-Za-z0-9][\w+-]*", name) or name in BUILT_IN:
         raise UsageError(f"--variant {text}: write NAME='VARIABLE=VALUE --flag', with a new one-word name")
@@ -64,6 +64,7 @@ def parse_variant(text: str) -> Fuzzer:
     while words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL)):
         environment.append((setting[1], setting[2]))
         del words[0]
+    # This variable chooses the build.
     kind = Kind.OURS_GCC if ("FUZZER_COMPILER", "gcc") in environment else Kind.OURS
     return Fuzzer(name, kind, tuple(words), tuple(environment))
 

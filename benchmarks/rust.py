@@ -1,4 +1,4 @@
-"""Fuzzes crates from Debian's sources, with the same objects linked once to our archive and once to libFuzzer.
+"""Fuzzes crates from Debian's sources, each linked once to our archive and once to libFuzzer.
 
 The judge is libFuzzer's own count of edges. The rule: our median is at least libFuzzer's on every crate.
 """

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from fuzzer.base.errors import RunError, UsageError
+from fuzzer.base.interpreter import tune_interpreter
 from fuzzer.base.version import __version__
 from fuzzer.cli._other_fuzzers import refuse_their_flags
 from fuzzer.cli._output import notify_lines
@@ -72,8 +73,7 @@ def _dispatch(argv: list[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Nothing here multiplies matrices, and starting BLAS's threads takes time.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    tune_interpreter()
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except RunError as error:

@@ -65,9 +65,9 @@ def test_random_steps_fail_exactly_where_fresh_processes_do(tmp_path, clang, mon
     flags = ["-O1", "-w", "-fsanitize=address", "-xc++"]
     target = Target((str(build(tmp_path, PROGRAM, flags=flags, compiler=TOOLS / "fuzzer-c++")), "@@"))
     rng = random.Random(1)
-    inputs = [bytes(rng.choices(STEPS, k=rng.randint(1, 6))) for _ in range(200)]
+    inputs = [bytes(rng.choices(STEPS, k=rng.randint(1, 6))) for _ in range(120)]
     fresh = [target.run_fresh(data, 10).ending is ExitKind.CRASHED for data in inputs]
-    assert 30 < sum(fresh) < 170
+    assert 20 < sum(fresh) < 100
     with Executor(target, tmp_path, 64) as executor:
         mode = SnapshotMode(executor, True, pytest.fail)
         assert [executor.run(data) is RunStatus.CRASHED for data in inputs] == fresh

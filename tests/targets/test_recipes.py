@@ -42,11 +42,12 @@ def test_seeds_are_valid_inputs(name, tmp_path):
     build_for_judge(name, out)
     garbage = tmp_path / "garbage"
     garbage.write_bytes(b"hello, this is in no format at all")
-    for seed in corpus_files(ROOT / "seeds" / name):
-        for program in (False, True):
+    for program in (False, True):
+        least = 1.5 * measure(out, [garbage], program=program).branches
+        for seed in corpus_files(ROOT / "seeds" / name):
             found = measure(out, [seed], program=program)
             assert found.failed_inputs == 0
-            assert found.branches > 1.5 * measure(out, [garbage], program=program).branches
+            assert found.branches > least
 
 
 def test_checksums_stay_on_under_a_compiler_that_defines_the_fuzzing_macro(tmp_path):

@@ -9,6 +9,7 @@ import signal
 import sys
 
 from fuzzer.base.errors import RunError
+from fuzzer.base.interpreter import tune_interpreter
 from fuzzer.cli._libfuzzer.flags import HELP
 from fuzzer.cli._libfuzzer.invocation import Interrupted, Invocation
 from fuzzer.cli._output import notify, notify_lines
@@ -46,7 +47,7 @@ def _run(call: Invocation) -> int:
 
 
 def main() -> int:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as in fuzzer.cli.main
+    tune_interpreter()
     try:
         call = Invocation.parse(sys.argv[1:])
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):

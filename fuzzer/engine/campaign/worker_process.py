@@ -21,7 +21,11 @@ from fuzzer.engine.messages import Channel, FromWorker, ToWorker
 _PR_SET_PDEATHSIG = 1
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # With our own search path, so that it runs the same code however this process came to find it.
-_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import main; main()"
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[4:]; "
+    "from fuzzer.base.interpreter import tune_interpreter; tune_interpreter(); "
+    f"from {__name__} import main; main()"
+)
 
 
 class WorkerProcess:
@@ -42,10 +46,7 @@ class WorkerProcess:
                 before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
                 try:
                     command = [sys.executable, "-P", "-c", _BOOTSTRAP, *arguments]
-                    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}
-                    return subprocess.Popen(
-                        command, cwd=cwd, env=environment, stdin=subprocess.DEVNULL, pass_fds=passed
-                    )
+                    return subprocess.Popen(command, cwd=cwd, stdin=subprocess.DEVNULL, pass_fds=passed)
                 finally:
                     signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
