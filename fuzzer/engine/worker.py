@@ -195,6 +195,8 @@ class Worker:
         state.evaluator.evaluate(Origin("recheck"))
 
     def _report(self, message: FromWorker) -> None:
+        if self._config.settings.as_libfuzzer and isinstance(message, messages.Finding):
+            self._send_progress()  # the run ends with it, and then prints its statistics
         if self._config.is_main or not (isinstance(message, messages.NewCoverage) and message.origin.is_seed):
             self._channel.send(message)
 

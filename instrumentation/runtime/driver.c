@@ -146,8 +146,7 @@ static _Noreturn void __ff_run_batches(struct ff_process *process) {
   }
 }
 
-/* It never returns, as libFuzzer's does not. */
-__attribute__((visibility("default"))) int LLVMFuzzerRunDriver(int *argc, char ***argv, ff_harness *given) {
+_Noreturn void __ff_drive(int *argc, char ***argv, ff_harness *given) {
   harness = given;
   ff_drop_replay_flags(argc, *argv);
   choose_allocator();
@@ -158,4 +157,9 @@ __attribute__((visibility("default"))) int LLVMFuzzerRunDriver(int *argc, char *
   if (__ff_copy.process) __ff_run_batches(__ff_copy.process);
   __ff_act_as_libfuzzer(*argc, *argv);
   exit(__ff_replay(*argc, *argv));
+}
+
+/* It never returns, as libFuzzer's does not. */
+__attribute__((visibility("default"))) int LLVMFuzzerRunDriver(int *argc, char ***argv, ff_harness *given) {
+  __ff_drive(argc, argv, given);
 }

@@ -9,7 +9,7 @@ static const volatile char mark[] = "frontier-fuzzer: main";
 int main(int argc, char **argv) {
   (void)*mark;
   if (__msan_unpoison) __msan_unpoison(&argc, sizeof argc), __msan_unpoison(&argv, sizeof argv);
-  return LLVMFuzzerRunDriver(&argc, &argv, LLVMFuzzerTestOneInput);
+  __ff_drive(&argc, &argv, LLVMFuzzerTestOneInput);
 }
 
 #ifdef FF_FOR_CARGO

@@ -21,6 +21,16 @@ static bool checks_leaks;
 static int own_stderr = STDERR_FILENO; /* the target's may be closed */
 static pid_t own_process;
 
+static _Noreturn void end_report(bool in_handler, int code, const char *summary) FF_DRIVER_FRAME(end_report);
+static void on_signal(int number, siginfo_t *details, void *context) FF_DRIVER_FRAME(on_signal);
+static void on_alarm(int number) FF_DRIVER_FRAME(on_alarm);
+static void on_exit_call(void) FF_DRIVER_FRAME(on_exit_call);
+static void on_overwritten_input(void) FF_DRIVER_FRAME(on_overwritten_input);
+static void on_resident_memory(long used_mb, long limit_mb) FF_DRIVER_FRAME(on_resident_memory);
+static void on_malloc(const volatile void *block, size_t size) FF_DRIVER_FRAME(on_malloc);
+static void __ff_run_as_libfuzzer(const char *path, const uint8_t *data, size_t size)
+    FF_DRIVER_FRAME(run_as_libfuzzer);
+
 #define REPORT(...) dprintf(own_stderr, __VA_ARGS__)
 #define FAIL(in_handler, code, summary, format, ...)                         \
   (REPORT("==%d== ERROR: libFuzzer: " format "\n", getpid(), ##__VA_ARGS__), \

@@ -40,7 +40,7 @@ static bool print_named_frame(struct place place, unsigned number) {
   char *function = text, *line = strchr(text, '\n');
   if (!line || *function == '?') return print_frame(place, number) && number + 1 < MOST_NAMED_FRAMES;
   *line++ = 0;
-  if (!strcmp(function, "__ff_run_input")) return false;
+  if (strstr(function, "fuzzer::Fuzzer::ExecuteCallback")) return false;
   char *remark = strstr(line, " (discriminator");
   *(remark ? remark : strchrnul(line, '\n')) = 0;
   SAY("    #%u 0x%zx in %s %s\n", number, place.address, function, *line == '?' ? "" : line);

@@ -27,6 +27,11 @@ static unsigned replayed;
 static size_t last_size;
 static ff_replayer *replayer;
 
+static bool __ff_replay_descriptor(int descriptor, const char *name) FF_DRIVER_FRAME(replay_descriptor);
+static bool __ff_replay_path(size_t length) FF_DRIVER_FRAME(replay_path);
+static bool __ff_replay_one(const char *name) FF_DRIVER_FRAME(replay_one);
+static void __ff_run_plainly(const char *name, const uint8_t *data, size_t size) FF_DRIVER_FRAME(run_plainly);
+
 void ff_say(const char *before, const char *path, const char *after) {
   fputs(before, stderr);
   for (; *path; path++) fputc((uint8_t)*path < ' ' || *path == 0x7f ? '?' : *path, stderr);

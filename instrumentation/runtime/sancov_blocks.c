@@ -19,7 +19,12 @@ static uint8_t *counters; /* the pairs', then the blocks' */
 static uint32_t pair_mask;
 static __thread uint32_t last_block __attribute__((tls_model("initial-exec")));
 
-void __sanitizer_cov_trace_pc(void) {
+/* The call itself is most of a block's cost, so the hook keeps no frame. */
+#ifndef __clang__
+__attribute__((optimize("omit-frame-pointer")))
+#endif
+__attribute__((aligned(64))) void
+__sanitizer_cov_trace_pc(void) {
   size_t offset = (const uint8_t *)__builtin_return_address(0) - code;
   if (offset >= code_size) return;
   uint32_t block = counter_at[offset / 4];

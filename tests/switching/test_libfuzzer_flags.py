@@ -47,6 +47,8 @@ def test_a_failure_ends_as_under_libfuzzer(workdir, harness, word):
     assert "failures.c:" in done.stderr or word == b"writing!"
     again = workdir.call([harness, "-timeout=1", "-runs=3", found / name])
     assert (again.returncode, f"ERROR: {error}" in again.stderr) == (done.returncode, True)
+    # ClusterFuzz tells bugs apart by the frames that are left when libFuzzer's are skipped.
+    assert not re.search(r" in (__ff_|on_|end_report|LLVMFuzzerRunDriver)", again.stderr)
 
 
 def test_it_fuzzes_into_the_first_folder_and_prints_what_tools_parse(workdir, harness):
@@ -80,7 +82,9 @@ def test_a_search_finds_a_crash_with_no_corpus(workdir):
         'HARNESS { if (n > 7 && *(uint32_t *)d == 0x7c31a9e4 && !memcmp(d + 4, "lime", 4)) abort();'
         "return 0; }"
     )
-    done = workdir.call([program, "-max_total_time=60", "-exact_artifact_path=found", "-error_exitcode=9"])
+    flags = ("-max_total_time=60", "-exact_artifact_path=found", "-error_exitcode=9", "-print_final_stats=1")
+    done = workdir.call([program, *flags])
+    assert int(re.search(r"executed_units: +(\d+)", done.stderr)[1]) > 2
     assert (done.returncode, (workdir.folder / "found").read_bytes()[4:8]) == (9, b"lime")
     assert re.search(r"#\d+ 0x\w+ in LLVMFuzzerTestOneInput .*target.c:9", done.stderr), done.stderr
 
