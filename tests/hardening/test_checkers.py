@@ -395,6 +395,31 @@ def test_what_is_not_the_compilers_fault_is_no_defect(invariant, source, flags, 
     assert verdict(invariant, source, flags=flags).label == label
 
 
+NO_PROTECTOR = '#pragma GCC optimize("no-stack-protector")\n'
+OWN_RELOAD = 'void f(long *p) { __asm__ volatile("ldr x30, [%0]" : : "r"(p)); }'
+LOWER_LEVEL = "#undef _FORTIFY_SOURCE\n" + probes("char b[8]; PROBE_MEMCPY(b);")
+
+
+@pytest.mark.parametrize(
+    ("invariant", "source", "cc", "flags", "label"),
+    [
+        ("canary.symbols", NO_PROTECTOR + FIXED, "gcc", (), "not applicable"),
+        ("canary.symbols", FIXED, "clang-19", ("-fsanitize=safe-stack",), "not applicable"),
+        ("fortify.chk-call", LOWER_LEVEL, "gcc", (), "not applicable"),
+        ("ibt.after-setjmp", SETJMP, "clang-19", ("-ffreestanding",), "documented"),
+        ("ibt.notrack", 'void f(void) { __asm__("notrack call *%rax"); }', "gcc", (), "documented"),
+        ("pac.return-signed", OWN_RELOAD, AARCH64, (), "not applicable"),
+    ],
+)
+def test_what_the_program_or_its_flags_ask_for_is_no_defect(invariant, source, cc, flags, label):
+    assert verdict(invariant, source, cc, flags).label == label
+
+
+def test_flags_that_choose_another_isa_are_an_error():
+    matrix = check.check(POINTER, toolchains.select(["gcc"]), catalogue.select(["ibt"]), ("-m32",), SANDBOX)
+    assert all("choose another ISA" in row["gcc"][1].evidence for row in matrix.values())
+
+
 def test_frames_that_opt_out_of_the_canary_are_not_compared():
     source = frame("char b[40]; sink(b, 40);", "noinline, no_stack_protector")
     assert verdict("differential.overflows", source, peer=AARCH64).label == "not applicable"

@@ -127,6 +127,25 @@ def test_resuming_with_other_inputs_is_refused(tmp_path, capsys):
     assert (tmp_path / "out" / state.STATE_FILE).read_bytes() == stored
 
 
+def test_findings_of_other_checkers_are_judged_again(tmp_path, capsys):
+    run = ["run", "--cc", AARCH64, "--mechanism", "canary.before-return", "-E", 1, "-s", 9, "-o", tmp_path]
+    hardening(capsys, *run, "--reduce-seconds", 0.1)
+
+    def resume_after_upgrade(**changes):
+        stored = json.loads((path := tmp_path / state.STATE_FILE).read_text())
+        stored["inputs"]["the checkers"] = "earlier"
+        del stored["findings"][0]["judged_by"]
+        stored["findings"][0] |= changes
+        path.write_text(json.dumps(stored))
+        return hardening(capsys, *run, "-V", 0.01)
+
+    _, out, err = resume_after_upgrade()
+    assert ("judging its findings again" in err, "confirmed defects: 1" in out) == (True, True), err
+    _, out, err = resume_after_upgrade(source=VLA.replace("argc * 64", "64"))
+    assert ("withdrawn" in err, "confirmed defects: 0" in out) == (True, True), err
+    assert [path.parts[-3] for path in tmp_path.glob("*/*/reproducer.c")] == ["unconfirmed"]
+
+
 def test_a_missing_toolchain_is_an_error_cell(tmp_path, capsys):
     file = tmp_path / "toolchains.toml"
     file.write_text('\ufeff["<b>loong"]\r\ncc = "no-such-gcc"\r\n[host]\r\ncc = "gcc"\r\n')
