@@ -17,8 +17,7 @@ from fuzzer.cli._target import add_target_arguments, target_from
 
 if TYPE_CHECKING:
     from fuzzer.bridge.settings import AgentSettings
-    from fuzzer.grammar.strategies.loop import Plan
-    from fuzzer.grammar.strategies.store import Iteration
+    from fuzzer.grammar.strategies.loop import Loop, Plan
 
 _NEED_A_MODEL = (
     "agent",
@@ -139,22 +138,17 @@ def run(args: argparse.Namespace) -> int:
         try:
             loop.run()
         finally:
-            if loop.history:
-                _show(
-                    loop.history,
-                    plan,
-                    next((str(bridge.spent) for bridge in bridges.values()), "nothing"),
-                    args,
-                )
+            if loop.history or loop.failures:
+                _show(loop, plan, next((str(bridge.spent) for bridge in bridges.values()), "nothing"), args)
     return 0
 
 
-def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.Namespace) -> None:
+def _show(loop: "Loop", plan: "Plan", spent: str, args: argparse.Namespace) -> None:
     from fuzzer.grammar.strategies.result_cache import ResultCache
     from fuzzer.grammar.strategies.tuning import compare_prompt_sets
 
+    history, failures = loop.history, loop.failures
     test = compare_prompt_sets(history, list(plan.prompt_sets)) if len(plan.prompt_sets) == 2 else None
-    failures = {key: tally.message for one in history for key, tally in one.summary.failures.items()}
     leaks = {key: tally.message for one in history for key, tally in one.summary.leaks.items()}
     hits = plan.runner.hits if isinstance(plan.runner, ResultCache) else None
     if args.json:
@@ -165,8 +159,12 @@ def _show(history: list["Iteration"], plan: "Plan", spent: str, args: argparse.N
     lines = ["iteration  inputs  accepted  diagnostics  failures  leaks   score  written by"]
     for one in history:
         s = one.summary
-        counts = f"{s.inputs:6}  {s.acceptance:8.0%}  {len(s.diagnostics):11}  {len(s.failures):8}"
-        lines.append(f"{one.number:9}  {counts}  {len(s.leaks):5}  {s.score:6.1f}  {one.origin}")
+        failed = len(s.failures) + len(one.other_failures)
+        counts = f"{s.inputs:6}  {s.acceptance:8.0%}  {len(s.diagnostics):11}  {failed:8}"
+        leaked = len(s.leaks) if s.leaks or loop.checks_leaks else "-"
+        lines.append(f"{one.number:9}  {counts}  {leaked:>5}  {s.score:6.1f}  {one.origin}")
+    if not loop.checks_leaks and not args.no_leaks and plan.build.target.wants_leaks is None:
+        lines.append("leaks were not looked for; that needs the command itself to be a build with ASan")
     if test:
         means = " against ".join(f"{name} {mean:.1f}" for name, mean in test.means.items())
         verdict = f"{test.better} is better" if test.better else "not significant"

@@ -1,6 +1,7 @@
 """Structured inputs. `generate` and `shaped_values` are public; every module in here is private."""
 
 import contextlib
+import numbers
 import os
 import random
 import warnings
@@ -73,8 +74,8 @@ def _checked(count: int, plot: _Path | None) -> Iterator[None]:
     """Checks the arguments that both functions take, and turns our errors into ValueError."""
     from fuzzer.grammar.plot import check_plot
 
-    if count < 0:
-        raise ValueError(f"count is {count}; it must be 0 or more")
+    if count < 0 or not isinstance(count, numbers.Integral):
+        raise ValueError(f"count is {count}; it must be a whole number, 0 or more")
     try:
         if plot is not None:
             check_plot(Path(plot), "plot")

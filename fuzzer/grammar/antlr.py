@@ -24,6 +24,7 @@ _CHARACTER = re.compile(r"\\u\{[0-9a-fA-F]+\}|\\u[0-9a-fA-F]{4}|\\[pP]\{[^}]*\}|
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _PARSERS_CHANNEL = ("0", "DEFAULT_TOKEN_CHANNEL")
 _MOVES = ("mode", "pushMode", "popMode")
+_COMMANDS = ("skip", "more", "type", "channel", *_MOVES)
 _LAYOUT = {"INDENT": Role.INDENT, "DEDENT": Role.DEDENT, "OUTDENT": Role.DEDENT, "UNINDENT": Role.DEDENT}
 
 
@@ -44,6 +45,12 @@ class _Definition:
         if self.mode is None:
             return [labelled.alternative() for labelled in self.node.ruleBlock().ruleAltList().labeledAlt()]
         return list(self.node.lexerRuleBlock().lexerAltList().lexerAlt())
+
+    @functools.cached_property
+    def mentioned(self) -> set[str]:
+        """The rules and tokens that a parser rule uses."""
+        kinds = (_Tree.TerminalContext, _Tree.RulerefContext)
+        return {node.getChild(0).getText() for kind in kinds for node in _descendants(self.node, kind)}
 
     @functools.cached_property
     def all_commands(self) -> list[tuple[str, str]]:
@@ -77,6 +84,13 @@ class _Definition:
         # As in ANTLR, code may follow the literal, but not come before it.
         is_literal = word.startswith("'") and not others and all(text.startswith("{") for text in rest)
         return word if is_literal else None
+
+
+@dataclass(frozen=True)
+class _Importer:
+    """ANTLR ignores an imported file's options, and applies those of the file that imports it."""
+
+    ignores_case: bool
 
 
 class _Errors(ErrorListener):  # type: ignore[misc]
@@ -195,27 +209,54 @@ class AntlrReader:
         self._definitions: dict[str, _Definition] = {}
         self._declared: dict[str, Place] = {}  # in `tokens { }`
         self._given = {path.stem: path for path in paths}
-        pending = [(path, False) for path in paths]
-        for path, imported in pending:
+        pending: list[tuple[Path, _Importer | None]] = [(path, None) for path in paths]
+        for path, importer in pending:
             if path not in self.texts:
-                pending += self._read(path, imported)
+                pending += self._read(path, importer)
         self._define_all()
 
     @property
     def start(self) -> str | None:
-        """The first parser rule that has EOF, or else the first."""
+        """The first parser rule that has EOF, or the outermost rule around that one; or else the first."""
         rules = [d for d in self._definitions.values() if d.mode is None]
-        whole = [
-            d for d in rules if "EOF" in (t.getText() for t in _descendants(d.node, _Tree.TerminalContext))
-        ]
-        return next((d.name for d in whole or rules), None)
+        whole = next((d for d in rules if "EOF" in d.mentioned), None)
+        if not whole:
+            return next((d.name for d in rules), None)
+        around = [whole]
+        for inner in around:
+            users = [d for d in rules if inner.name in d.mentioned and d is not inner]
+            if not users:
+                return inner.name
+            around += [d for d in users if d not in around]
+        return whole.name
 
-    def _read(self, path: Path, imported: bool) -> list[tuple[Path, bool]]:
+    @property
+    def has_lexer_actions(self) -> bool:
+        return any(
+            not element.QUESTION()
+            for d in self._definitions.values()
+            for element in (block.parentCtx for block in _descendants(d.node, _Tree.ActionBlockContext))
+            if isinstance(element, _Tree.LexerElementContext)
+        )
+
+    @property
+    def unknown_commands(self) -> list[tuple[Place, str]]:
+        """Lexer commands that ANTLR would refuse, for their name or their mode."""
+        modes = {DEFAULT_MODE, *(d.mode for d in self._definitions.values())}
+        return [
+            (d.place, f"{name}({argument})" if argument else name)
+            for d in self._definitions.values()
+            for name, argument in d.all_commands
+            if name not in _COMMANDS or (name in _MOVES and argument.isidentifier() and argument not in modes)
+        ]
+
+    def _read(self, path: Path, importer: _Importer | None) -> list[tuple[Path, _Importer | None]]:
         self.texts[path] = read_source(path)
         tree = _parse(path, self.texts[path])
         nodes = [(spec.getChild(0), DEFAULT_MODE) for spec in tree.rules().ruleSpec()]
         nodes += [(node, m.identifier().getText()) for m in tree.modeSpec() for node in m.lexerRuleSpec()]
         ignores_case = any(_ignores_case(prequel, False) for prequel in tree.prequelConstruct())
+        ignores_case = importer.ignores_case if importer else ignores_case
         for node, mode in nodes:
             lexical = isinstance(node, _Tree.LexerRuleSpecContext)
             name = (node.TOKEN_REF() if lexical else node.RULE_REF()).getText()
@@ -223,18 +264,19 @@ class AntlrReader:
                 name, path, node, mode if lexical else None, _ignores_case(node, ignores_case)
             )
             first = self._definitions.setdefault(name, definition)
-            if first is not definition and (first.path == path or not imported):
+            if first is not definition and (first.path == path or not importer):
                 raise definition.place.error(f"rule {name} is defined twice; the first is at {first.place}")
-        needed = []
+        needed: list[tuple[Node, _Importer | None]] = []
         for prequel in tree.prequelConstruct():
             for token in _descendants(prequel.tokensSpec(), _Tree.IdentifierContext):
                 self._declared[token.getText()] = Place(path, token.start.line)
             needed += [
-                (d.identifier()[-1], True) for d in _descendants(prequel, _Tree.DelegateGrammarContext)
+                (d.identifier()[-1], _Importer(ignores_case))
+                for d in _descendants(prequel, _Tree.DelegateGrammarContext)
             ]
             options = _descendants(prequel, _Tree.OptionContext)
-            needed += [(o.optionValue(), False) for o in options if o.identifier().getText() == "tokenVocab"]
-        return [(self._beside(path, node), is_import) for node, is_import in needed]
+            needed += [(o.optionValue(), None) for o in options if o.identifier().getText() == "tokenVocab"]
+        return [(self._beside(path, node), by) for node, by in needed]
 
     def _beside(self, path: Path, node: Node) -> Path:
         name = Path(node.getText().strip("'")).name

@@ -154,6 +154,8 @@ def _from_scipy(distribution: str, numbers: dict[str, float]) -> tuple[Law, bool
     _check_keys(distribution, numbers, [*map(str.lower, needed), "loc", *([] if discrete else ["scale"])])
     if missing := [key for key in needed if key.lower() not in numbers]:
         raise ValueError(f"{distribution} needs {' and '.join(f'{key}=' for key in missing)}")
+    if discrete and numbers.get("loc", 0) % 1:
+        raise ValueError(f"{distribution} has whole values, so loc must be whole")
     parameters = [numbers.pop(key.lower()) for key in needed]
     law = family(*parameters, **numbers)
     if math.isnan(law.support()[0]):

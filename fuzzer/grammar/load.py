@@ -1,5 +1,6 @@
 """From the names on a command line to one checked grammar."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ _CONSTRAINTS = (".constraints", ".txt")
 def _locate(path: Path) -> Path:
     if str(path) in SHIPPED and not path.is_file():
         return SHIPPED[str(path)]
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise UsageError(f"{path}: no such file; name a grammar file, or one of {', '.join(SHIPPED)}")
     if path.suffix.lower() not in (".g4", ".py", ".json", *_CONSTRAINTS):
         raise UsageError(f"{path}: a grammar's name must end in .g4, .py or .json")
@@ -56,6 +57,15 @@ class _Placeholders:
                 f"the grammar has no placeholder >{name}<; remove its constraint, or use it in a rule"
             )
 
+    def unreached(self, grammar: Grammar) -> list[str]:
+        """A warning for each constraint that can have no effect."""
+        reached = {shape.name for shape in grammar.shapes}
+        return [
+            f"{place}: no input has >{name}<, since the start rule does not lead to it"
+            for name, (_, place) in self._shapes.items()
+            if name not in reached
+        ]
+
 
 def load(
     source: Sequence[Path] | Table, constraints: Constraints | None = None, start: str | None = None
@@ -65,7 +75,9 @@ def load(
         placeholders = _Placeholders(constraints)
         read_table(source, builder := Builder(placeholders.shape))
         placeholders.check_all_used()
-        return builder.finish(_bracketed(start), Place("grammar"), repr(source))
+        grammar = builder.finish(_bracketed(start), Place("grammar"), repr(source))
+        grammar.warnings = placeholders.unreached(grammar)
+        return grammar
     files = list(dict.fromkeys(map(_locate, source)))
     for path in [path for path in files if path.suffix.lower() in _CONSTRAINTS]:
         if constraints is not None:
@@ -99,7 +111,9 @@ def load(
     )
     grammar = builder.finish(start, Place(files[0], 1), text)
     if grammar.lexer_rules:
-        grammar.warnings = find_warnings(grammar, reader.predicates, reader.actions)
+        grammar.has_actions = reader.has_lexer_actions
+        grammar.warnings = find_warnings(grammar, reader.predicates, reader.actions, reader.unknown_commands)
+    grammar.warnings += placeholders.unreached(grammar)
     return grammar
 
 

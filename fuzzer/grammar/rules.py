@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -57,6 +58,11 @@ class LexerRule:
                 modes = (*(modes if command == "pushMode" else modes[:-1]), mode)
         return modes
 
+    def underflows(self, modes: tuple[str, ...]) -> bool:
+        """Whether it pops a mode that was never pushed, on which ANTLR's lexer throws."""
+        steps = ({"pushMode": 1, "popMode": -1}.get(command, 0) for command, _ in self.moves)
+        return 0 in itertools.accumulate(steps, initial=len(modes))
+
 
 @dataclass
 class Rule:
@@ -97,6 +103,7 @@ class Grammar:
     ) -> None:
         self.rules, self.start, self.text, self.lexer_rules = rules, start, text, lexer_rules
         self.warnings: list[str] = []  # about what its files say and we cannot follow
+        self.has_actions = False  # its lexer runs code, which may change modes
         self.children = [
             sorted({child for items in rule.alternatives for child in references(items)}) for rule in rules
         ]
@@ -136,6 +143,10 @@ class Grammar:
     @functools.cached_property
     def below(self) -> list[set[int]]:
         return [self._below(number) for number in range(len(self.rules))]
+
+    def is_recursive(self, number: int) -> bool:
+        """Whether it is a named rule that can hold itself."""
+        return bool(self.rules[number].name) and number in self._below(number)
 
     def is_run(self, number: int) -> bool:
         """Whether it repeats single characters."""

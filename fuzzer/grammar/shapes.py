@@ -65,10 +65,11 @@ class Shape:
         self._below, top = map(float, law.cdf([low - self.half_step, high + self.half_step]))
         self.mass = top - self._below
         if not self.mass > 1e-9:
-            raise ValueError("the distribution has no values between min and max")
+            raise ValueError("the distribution has almost no values between min and max")
         ends = self._quantiles([0, 1])
         if not all(map(math.isfinite, ends)):
             raise ValueError("the distribution's values overflow; give min and max")
+        self.starts = (b"0", b"-") if ends[0] < 0 else (b"0",)  # "0" stands for any digit
         self.slot = Slot(max(map(self.text, ends), key=len))
         self.slot.shape, self.width = self, len(self.slot)
 

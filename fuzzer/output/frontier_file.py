@@ -113,7 +113,8 @@ def read_branches(out: Path) -> list[Blocker]:
     paths = [group[0] / _FILE for group in by_target(out)]
     if not (files := [read_record(path, _File, REWRITE) for path in paths if path.exists()]):
         raise UsageError(
-            f"{paths[0]}: not written yet; a campaign writes it a few seconds after its seeds have run"
+            f"{paths[0]}: not written yet; a campaign writes it a few seconds after its seeds have run, "
+            "and a strategy loop has none"
         )
     ranked: dict[str, Blocker] = {}
     for blocker in sorted((one for file in files for one in file.blockers), key=lambda one: -one.share):

@@ -103,3 +103,25 @@ def test_a_harness_is_judged_by_its_rejections_and_edges(fuzzer, tmp_path, monke
     assert result["iterations"][2]["entries"][0]["score"] < wide["score"]  # it was screened on one input
     bugs = fuzzer("triage", out, "--quick", "--json")["bugs"]
     assert [bug["id"] for bug in bugs] == list(result["failures"])
+
+
+def test_failures_outside_the_winning_strategy_are_kept(fuzzer, tmp_path, monkeypatch):
+    program, out = compile_with("fuzzer-cc", tmp_path, HARNESS, "-g", "-fsanitize=fuzzer"), tmp_path / "out"
+    loop = ("grammar", "loop", "--iterations", 1, "-n", 20, "--grammar")
+    always = write(tmp_path, "always.json", '{"<start>": ["(!"]}')
+    assert "abort in" in fuzzer(
+        *loop, always, "--baseline", "-o", tmp_path / "refused", "--", program, code=2
+    )
+    assert len(fuzzer("triage", tmp_path / "refused", "--quick", "--json")["bugs"]) == 1
+
+    loop += (write(tmp_path, "g.json", GRAMMAR), "-o", out)
+    with MockModel({"strategy.py": STRATEGY.replace('"(!"', '"(?"') % 1}) as mock:
+        monkeypatch.setattr("os.environ", mock.environ("mini", tmp_path))
+        result = fuzzer(*loop, "--json", "--", program)
+        assert result["iterations"][0]["summary"]["failures"] == {}
+        bugs = fuzzer("triage", out, "--quick", "--json")["bugs"]
+        assert len(bugs) == 1 and [bugs[0]["id"]] == list(result["failures"])
+        resumed = fuzzer(*loop, "--", "true")
+    assert all(
+        text in resumed for text in ("abort in", "earlier iterations ran", "leaks were not looked for")
+    )

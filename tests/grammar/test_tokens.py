@@ -58,6 +58,9 @@ CODE_FOR_LINES = BLOCKS % (", NL", r"BREAK : '\n' -> channel(HIDDEN) ;")
         (r"s : A ; A : 'a' [\uD83D] [\uDC00-\uDFFF] ;", "a[\U0001f400-\U0001f7ff]"),
         ("s : '}' ; T : {inside}? '}' -> skip ; C : '}' {leave();} ;", r"\}"),
         ("s : A ; A : A 'x' | A 'y' | 'z' ;", r"z[xy]*"),
+        ("s : C ; C : '(' (C | [a-z])*? ')' ;", r"\([a-z()]{0,200}\)"),
+        # The start is the rule around the one that has EOF.
+        ("line : 'a' (';' | EOF) ; all : line line ;", r"a;a;?"),
         # A derivation that no text can give is drawn again.
         ("s : C? ',' ; C : '#' ~[\\n]* ;", r","),
         ("s : 'a' end 'b' EOF ; end : ';' | EOF ;", r"a;b"),
@@ -95,6 +98,37 @@ def test_modes_choose_the_rule_and_the_spaces(tmp_path):
     inputs = inputs_of(tmp_path, "P.g4", parser, 100)
     assert all(re.fullmatch(rb"[A-Z]< ?[a-z] [a-z] ?/>[A-Z]%!", data) for data in inputs)
     assert 80 <= sum(data.count(b" ") == 1 for data in inputs) < 100
+
+
+def test_no_mode_is_popped_that_was_not_pushed(tmp_path):
+    write(
+        tmp_path,
+        "L.g4",
+        "lexer grammar L; A : 'a' ; L : '{' -> pushMode(DEFAULT_MODE) ; R : '}' -> popMode ;",
+    )
+    parser = "parser grammar P; options { tokenVocab = L; } s : (A | L) (A | A | R) ;"
+    assert set(inputs_of(tmp_path, "P.g4", parser, 100)) == {b"aa", b"{a", b"{}"}
+
+
+@pytest.mark.parametrize(("root", "imported", "count"), [("true", "false", 2), ("false", "true", 1)])
+def test_the_importing_file_decides_whether_case_matters(root, imported, count, tmp_path):
+    write(tmp_path, "A.g4", f"lexer grammar A; options {{ caseInsensitive = {imported}; }} X : [x] ;")
+    text = f"grammar G; options {{ caseInsensitive = {root}; }} import A; s : X ;"
+    assert len(set(inputs_of(tmp_path, "G.g4", text))) == count
+
+
+def test_a_negative_value_does_not_join_a_minus(tmp_path):
+    grammar = write(tmp_path, "G.g4", "grammar G; s : '-' '>n<' ; t : '--' ;" + SKIP)
+    inputs = generate(grammar, 50, constraints={">n<": {"distribution": "uniform", "min": -9, "max": 200}})
+    assert all(re.fullmatch(rb"- -?\d+", data) for data in inputs)
+
+
+def test_mistyped_commands_and_idle_constraints_get_a_warning(tmp_path):
+    text = "grammar G; s : A ; t : '>n<' ; A : 'a' -> pushMode(NOPE) ; S : ' ' -> skipp ;"
+    with pytest.warns(UserWarning) as caught:
+        generate(write(tmp_path, "G.g4", text), 1, constraints={">n<": {"distribution": "poisson", "mu": 1}})
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "refuse pushMode(NOPE), skipp" in said and "no input has >n<" in said
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """OUT/loop: inputs and findings laid out as a campaign's, for `fuzzer triage` and `fuzzer report`."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fuzzer.engine.campaign.writer import InputDirectory
@@ -11,7 +12,7 @@ from fuzzer.grammar.strategies.store import Iteration
 from fuzzer.grammar.strategies.strategy_runner import MAX_INPUT_BYTES
 from fuzzer.output.afl_setup import write_command_line
 from fuzzer.output.afl_stats import write_stats
-from fuzzer.output.layout import FindingKind, Setup
+from fuzzer.output.layout import FindingKind, Setup, is_ours, read_setup
 
 _NAME = "loop"
 _FINDINGS = {FindingKind.CRASH: "crashes/*/", FindingKind.HANG: "hangs/", FindingKind.LEAK: "leaks/*/"}
@@ -23,7 +24,13 @@ def _copy(out: Path, pattern: str, folder: InputDirectory) -> list[Path]:
     return [copy for file in files if (copy := folder.save(file.read_bytes(), f"orig:{file.name}"))]
 
 
-def write_instance(out: Path, build: Build, history: Sequence[Iteration]) -> None:
+def other_target(out: Path, build: Build) -> str:
+    """The command that the instance last ran, if that was not this build's."""
+    earlier = read_setup(out / _NAME).target.argv if is_ours(out / _NAME) else build.target.argv
+    return "" if list(earlier) == list(build.target.argv) else shlex.join(earlier)
+
+
+def write_instance(out: Path, build: Build, history: Sequence[Iteration], failures: Iterable[str]) -> None:
     """Adds what the instance lacks, so it also completes one that was interrupted or never written."""
     instance = out / _NAME
     (scratch := instance / ".scratch").mkdir(parents=True, exist_ok=True)
@@ -41,7 +48,7 @@ def write_instance(out: Path, build: Build, history: Sequence[Iteration]) -> Non
         "run_time": round(sum(iteration.seconds for iteration in history)),
         "execs_done": sum(summary.inputs for summary in summaries),
         "corpus_count": len(queue.paths),
-        "bugs": len({key for summary in summaries for key in (*summary.failures, *summary.leaks)}),
+        "bugs": len({*failures, *(key for summary in summaries for key in summary.leaks)}),
     }
     if build.harness:
         reach = measure_reach(build, [path.read_bytes() for path in queue.paths])

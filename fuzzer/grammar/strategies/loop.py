@@ -21,7 +21,7 @@ from fuzzer.grammar.rules import Grammar
 from fuzzer.grammar.strategies.baseline import baseline_inputs
 from fuzzer.grammar.strategies.checks import ALLOWED_IMPORTS, Drawn, Refused, draw_inputs
 from fuzzer.grammar.strategies.harness import measure_reach, with_rejections
-from fuzzer.grammar.strategies.instance import write_instance
+from fuzzer.grammar.strategies.instance import other_target, write_instance
 from fuzzer.grammar.strategies.store import Entry, Iteration, Store, describe
 from fuzzer.grammar.strategies.strategy_cache import keep_strategy, similar_strategies
 from fuzzer.grammar.strategies.strategy_runner import DEFAULT_MIX, FILE, MAX_INPUT_BYTES
@@ -69,13 +69,35 @@ class Loop:
     def __init__(self, plan: Plan, store: Store, bridges: Mapping[str, Bridge], notify: Notify) -> None:
         self._plan, self._store, self._bridges, self._notify = plan, store, bridges, notify
         self.history = store.history()
-        self._checks_leaks = plan.leaks
+        self.checks_leaks = plan.leaks
+        # The title of each crash and hang, by bug, whichever input met it.
+        self.failures: dict[str, str] = {}
+        for one in self.history:
+            self.failures |= {bug: tally.message for bug, tally in one.summary.failures.items()}
+            self.failures |= one.other_failures
+        self._recorded = set(self.failures)
 
     def run(self) -> None:
         """Raises RunError if an iteration gets no strategy. What came before is kept, and in `history`."""
         plan = self._plan
+        if self.history and (earlier := other_target(self._store.out, plan.build)):
+            self._notify(
+                f"warning: earlier iterations ran {earlier}; their findings may not repeat on this target"
+            )
+        try:
+            self._run_iterations()
+        except RunError:
+            if self.failures:
+                self._write_instance()
+            raise
+
+    def _write_instance(self) -> None:
+        write_instance(self._store.out, self._plan.build, self.history, self.failures)
+
+    def _run_iterations(self) -> None:
+        plan = self._plan
         if len(self.history) >= plan.iterations:
-            write_instance(self._store.out, plan.build, self.history)
+            self._write_instance()
             self._notify(
                 f"{len(self.history)} iterations are done; raise --iterations, or go back with --from"
             )
@@ -87,7 +109,7 @@ class Loop:
             bridge.check(self._notify)
         while len(self.history) < plan.iterations:
             self._iterate(len(self.history) + 1, probe)
-            write_instance(self._store.out, plan.build, self.history)
+            self._write_instance()
 
     def _probe(self) -> Summary:
         """What the grammar alone achieves. A target that does not work is found before any money is spent."""
@@ -104,6 +126,10 @@ class Loop:
     def _run(self, inputs: Sequence[bytes]) -> list[Run]:
         build = self._plan.build
         runs = self._plan.runner(build, inputs)
+        for data, run in zip(inputs, runs, strict=True):
+            if run.bug:
+                self._store.keep(data, run)
+                self.failures[run.bug] = run.message
         return with_rejections(build, inputs, runs) if build.harness and runs else runs
 
     def _summarise(self, drawn: Sequence[Drawn], runs: Sequence[Run]) -> Summary:
@@ -113,14 +139,14 @@ class Loop:
 
     def _with_leaks(self, drawn: Sequence[Drawn], runs: list[Run]) -> list[Run]:
         """The leak pass. It is a second run, since a leak's report replaces the exit code."""
-        if not self._checks_leaks:
+        if not self.checks_leaks:
             return runs
         survivors = [one.data for one, run in zip(drawn, runs, strict=True) if not run.bug]
         try:
             again = iter(self._plan.runner(self._plan.build.with_leaks(), survivors))
         except LeakCheckError as error:
             self._notify(f"warning: no leak pass: {error}")
-            self._checks_leaks = False
+            self.checks_leaks = False
             return runs
         return [run if run.bug else dataclasses.replace(run, leaks=next(again).leaks) for run in runs]
 
@@ -148,6 +174,7 @@ class Loop:
         runs = best.runs + self._run([one.data for one in best.drawn[len(best.runs) :]])
         runs = self._with_leaks(best.drawn, runs)
         summary = self._summarise(best.drawn, runs)
+        self._recorded |= set(summary.failures)
         iteration = Iteration(
             number=number,
             origin=best.origin,
@@ -157,7 +184,9 @@ class Loop:
             summary=summary,
             seconds=round(time.monotonic() - began, 1),
             strategy=best.strategy,
+            other_failures={bug: title for bug, title in self.failures.items() if bug not in self._recorded},
         )
+        self._recorded = set(self.failures)
         self._store.save(iteration, best.drawn, runs)
         self.history.append(iteration)
         if plan.strategy_cache:

@@ -39,6 +39,9 @@ class Iteration(pydantic.BaseModel):
     entries: list[Entry]  # the best first
     summary: Summary
     seconds: float = 0
+    other_failures: dict[
+        str, str
+    ] = {}  # titles, by bug, of those that only the probe or a losing strategy met
     strategy: str = pydantic.Field("", exclude=True)  # kept in a file of its own; the baseline's is empty
 
 
@@ -85,19 +88,23 @@ class Store:
             shelf.mkdir(parents=True, exist_ok=True)
             folder.rename(shelf / folder.name)
 
+    def keep(self, data: bytes, run: Run) -> Path:
+        """Failures stay out of inputs/, which must be able to seed a campaign."""
+        shelf = {Status.CRASH: f"crashes/{run.bug}", Status.HANG: "hangs"}.get(run.status, "inputs")
+        path = self.out / shelf / _name(data)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, data)
+        return path
+
     def save(self, iteration: Iteration, drawn: Sequence[Drawn], runs: Sequence[Run]) -> None:
         lines = []
         for one, run in zip(drawn, runs, strict=True):
-            # Failures stay out of inputs/, which must be able to seed a campaign.
-            shelf = {Status.CRASH: f"crashes/{run.bug}", Status.HANG: "hangs"}.get(run.status, "inputs")
-            path = self.out / shelf / _name(one.data)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(path, one.data)
+            path = self.keep(one.data, run)
             for bug, _ in run.leaks:
                 (self.out / "leaks" / bug).mkdir(parents=True, exist_ok=True)
                 write_atomic(self.out / "leaks" / bug / path.name, one.data)
             row = {
-                "file": f"{shelf}/{path.name}",
+                "file": str(path.relative_to(self.out)),
                 "kind": one.kind,
                 "status": run.status,
                 "message": run.message,

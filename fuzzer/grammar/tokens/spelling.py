@@ -1,6 +1,7 @@
 """The text of one token. Plain spellings are favoured: ASCII over the rest, and characters over escapes."""
 
 import enum
+import functools
 import itertools
 import math
 import random
@@ -15,6 +16,7 @@ from fuzzer.grammar.shapes import Shape
 _EXOTIC_SHARE = 0.01  # of choices go to the alternatives that cannot start with plain ASCII
 _OPTION_SHARE = 0.25  # how often an optional piece is there, and a repeat of pieces has one more
 _FREE_STEPS = 2000  # after this many, a token is finished in the shortest way
+_FREE_RECURSIONS = 16  # and after this many, since a nested comment can otherwise branch without end
 
 
 class Bias(enum.IntEnum):
@@ -35,6 +37,7 @@ class Speller:
     def __init__(self, grammar: Grammar) -> None:
         self._grammar = grammar
         self._initials: dict[int, frozenset[bytes]] = {}
+        self._is_recursive = functools.cache(grammar.is_recursive)
         self._options: dict[tuple[int, int, Bias], tuple[list[int], list[float], list[float]]] = {}
 
     def _initials_of(self, items: Alternative) -> frozenset[bytes]:
@@ -88,14 +91,15 @@ class Speller:
     ) -> Spelling:
         """At most `spare` bytes over the shortest."""
         grammar, spelling = self._grammar, Spelling([], [])
-        pending, steps = list(reversed(parts)), 0
+        pending, steps, recursions = list(reversed(parts)), 0, 0
         while pending:
             item, depth = pending.pop()
             if isinstance(item, bytes):
                 spelling.pieces.append(item)
                 continue
             rule, steps = grammar.rules[item], steps + 1
-            if steps > _FREE_STEPS:
+            recursions += self._is_recursive(item)
+            if steps > _FREE_STEPS or recursions > _FREE_RECURSIONS:
                 spare = 0
                 if not grammar.shortest(depth)[item]:
                     continue

@@ -15,7 +15,12 @@ def _names(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def find_warnings(grammar: Grammar, predicates: Sequence[Place], actions: Sequence[Place]) -> list[str]:
+def find_warnings(
+    grammar: Grammar,
+    predicates: Sequence[Place],
+    actions: Sequence[Place],
+    commands: Sequence[tuple[Place, str]],
+) -> list[str]:
     """One line for each kind, which starts with the first place."""
     lexicon, found = lexicon_of(grammar), []
     for places, noun in ((predicates, "predicate"), (actions, "action")):
@@ -23,6 +28,9 @@ def find_warnings(grammar: Grammar, predicates: Sequence[Place], actions: Sequen
             found.append(
                 f"{places[0]}: {counted(len(places), noun)} ignored, so a parser may refuse some inputs"
             )
+    if commands:
+        names = _names([command for _, command in commands])
+        found.append(f"{commands[0][0]}: ANTLR would refuse {names}: no such lexer command or mode")
     rules = [grammar.rules[number] for number in grammar.reachable]
     if unknown := [rule for rule in rules if rule.role is Role.UNKNOWN]:
         names = _names([rule.token for rule in unknown])

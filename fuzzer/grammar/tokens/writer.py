@@ -63,6 +63,8 @@ class Writer:
         self.faults = 0  # tokens that do not lex back
         self._position = _Position((DEFAULT_MODE,))
         self._mode_is_known = whole  # a part of an input may begin in any mode
+        # Only if commands alone push modes, from the start of the text on.
+        self._knows_stack = whole and not grammar.has_actions
         self._last = b""  # the last token, if it is on this line
         self._level, self._ended, self._after_number = 0, False, False
 
@@ -157,7 +159,10 @@ class Writer:
         # A placeholder's value is chosen later, so it cannot be lexed now.
         is_number = any(isinstance(piece, Slot) for piece in spelling.pieces)
         if is_number or lexicon.scannerless:
-            gap = self._forced_gap() if self._is_doubtful(b"0" + text) or self._is_doubtful(text) else b""
+            is_parted = self._is_doubtful(b"0" + text) or self._is_doubtful(text)
+            if isinstance(first := next(iter(spelling.pieces), b""), Slot):
+                is_parted |= any(self._joins(start) for start in first.shape.starts)
+            gap = self._forced_gap() if is_parted else b""
             self._add(gap, spelling, least, _Position(self._position.modes))
             self._last, self._after_number = self._last or b"0", is_number
             return True
@@ -178,6 +183,11 @@ class Writer:
             or any(scan(state, text[:1]).unfinished for state, _ in self._position.unfinished[-1:])
         )
 
+    def _joins(self, text: bytes) -> bool:
+        """Whether an earlier token would take it in, as `-` takes another where `--` is a token."""
+        scan = self._lexicon.lexer.scan
+        return any(scan(state, text, 0, meant).rule for state, meant in self._position.unfinished)
+
     def _lex(self, data: bytes, expected: str | None) -> _Position | None:
         """The position after `data`, if it is one token of this type and leaves the earlier ones alone."""
         lexer, (modes, earlier) = self._lexicon.lexer, self._position
@@ -190,7 +200,7 @@ class Writer:
         at = 0
         while at < len(data):
             rule, at, after = lexer.scan(lexer.start(modes[-1]), data, at, expected)
-            if not rule:
+            if not rule or (self._knows_stack and rule.underflows(modes)):
                 return None
             unfinished |= {(after, rule.type): None} if after else {}
             modes = rule.move(modes)
