@@ -191,7 +191,9 @@ static bool needs_restart(struct ff_target *target, uint64_t now_ns) {
   if (target->log && target->log_size > target->log_room / 2) return true;
   if (now_ns - target->wear_checked_ns < (uint64_t)MEMORY_CHECK_MS * MS) return false;
   target->wear_checked_ns = now_ns;
-  return over_memory(target, target->limit_mb / 2) || runner_has_many_children(target);
+  bool has_grown = over_memory(target, target->limit_mb / (target->may_fill_memory ? 1 : 2));
+  target->outgrew_memory |= has_grown;
+  return has_grown || runner_has_many_children(target);
 }
 
 static enum ff_outcome after_death(struct ff_target *target) {

@@ -33,6 +33,8 @@ struct ff_target {
   uint32_t idle_deaths;   /* runners in a row that died with no input to blame */
   uint32_t runner_inputs; /* how many this runner has run */
   uint32_t peak_mb;       /* the most resident memory that a check has seen */
+  bool may_fill_memory;   /* a runner is replaced at the memory limit, and not at half of it */
+  bool outgrew_memory;    /* one has been replaced for that */
   uint64_t memory_checked_ns, wear_checked_ns;
 
   /* Of the last run. */

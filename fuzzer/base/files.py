@@ -16,17 +16,31 @@ from fuzzer.base.errors import UsageError
 _CLAIM_PATIENCE_S = 1.0
 
 
+PARTIAL = ".partial-"  # starts the name of a file that is being written
+
+
+def _encoded(content: bytes | str) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
+
+
 def write_atomic(path: Path, content: bytes | str) -> None:
     """Create or replace `path`; a reader sees the old file or the whole new one."""
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    partial = path.with_name(f".partial-{threading.get_native_id()}")
+    partial = path.with_name(f"{PARTIAL}{threading.get_native_id()}")
     try:
-        partial.write_bytes(data)
+        partial.write_bytes(_encoded(content))
         os.replace(partial, path)
     except OSError as error:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def write_named(path: Path, content: bytes | str) -> None:
+    """For a path that the user gave, which may be a link, a pipe or a device such as /dev/null."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        path.write_bytes(_encoded(content))
+    else:
+        write_atomic(path.resolve() if path.is_symlink() else path, content)
 
 
 def decode_text(data: bytes, name: object, errors: str = "strict") -> str:

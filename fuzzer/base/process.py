@@ -42,6 +42,14 @@ def spawn_long_lived(start: Callable[[], T]) -> T:
     return _spawner(os.getpid()).submit(on_spawner).result()
 
 
+def end_with_parent(signal_number: int) -> None:
+    """Have the kernel send this process the signal when its parent ends."""
+    import ctypes
+
+    set_parent_death_signal = 1
+    ctypes.CDLL(None).prctl(set_parent_death_signal, signal_number)
+
+
 def has_exited(child: Child) -> bool:
     """Leaves the child unreaped, so that its process id cannot be reused before `kill_group`."""
     return os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.cli._findings import check_writable
 from fuzzer.cli._flags import flag_adder, percentage, whole_number
 from fuzzer.cli._output import notify, print_json, print_lines
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     check_writable(args.lcov)
     coverage = measure(args.out, notify)
     if args.lcov:
-        write_atomic(args.lcov, formats.as_lcov(coverage))
+        write_named(args.lcov, formats.as_lcov(coverage))
     if args.json:
         print_json(formats.as_json(coverage))
     else:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.cli import _findings
 from fuzzer.cli._flags import flag_adder
 from fuzzer.cli._output import notify, print_lines
@@ -19,6 +19,6 @@ def run(args: argparse.Namespace) -> int:
 
     _findings.check_writable(args.page)
     sources = _findings.sources_from(args)
-    write_atomic(args.page, render_report(args.out, sources, notify, args.builds, args.quick))
+    write_named(args.page, render_report(args.out, sources, notify, args.builds, args.quick))
     print_lines(f"Wrote {args.page}.")
     return 0

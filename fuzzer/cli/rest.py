@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from fuzzer.base.errors import RunError, UsageError
 from fuzzer.base.extras import require
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.base.text import counted, printable
 from fuzzer.cli import _rest_flags as flags
 from fuzzer.cli._agent import add_agent_arguments, agent_settings
@@ -184,7 +184,7 @@ def _analyze(args: argparse.Namespace) -> int:
     if args.export or args.sarif:
         _export(args, campaigns)
     for path in args.output or ():
-        write_atomic(path, writers[path.suffix.lower()](campaigns))
+        write_named(path, writers[path.suffix.lower()](campaigns))
     if args.json:
         print(json.dumps([{**campaign.summary, "folder": str(campaign.folder)} for campaign in campaigns]))
         return 0

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.base.text import printable
 from fuzzer.cli._findings import add_inputs_argument, check_writable
 from fuzzer.cli._flags import flag_adder
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         text = "".join(f"{counter:06}:{bucket}\n" for counter, bucket in found.counters.items())
     if out:
-        write_atomic(out, text)
+        write_named(out, text)
     else:
         print(text, end="")
     notify(f"{found.edges:,} of {found.total_edges:,} edges")

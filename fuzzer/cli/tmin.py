@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.cli._findings import check_writable
 from fuzzer.cli._flags import flag_adder, seconds
 from fuzzer.cli._output import notify, print_json, print_lines
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"{args.out}: that is the input itself; name another file with -o")
     build = open_build(target_from(args), args.timeout[0])
     least, failure = minimize_input(build.with_leaks() if args.leaks else build, data, args.seconds, notify)
-    write_atomic(args.out, least)
+    write_named(args.out, least)
     keeps = failure.title if failure else "coverage"
     if args.json:
         summary = {

@@ -73,7 +73,7 @@ def _for_sancov(command: Command, is_gcc: bool) -> list[str]:
     """For the linker, if some of the code has SanitizerCoverage's instrumentation and not our pass's."""
     from fuzzer.compiler.linked_files import marks_in
 
-    found = marks_in(command.linked_files(), (b"__sanitizer_cov_", b"rust_eh_personality"))
+    found = marks_in(files := command.linked_files(), (b"__sanitizer_cov_", b"rust_eh_personality"))
     if not is_gcc and b"__sanitizer_cov_" not in found:
         return []
     # A sanitizer has hooks that do nothing, which would be linked in place of ours.
@@ -81,16 +81,22 @@ def _for_sancov(command: Command, is_gcc: bool) -> list[str]:
     if not command.sanitizers & {"address", "memory", "thread"}:  # which report these calls themselves
         wanted.append("__ff_string_hooks")
         wrapped += _COMPARING
-    if b"rust_eh_personality" in found:
+    renamed = []
+    if any(os.path.basename(path).startswith("libstd-") and path.endswith(".so") for path in files):
+        wanted.append("__ff_raise")
+        renamed = ["--defsym=_Unwind_RaiseException=__ff_raise"]
+    elif b"rust_eh_personality" in found:
         wanted.append("__wrap__Unwind_RaiseException")
         wrapped.append("_Unwind_RaiseException")
-    return [*(f"--undefined={name}" for name in wanted), *(f"--wrap={name}" for name in wrapped)]
+    return [*(f"--undefined={name}" for name in wanted), *(f"--wrap={name}" for name in wrapped), *renamed]
 
 
 def _link_arguments(command: Command, runtime: str, is_gcc: bool) -> tuple[list[str], list[str]]:
     """What goes before the user's arguments, and what after."""
     before = ["-u", "__ff_copy", "-u", "__ff_trace_numbers", *_for_sancov(command, is_gcc)]
-    archives, libraries = [f"{runtime}/runtime.a"], ["-lc"] if command.lacks_default_libraries else []
+    # rustc ends even a static link with -Bdynamic.
+    libc = "-l:libc.a" if command.flags & {"-static", "-static-pie"} else "-lc"
+    archives, libraries = [f"{runtime}/runtime.a"], [libc] if command.lacks_default_libraries else []
     if command.has_unwinder:
         before += ["-u", "__ff_unwinder"]
     if not command.is_shared:

@@ -81,7 +81,12 @@ def build_runtime(compiler: str, folder: Path) -> None:
 
 def build_cargo_archive(compiler: str, folder: Path) -> None:
     objects = _compile_runtime(compiler, folder, "-DFF_FOR_CARGO")
-    for name in ("first", "signal_hooks", "rust_panics"):  # these need flags for the linker
+    for name in (
+        "first",
+        "signal_hooks",
+        "rust_panics",
+        "rust_shared_panics",
+    ):  # these need flags for the linker
         del objects[name]
     _run(["ar", "rcs", "libfrontier_fuzzer.a", *objects.values()], folder)
 

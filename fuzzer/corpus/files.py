@@ -2,11 +2,12 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
+from fuzzer.base.files import PARTIAL
 from fuzzer.base.text import Notify
 from fuzzer.output.layout import FindingKind, instances, saved_findings
 
@@ -53,14 +54,17 @@ def _identity(details: os.stat_result) -> tuple[int, int]:
     return details.st_dev, details.st_ino
 
 
-def _walk(root: str, listing: Listing, visited: set[tuple[int, int]], say_hidden: bool) -> None:
+def _walk(
+    root: str, listing: Listing, visited: set[tuple[int, int]], on_hidden: Callable[[str], bool]
+) -> None:
+    """`on_hidden` says whether to pass over a path whose name starts with a dot."""
     paths = [root]
     while paths:
         path = paths.pop()
         try:
-            if path != root and os.path.basename(path).startswith("."):
-                listing.skipped += [f"{path} (hidden)"] if say_hidden else []
-            elif stat.S_ISDIR((details := os.stat(path)).st_mode):
+            if path != root and os.path.basename(path).startswith(".") and on_hidden(path):
+                continue
+            if stat.S_ISDIR((details := os.stat(path)).st_mode):
                 if path == root or _identity(details) not in visited:
                     visited.add(_identity(details))
                     paths += [os.path.join(path, name) for name in sorted(os.listdir(path), reverse=True)]
@@ -83,9 +87,21 @@ def list_seeds(folder: Path, leave_out: Path | None = None) -> Listing:
         queues = [] if folder.is_file() else queues_in(folder)
     except OSError as error:
         raise UsageError(f"{folder}: cannot read the inputs: {error.strerror}") from None
+
+    def skip(path: str) -> bool:
+        listing.skipped += [] if queues else [f"{path} (hidden)"]
+        return True
+
     for root in queues or [folder]:
-        _walk(str(root), listing, visited, say_hidden=not queues)
+        _walk(str(root), listing, visited, skip)
     listing.files.sort(key=lambda file: file.size)
+    return listing
+
+
+def list_as_libfuzzer(folder: Path) -> Listing:
+    """Every file but those in hidden folders, and those that another job is still writing."""
+    listing = Listing()
+    _walk(str(folder), listing, set(), lambda path: os.path.isdir(path) or f"/{PARTIAL}" in path)
     return listing
 
 

@@ -41,6 +41,10 @@ def _same_path(state: FuzzerState) -> str:
     return f"every input has taken the same path; {advice}"
 
 
+def outgrew_memory(state: FuzzerState) -> bool:
+    return state.executor.server.outgrew_memory or state.evaluator.objectives.outgrew_memory
+
+
 def warnings(state: FuzzerState, final: bool) -> Iterator[str]:
     """`final` adds the work that was left undone."""
     executor, evaluator = state.executor, state.evaluator
@@ -59,6 +63,13 @@ def warnings(state: FuzzerState, final: bool) -> Iterator[str]:
             "the harness has written to its input, which is const; libFuzzer stops at that, and so does "
             "the harness when it is run with libFuzzer's flags"
         )
+    if outgrew_memory(state):
+        yield (
+            f"the target's memory grew towards the limit of {server.target.limit_mb} MB over many inputs, so "
+            "it was restarted; it keeps or leaks memory"
+        )
+    for path in server.modules_without_coverage() if final else ():
+        yield f"{path} is instrumented, but gives no coverage; link it with fuzzer-cc"
     for path in server.replaced_files():
         yield (
             f"{path} was replaced while it ran: the old build is being fuzzed, and its crashes may not "

@@ -97,6 +97,7 @@ class Progress:
     seed_executions: int = 0  # those that it had made once the seeds had run
     features: int = 0
     peak_mb: int = 0
+    outgrew_memory: bool = False  # over many inputs, none of which is to blame
     slowest_s: float = 0.0
     edges: int = 0
     total_edges: int = 0

@@ -38,7 +38,8 @@ class Settings:
 
     only_ascii: bool = False  # for mutants; seeds run as they are
     # An input that has started always ends or hangs, `executions` leaves out the seeds', a custom mutator is
-    # the only one used, and findings are neither recalled nor grouped: an extension reports each.
+    # the only one used, memory may grow to its limit, and findings are neither recalled nor grouped: an
+    # extension reports each.
     as_libfuzzer: bool = False
 
     mutators: tuple[str, ...] = ()

@@ -256,6 +256,7 @@ class Worker:
             seed_executions=self._seed_executions,
             features=state.evaluator.features,
             peak_mb=executor.server.peak_mb,
+            outgrew_memory=blind_spots.outgrew_memory(state),
             slowest_s=state.evaluator.slowest_s,
             edges=state.frontier.edge_count,
             total_edges=len(executor.graph.edges),
@@ -315,4 +316,6 @@ def work(config: WorkerConfig, channel: Channel) -> None:
     )
     with contextlib.suppress(StoppedError), Executor(*arguments) as executor:
         executor.set_timeout(settings.timeout_ms)
+        if settings.as_libfuzzer:
+            executor.server.allow_all_memory()
         Worker(config, executor, channel).run()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.base.text import counted
 from fuzzer.base.version import __version__
 from fuzzer.findings.bugs import Severity
@@ -231,4 +231,4 @@ def write_sarif(path: Path, results: list[dict[str, Any]]) -> None:
         "version": "2.1.0",
         "runs": [{"tool": {"driver": driver}, "results": results}],
     }
-    write_atomic(path, json.dumps(log, indent=2) + "\n")
+    write_named(path, json.dumps(log, indent=2) + "\n")

@@ -1,6 +1,7 @@
 """One running copy of the target: starting its fork server, explaining a failed start, and stopping it."""
 
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -124,6 +125,30 @@ class ForkServer:
     @property
     def peak_mb(self) -> int:
         return int(self.c.peak_mb)
+
+    @property
+    def outgrew_memory(self) -> bool:
+        """Whether a runner has been replaced because its memory grew over many inputs."""
+        return bool(self.c.outgrew_memory)
+
+    def allow_all_memory(self) -> None:
+        """Replace such a runner at the limit, and not at half of it."""
+        self.c.may_fill_memory = True
+
+    def modules_without_coverage(self) -> list[str]:
+        """The loaded libraries that have SanitizerCoverage's calls, and cannot reach our hooks."""
+        try:
+            maps = Path(f"/proc/{self.c.server}/maps").read_bytes() if not self.target.is_sandboxed else b""
+        except OSError:
+            return []
+        loaded = {os.fsdecode(path) for path in re.findall(rb" r-xp .*? (/.*)", maps)}
+        others = loaded - {*self.module_paths(), os.path.realpath(self.target.program)}
+        # A sanitizer's own library has such names too, since it defines them.
+        return sorted(
+            path
+            for path in others
+            if binary.holds(path, b"__sanitizer_cov_") and not binary.holds(path, b"__sanitizer_cov_dump")
+        )
 
     def module_paths(self) -> list[str]:
         """A file is there once for each kind of instrumentation that it has."""

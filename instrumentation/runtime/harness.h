@@ -39,7 +39,15 @@ void __ff_act_as_libfuzzer(int argc, char **argv) FF_DRIVER_FRAME(act);
 /* The last value of one of libFuzzer's flags. */
 long ff_flag(const char *name, long fallback);
 
-/* libfuzzer_replay.c. Runs inputs with libFuzzer's limits, reports and exit codes. */
+/* first_state.c */
+extern char ff_first_folder[4096];
+void ff_restore_first_state(void);
+void ff_forget_first_state(void);
+
+/* libfuzzer_replay.c. Makes a failure of what only libFuzzer notices: an exit, a write to the input, or
+ * too much memory. */
+void ff_watch_as_libfuzzer(void);
+/* Runs inputs with libFuzzer's limits, reports and exit codes. */
 _Noreturn void __ff_replay_as_libfuzzer(int argc, char **argv) FF_DRIVER_FRAME(replay_as_libfuzzer);
 
 /* named_stack.c */

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/time.h>
@@ -10,6 +11,7 @@
 #include "../stack_walk.h"
 #include "harness.h"
 
+FF_OPTIONAL void __tsan_init(void);
 FF_OPTIONAL int __sanitizer_acquire_crash_state(void);
 FF_OPTIONAL void __msan_scoped_enable_interceptor_checks(void),
     __msan_scoped_disable_interceptor_checks(void);
@@ -31,16 +33,29 @@ static void on_malloc(const volatile void *block, size_t size) FF_DRIVER_FRAME(o
 static void __ff_run_as_libfuzzer(const char *path, const uint8_t *data, size_t size)
     FF_DRIVER_FRAME(run_as_libfuzzer);
 
-#define REPORT(...) dprintf(own_stderr, __VA_ARGS__)
+/* Not dprintf, which allocates: the heap may be corrupt, or locked by the code that failed. */
+#define REPORT(...)                                        \
+  (snprintf(report_line, sizeof report_line, __VA_ARGS__), \
+   syscall(SYS_write, own_stderr, report_line, strlen(report_line)))
 #define FAIL(in_handler, code, summary, format, ...)                         \
   (REPORT("==%d== ERROR: libFuzzer: " format "\n", getpid(), ##__VA_ARGS__), \
    end_report(in_handler, code, summary))
+
+/* gcc's UBSan sets itself up only at its first error, and faults if it is asked for a stack before.
+ */
+static bool sanitizer_prints_stacks(void) {
+#ifdef __clang__
+  return ff_has_sanitizer();
+#else
+  return __lsan_do_recoverable_leak_check || __tsan_init;
+#endif
+}
 
 static _Noreturn void end_report(bool in_handler, int code, const char *summary) {
   static const struct itimerval never;
   setitimer(ITIMER_REAL, &never, NULL), setitimer(ITIMER_PROF, &never, NULL);
   dup2(own_stderr, STDERR_FILENO);
-  ff_has_sanitizer() ? __sanitizer_print_stack_trace() : __ff_print_named_stack(in_handler);
+  sanitizer_prints_stacks() ? __sanitizer_print_stack_trace() : __ff_print_named_stack(in_handler);
   REPORT("SUMMARY: libFuzzer: %s\n", summary);
   _exit(code);
 }
@@ -133,24 +148,29 @@ static void __ff_run_as_libfuzzer(const char *path, const uint8_t *data, size_t 
   REPORT("Executed %s in %ld ms\n", path, now_ms() - began_ms);
 }
 
-_Noreturn void __ff_replay_as_libfuzzer(int argc, char **argv) {
-  const char *engines_timeout = ff_flagged_count ? getenv("FUZZER_REPORT_TIMEOUT") : NULL;
+void ff_watch_as_libfuzzer(void) {
   long resident_limit_mb = ff_flag("rss_limit_mb", 2048);
-  timeout_s = engines_timeout ? atol(engines_timeout) : ff_flag("timeout", USUAL_TIMEOUT_S);
-  repeats = engines_timeout || ff_flag("runs", 1) < 1 ? 1 : ff_flag("runs", 1);
   malloc_limit_mb = ff_flag("malloc_limit_mb", 0) ? ff_flag("malloc_limit_mb", 0) : resident_limit_mb;
-  max_length = ff_flag("max_len", 0);
-  error_exit = ff_flag("error_exitcode", 77), timeout_exit = ff_flag("timeout_exitcode", 70);
-  checks_leaks = ff_flag("detect_leaks", 1) && __lsan_do_recoverable_leak_check;
+  error_exit = ff_flag("error_exitcode", 77);
   own_process = getpid();
-
-  close_streams(ff_flag("close_fd_mask", 0));
-  watch_signals();
   atexit(on_exit_call);
   ff_on_overwritten_input = on_overwritten_input;
   if (resident_limit_mb > 0) ff_limit_resident_memory(resident_limit_mb, on_resident_memory);
   if (malloc_limit_mb > 0 && __sanitizer_install_malloc_and_free_hooks)
     __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);
+}
+
+_Noreturn void __ff_replay_as_libfuzzer(int argc, char **argv) {
+  const char *engines_timeout = ff_flagged_count ? getenv("FUZZER_REPORT_TIMEOUT") : NULL;
+  timeout_s = engines_timeout ? atol(engines_timeout) : ff_flag("timeout", USUAL_TIMEOUT_S);
+  repeats = engines_timeout || ff_flag("runs", 1) < 1 ? 1 : ff_flag("runs", 1);
+  max_length = ff_flag("max_len", 0);
+  timeout_exit = ff_flag("timeout_exitcode", 70);
+  checks_leaks = ff_flag("detect_leaks", 1) && __lsan_do_recoverable_leak_check;
+
+  close_streams(ff_flag("close_fd_mask", 0));
+  watch_signals();
+  ff_watch_as_libfuzzer();
   if (checks_leaks) ff_count_allocations();
 
   if (__ff_replay_named(argc, argv, __ff_run_as_libfuzzer)) _exit(1);

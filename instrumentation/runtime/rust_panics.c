@@ -1,15 +1,9 @@
-/* A Rust program that panics unwinds and exits with 101, which would pass for a tidy error. So, as in
- * cargo-fuzz, every panic aborts while the fuzzer runs the program. fuzzer-cc links this with --wrap. */
-#include <stdlib.h>
-#include <unwind.h>
-
-#include "runtime.h"
+/* For a program that holds Rust's standard library. fuzzer-cc links this with --wrap. */
+#include "rust_panics.h"
 
 _Unwind_Reason_Code __real__Unwind_RaiseException(struct _Unwind_Exception *exception);
 
 _Unwind_Reason_Code __wrap__Unwind_RaiseException(struct _Unwind_Exception *exception) {
-  const uint64_t rust = 0x4d4f5a0052555354; /* "MOZ\0RUST"; its byte order changed between versions */
-  bool is_panic = exception->exception_class == rust || exception->exception_class == __builtin_bswap64(rust);
-  if (is_panic && getenv("FUZZER_ABORT_ON_PANIC")) abort();
+  abort_on_panic(exception);
   return __real__Unwind_RaiseException(exception);
 }

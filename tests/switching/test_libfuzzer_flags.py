@@ -47,6 +47,8 @@ def test_a_failure_ends_as_under_libfuzzer(workdir, harness, word):
     assert "failures.c:" in done.stderr or word == b"writing!"
     again = workdir.call([harness, "-timeout=1", "-runs=3", found / name])
     assert (again.returncode, f"ERROR: {error}" in again.stderr) == (done.returncode, True)
+    if word != b"sleeping":
+        assert workdir.call([harness, found / name]).returncode
     # ClusterFuzz tells bugs apart by the frames that are left when libFuzzer's are skipped.
     assert not re.search(r" in (__ff_|on_|end_report|LLVMFuzzerRunDriver)", again.stderr)
 
@@ -141,10 +143,11 @@ def test_fork_goes_on_past_what_it_is_told_to_ignore(workdir, harness):
     assert {name.split("-")[0] for name in artifacts(workdir.folder)} == {"crash", "oom"}
 
 
-def test_sigterm_ends_it_cleanly(workdir, harness):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_it_cleanly(workdir, harness, number):
     with workdir.running([harness, "-print_final_stats=1", "seeds"]) as process:
         wait_for(lambda: len(os.listdir(workdir.seeds)) > 1, "a find")
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(number)
         said = process.communicate()[1]
     assert (process.returncode, "stat::number_of_executed_units" in said) == (72, True)
 
@@ -192,3 +195,54 @@ def test_a_coverage_build_writes_its_profile_in_a_merge(workdir):
     assert workdir.call([program, "-merge=1", "-timeout=100", "empty", "seeds"]).returncode == 0
     shown = workdir.shell("llvm-profdata-19 show --function=LLVMFuzzerTestOneInput run.*.profraw").stdout
     assert re.search(r"Function count: [1-9]", shown), shown
+
+
+def test_memory_that_grows_over_inputs_is_reported(workdir):
+    program = workdir.compile(
+        "HARNESS { static void *volatile p; p = memset(malloc(50000), 1, 50000); return 0; }"
+    )
+    done = workdir.call([program, "-max_total_time=60", "-rss_limit_mb=100"])
+    assert (done.returncode, list(artifacts(workdir.folder))) == (71, [f"oom-{sha1(b'')}"]), done.stderr
+    assert "keeps or leaks memory" in workdir.fuzz("-E", 20000, "-m", 100, program=program)["said"]
+
+
+@pytest.mark.parametrize(
+    ("source", "code"),
+    [
+        (
+            "void *volatile p; int LLVMFuzzerInitialize() { p = malloc(77); p = 0; return 0; }",
+            1,
+        ),
+        ("__attribute__((destructor)) void bye(void) { if (sink == 'h') abort(); }", 77),
+    ],
+)
+def test_a_failure_at_exit_fails_the_run(workdir, source, code):
+    program = workdir.compile(source + "HARNESS { if (n) sink = *d; return 0; }", "-fsanitize=address")
+    done = workdir.call([program, "-runs=0", "seeds"])
+    assert (done.returncode, "failed as it exited" in done.stderr) == (code, True), done.stderr
+
+
+MEDDLING = """#include <sys/resource.h>
+#include <sys/time.h>
+static void tick(int number) {}
+int LLVMFuzzerInitialize(int *count, char ***values) {
+  close(0), close(1), signal(SIGCHLD, SIG_IGN), signal(SIGVTALRM, tick);
+  setitimer(ITIMER_VIRTUAL, &(struct itimerval){{0, 9000}, {0, 9000}}, NULL);
+  return setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, RLIM_INFINITY});
+}
+HARNESS { if (n >= 4 && !memcmp(d, "FUZZ", 4)) abort(); return 0; }
+"""
+
+
+def test_with_no_argument_it_fuzzes_whatever_the_harness_did_to_its_process(workdir):
+    done = workdir.shell(f"timeout 60 {workdir.compile(MEDDLING)} <&-")
+    assert (done.returncode, [data[:4] for data in artifacts(workdir.folder).values()]) == (77, [b"FUZZ"])
+
+
+def test_hidden_seeds_run_and_reports_go_where_the_user_says(workdir, harness):
+    workdir.seed(**{".bad": b"overflow"})
+    (workdir.folder / "link").symlink_to("real")
+    workdir.environment["ASAN_OPTIONS"] = "log_path=report"
+    assert workdir.call([harness, "-runs=0", "-exact_artifact_path=link", "seeds"]).returncode == 1
+    assert (workdir.folder / "real").read_bytes() == b"overflow"
+    assert ["heap-buffer-overflow" in log.read_text() for log in workdir.folder.glob("report.*")] == [True]

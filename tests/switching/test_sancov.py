@@ -114,10 +114,18 @@ def rustc(workdir, source, *flags):
     return "./lock"
 
 
-def test_a_panic_in_a_rust_program_is_a_crash_at_its_line(workdir):
-    program = rustc(workdir, RUST_LOCK + RUST_PROGRAM, f"-Clinker={FUZZER_CC}")
+@pytest.mark.parametrize(
+    ("flags", "place"),
+    [
+        ((), "lock::parse"),
+        (("-Cprefer-dynamic", "-Crpath"), "lock::parse"),
+        (("-Ctarget-feature=+crt-static",), "lock.rs:5"),
+    ],
+)
+def test_a_panic_in_a_rust_program_is_a_crash_at_its_line(workdir, flags, place):
+    program = rustc(workdir, RUST_LOCK + RUST_PROGRAM, f"-Clinker={FUZZER_CC}", *flags)
     workdir.find_crash(program=program, style="forked")
-    assert the_bug(workdir) == ("panic in lock::parse", "lock.rs", 5)
+    assert the_bug(workdir) == (f"panic in {place}", "lock.rs", 5)
 
 
 def test_the_archive_stands_in_for_libfuzzers(workdir):
@@ -128,3 +136,26 @@ def test_the_archive_stands_in_for_libfuzzers(workdir):
     assert (done.returncode, "index out of bounds" in done.stderr) == (77, True), done.stderr
     assert workdir.call([program, "-minimize_crash=1", "-exact_artifact_path=small", "found"]).returncode == 0
     assert len((workdir.folder / "small").read_bytes()) == 8
+
+
+def test_an_abort_has_a_stack_under_gccs_ubsan(workdir):
+    workdir.environment["FUZZER_COMPILER"] = "gcc"
+    done = workdir.call([workdir.compile("HARNESS { abort(); }", "-g", "-fsanitize=undefined"), "-runs=1"])
+    assert (done.returncode, "target.c:9" in done.stderr) == (77, True), done.stderr
+
+
+OPENER = """#include <dlfcn.h>
+static void (*parse)(const uint8_t *, size_t);
+int LLVMFuzzerInitialize() { parse = dlsym(dlopen("./lock.so", RTLD_NOW), "parse"); return 0; }
+"""
+
+
+def test_an_opened_library_gives_coverage_or_a_warning(workdir):
+    workdir.compile(
+        LOCK, "-c", "-fPIC", "-fno-builtin", "-fsanitize=fuzzer-no-link", name="lock", compiler="clang-19"
+    )
+    program = workdir.compile(OPENER + CALLER, "-fsanitize=address")
+    assert workdir.shell("clang-19 -shared lock -o lock.so").returncode == 0
+    assert "lock.so is instrumented, but gives no coverage" in workdir.call([program, "-runs=9"]).stderr
+    assert workdir.shell("fuzzer-cc -shared lock -o lock.so").returncode == 0
+    assert workdir.call([program, "-max_total_time=60"]).returncode == 77

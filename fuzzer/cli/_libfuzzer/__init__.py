@@ -10,8 +10,10 @@ import sys
 
 from fuzzer.base.errors import RunError
 from fuzzer.base.interpreter import tune_interpreter
+from fuzzer.base.process import end_with_parent
 from fuzzer.cli._libfuzzer.flags import HELP
 from fuzzer.cli._libfuzzer.invocation import Interrupted, Invocation
+from fuzzer.cli._libfuzzer.jobs import SLOT_VARIABLE, run_jobs
 from fuzzer.cli._output import notify, notify_lines
 
 
@@ -30,8 +32,6 @@ def _run(call: Invocation) -> int:
         notify(note)
     call.check_paths()
     if flags.jobs > 0:
-        from fuzzer.cli._libfuzzer.jobs import run_jobs
-
         return run_jobs(call)
     if flags.minimize_crash or flags.cleanse_crash:
         from fuzzer.cli._libfuzzer.minimize import cleanse, minimize
@@ -50,8 +50,11 @@ def main() -> int:
     tune_interpreter()
     try:
         call = Invocation.parse(sys.argv[1:])
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        hang_up = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)  # nohup
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, *hang_up):
             signal.signal(number, _interrupt)
+        if SLOT_VARIABLE in os.environ:
+            end_with_parent(signal.SIGTERM)
         return _run(call)
     except Interrupted as interruption:
         notify(f"=={os.getpid()}== libFuzzer: run interrupted; exiting")

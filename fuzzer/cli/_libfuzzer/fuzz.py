@@ -12,7 +12,15 @@ from fuzzer.base.files import write_atomic
 from fuzzer.bridge.settings import AgentSettings
 from fuzzer.cli._libfuzzer.invocation import Interrupted, Invocation, name_of
 from fuzzer.cli._libfuzzer.jobs import SLOT_VARIABLE
-from fuzzer.cli._libfuzzer.reports import announce, report_on, save_artifact, show_what_replay_adds
+from fuzzer.cli._libfuzzer.reports import (
+    announce,
+    kind_of,
+    needs_whole_replay,
+    replay_to_the_end,
+    report_on,
+    report_on_growth,
+    save_artifact,
+)
 from fuzzer.cli._libfuzzer.status_lines import StatusLines
 from fuzzer.cli._output import notify
 from fuzzer.corpus.dictionary import load_dictionary
@@ -28,6 +36,7 @@ if TYPE_CHECKING:
     from fuzzer.agents.agent import Agent
 
 _LEAST_MAX_LEN, _MOST_MAX_LEN = 4096, 1 << 20
+_CLOSING_S, _MOST_CLOSING_INPUTS = 2.0, 1000  # for the replay that ends a run
 
 
 class _FailedError(Exception):
@@ -47,6 +56,10 @@ class _AsLibFuzzer(Extension):
 
     def on_progress(self, campaign: Campaign) -> None:
         self._status.update(campaign.stats.workers)
+        # Under -fork, libFuzzer starts new processes all the time, so it never sees this.
+        if self._call.flags.fork <= 0 and any(worker.outgrew_memory for worker in campaign.stats.workers):
+            announce(self._call, report := report_on_growth(self._call), [b""])
+            raise _FailedError(report.exit_code)
 
     def poll(self, campaign: Campaign) -> None:
         flags, status = self._call.flags, self._status
@@ -70,7 +83,7 @@ class _AsLibFuzzer(Extension):
         try:
             report = report_on(call, inputs, seen)
         except Interrupted:
-            notify(f"INFO: an input that failed is in {save_artifact(call, 'crash', inputs)}")
+            notify(f"INFO: an input that failed is in {save_artifact(call, kind_of(seen), inputs)}")
             raise
         if not report:
             notify("INFO: an input met a fault or a limit that libFuzzer would let pass; fuzzing goes on")
@@ -82,6 +95,22 @@ class _AsLibFuzzer(Extension):
             raise _FailedError(report.exit_code)
         self.ignored[kind] += 1
         notify(f"INFO: saved {save_artifact(call, report.kind, inputs)}; -fork goes on after such a failure")
+
+    def see_exit(self, queue: list[Path], slowest_s: float) -> None:
+        """libFuzzer ends by exiting, so destructors run and LeakSanitizer looks at all memory."""
+        call = self._call
+        if not needs_whole_replay(call):
+            queue = queue[-min(int(_CLOSING_S / max(slowest_s, 1e-6)) + 1, _MOST_CLOSING_INPUTS) :]
+        ending = replay_to_the_end(call, [SeedFile(str(path), 0) for path in queue])
+        if ending.failed is not None:
+            inputs = [path.read_bytes() for path in queue[: ending.failed + 1]]
+            self.judge(inputs, FindingKind.CRASH)
+        elif ending.exit_code and call.flags.fork <= 0:
+            notify(ending.text, keep="\n\t")
+            notify("ERROR: the harness failed as it exited, after its last input, so there is no artifact")
+            raise _FailedError(ending.exit_code)
+        elif ending.text and needs_whole_replay(call):
+            notify(ending.text, keep="\n\t")
 
 
 def _notify(text: str) -> None:
@@ -154,10 +183,11 @@ def fuzz(call: Invocation) -> int:
         stack.callback(status.say_final_stats)
         try:
             warnings = _run(campaign, own)
+            if not any(own.ignored.values()):
+                slowest_s = max(worker.slowest_s for worker in campaign.stats.workers)
+                own.see_exit(list(campaign.output.queue.paths), slowest_s)
         except _FailedError as failure:
             return failure.exit_code
-        if not any(own.ignored.values()):
-            show_what_replay_adds(call, [SeedFile(str(path), 0) for path in campaign.output.queue.paths])
         for warning in warnings:
             campaign.notify(f"warning: {warning}")
         if agent:

@@ -11,7 +11,7 @@ from fuzzer.base.errors import UsageError
 from fuzzer.base.files import read_text
 from fuzzer.cli._libfuzzer.flags import Flags, parse_flags
 from fuzzer.cli._output import notify
-from fuzzer.corpus.files import MAX_INPUT_BYTES, SeedFile, list_seeds
+from fuzzer.corpus.files import MAX_INPUT_BYTES, SeedFile, list_as_libfuzzer
 from fuzzer.target import binary
 from fuzzer.target.command import Target, users_sanitizer_options
 
@@ -70,15 +70,27 @@ class Invocation:
             if not os.path.isdir(folder):
                 raise UsageError(f'The required directory "{folder}" does not exist')
 
+    def leak_options(self) -> dict[str, str]:
+        names = () if self.flags.detect_leaks else ("ASAN_OPTIONS", "LSAN_OPTIONS")
+        return {name: f"{self.environment.get(name, '')}:detect_leaks=0" for name in names}
+
+    @property
+    def has_sanitizer_log(self) -> bool:
+        """Whether reports go to a file, and not to standard error."""
+        return any(
+            name.endswith("SAN_OPTIONS") and "log_path" in value for name, value in self.environment.items()
+        )
+
     def target(self) -> Target:
         """Changes this process's environment, from which the target takes the sanitizers' options."""
         flags = self.flags
         # Under libFuzzer, UBSan goes on after an error unless the build or the user says otherwise.
         if binary.built_in_option(self.program, "halt_on_error") is None:
             os.environ["UBSAN_OPTIONS"] = f"halt_on_error=0:{self.environment.get('UBSAN_OPTIONS', '')}"
-        if not flags.detect_leaks:
-            for name in ("ASAN_OPTIONS", "LSAN_OPTIONS"):
-                os.environ[name] = f"{self.environment.get(name, '')}:detect_leaks=0"
+        os.environ.update(self.leak_options())
+        # The user's log is for the one report that is shown, not for every run that fails.
+        for name, value in users_sanitizer_options():
+            os.environ[name] = f"{value}:log_path=stderr" if "log_path" in value else value
         # libFuzzer hears of allocations only from a sanitizer.
         sees_allocations = binary.holds(self.program, b"__asan_init", b"__msan_init")
         return Target(
@@ -95,7 +107,7 @@ class Invocation:
         """Shortest first."""
         files = []
         for path in paths:
-            listing = list_seeds(Path(path))
+            listing = list_as_libfuzzer(Path(path))
             notify(f"INFO: {len(listing.files):8} files found in {path}")
             for note in listing.notes(MAX_INPUT_BYTES):
                 notify(f"INFO: {note}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from fuzzer.base.errors import UsageError
 from fuzzer.base.files import write_atomic
 from fuzzer.cli._libfuzzer.invocation import Invocation, name_of
-from fuzzer.cli._libfuzzer.reports import announce, report_on, show_what_replay_adds
+from fuzzer.cli._libfuzzer.reports import announce, needs_whole_replay, replay_to_the_end, report_on
 from fuzzer.cli._output import notify
 from fuzzer.corpus.cmin import minimize_corpus
 from fuzzer.output.layout import FindingKind
@@ -50,7 +50,9 @@ def merge(call: Invocation) -> int:
         data = file.read(max_len)
         write_atomic(Path(paths[0], name_of(data)), data)
     left_out = {file for file, _ in result.left_out}
-    show_what_replay_adds(call, [file for file in (*kept, *others) if file not in left_out])
+    passed = [file for file in (*kept, *others) if file not in left_out]
+    if passed and needs_whole_replay(call) and (text := replay_to_the_end(call, passed).text):
+        notify(text, keep="\n\t")
     notify(
         f"MERGE-OUTER: {len(result.kept)} new files with {result.features} new features added; "
         f"{result.edges} new coverage edges"

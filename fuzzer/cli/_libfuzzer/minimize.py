@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from fuzzer.base.errors import UsageError
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.cli._libfuzzer.invocation import Invocation, name_of
 from fuzzer.cli._libfuzzer.reports import report_on
 from fuzzer.cli._output import notify
@@ -41,7 +41,7 @@ def minimize(call: Invocation) -> int:
     limit_s = flags.max_total_time if flags.max_total_time > 0 else _USUAL_LIMIT_S
     least = minimize_crash(build, data, failure, limit_s - (time.monotonic() - began))
     path = flags.exact_artifact_path or f"{flags.artifact_prefix}minimized-from-{name_of(data)}"
-    write_atomic(Path(path), least)
+    write_named(Path(path), least)
     seen = FindingKind.LEAK if failure.report.kind == LEAK else FindingKind.CRASH
     if report := report_on(call, [least], FindingKind.HANG if failure.ending is ExitKind.HUNG else seen):
         notify(report.text, keep="\n\t")
@@ -64,6 +64,6 @@ def cleanse(call: Invocation) -> int:
             data = next(one for one in blanked if one == data or build.shows(failure.key, one))
             continue
         spans += [((start + end) // 2, end), (start, (start + end) // 2)] * (end - start > 1)
-    write_atomic(Path(flags.exact_artifact_path), data)
+    write_named(Path(flags.exact_artifact_path), data)
     notify(f"CLEANSE: written to {flags.exact_artifact_path}")
     return 0

@@ -6,6 +6,7 @@ sanitizers' options, their symbolizer and their exit codes all apply. See runtim
 
 import base64
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fuzzer.base.environment import without_keys
-from fuzzer.base.files import write_atomic
+from fuzzer.base.files import write_named
 from fuzzer.base.process import kill_group, watch
 from fuzzer.cli._libfuzzer.invocation import Invocation, name_of
 from fuzzer.cli._output import notify
@@ -47,7 +48,9 @@ class Report:
 
 def _replay(call: Invocation, path: Path, timeout_s: int, count: int) -> tuple[int, bytes]:
     """The exit code, which is 0 only if every input ran to its end, and what the harness printed."""
-    environment = without_keys(call.environment) | {"FUZZER_REPORT_TIMEOUT": str(timeout_s)}
+    environment = (
+        without_keys(call.environment) | call.leak_options() | {"FUZZER_REPORT_TIMEOUT": str(timeout_s)}
+    )
     reading, writing = os.pipe()
     with open(reading, "rb"):
         with open(writing, "wb"):
@@ -71,17 +74,33 @@ def _replay(call: Invocation, path: Path, timeout_s: int, count: int) -> tuple[i
         finally:
             kill_group(process)
     code = process.wait() or call.flags.error_exitcode * (_PASSED not in said)
-    lines = (line for line in said.splitlines() if not line.startswith(_OWN_LINES))
-    return code if code >= 0 else 128 - code, b"\n".join(lines)
+    return code if code >= 0 else 128 - code, bytes(said)
 
 
 def _text(said: bytes) -> str:
-    return said.decode(errors="replace")
+    lines = (line for line in said.splitlines() if not line.startswith(_OWN_LINES))
+    return b"\n".join(lines).decode(errors="replace")
 
 
 def _write_in_order(inputs: Sequence[bytes], folder: Path) -> None:
     for number, data in enumerate(inputs):
         (folder / f"{number:06}").write_bytes(data)
+
+
+def kind_of(seen: FindingKind) -> str:
+    """libFuzzer's word for it, which starts an artifact's name."""
+    names = {FindingKind.HANG: "timeout", FindingKind.OUT_OF_MEMORY: "oom", FindingKind.LEAK: "leak"}
+    return names.get(seen, "crash")
+
+
+def report_on_growth(call: Invocation) -> Report:
+    """For memory that passed the limit over many inputs."""
+    lines = (
+        f"=={os.getpid()}== ERROR: libFuzzer: out-of-memory (limit: {call.flags.rss_limit_mb}Mb)",
+        "NOTE: the target keeps or leaks memory over many inputs. None is to blame: the artifact is empty.",
+        "SUMMARY: libFuzzer: out-of-memory",
+    )
+    return Report("oom", "\n".join(lines), _OUT_OF_MEMORY_EXIT)
 
 
 def report_on(call: Invocation, inputs: Sequence[bytes], seen: FindingKind) -> Report | None:
@@ -96,28 +115,30 @@ def report_on(call: Invocation, inputs: Sequence[bytes], seen: FindingKind) -> R
     kind = next((kind for sign, kind in _KIND_OF_SIGN.items() if sign in said), "crash")
     if code and (b"ERROR: " in said or b"Sanitizer: " in said):
         return Report(kind, _text(said), code)
+    if code and call.has_sanitizer_log:
+        return Report(kind_of(seen), _text(said), code)
     if not code and seen in (FindingKind.EXIT, FindingKind.OUT_OF_MEMORY):
         return None
-    kind, problem, own_code = {
-        FindingKind.HANG: ("timeout", f"timeout after {call.timeout_s} seconds", flags.timeout_exitcode),
-        FindingKind.OUT_OF_MEMORY: ("oom", "out-of-memory", _OUT_OF_MEMORY_EXIT),
-        FindingKind.EXIT: ("crash", "fuzz target exited", flags.error_exitcode),
-        FindingKind.LEAK: ("leak", "detected memory leaks", flags.error_exitcode),
-    }.get(seen, ("crash", "deadly signal", flags.error_exitcode))
+    problem, own_code = {
+        FindingKind.HANG: (f"timeout after {call.timeout_s} seconds", flags.timeout_exitcode),
+        FindingKind.OUT_OF_MEMORY: ("out-of-memory", _OUT_OF_MEMORY_EXIT),
+        FindingKind.EXIT: ("fuzz target exited", flags.error_exitcode),
+        FindingKind.LEAK: ("detected memory leaks", flags.error_exitcode),
+    }.get(seen, ("deadly signal", flags.error_exitcode))
     lines = (
         _text(said),
         f"=={os.getpid()}== ERROR: libFuzzer: {problem}",
         "" if code else "NOTE: it failed while fuzzing, but not when it ran again, so there is no stack.",
         f"SUMMARY: libFuzzer: {problem}",
     )
-    return Report(kind, "\n".join(filter(None, lines)), own_code)
+    return Report(kind_of(seen), "\n".join(filter(None, lines)), own_code)
 
 
 def save_artifact(call: Invocation, kind: str, inputs: Sequence[bytes]) -> str:
     """Returns the path of the last of `inputs`. If there are others, a folder beside it gets them all."""
     path = call.flags.exact_artifact_path or f"{call.flags.artifact_prefix}{kind}-{name_of(inputs[-1])}"
     with rescue(inputs[-1]):
-        write_atomic(Path(path), inputs[-1])
+        write_named(Path(path), inputs[-1])
     if len(inputs) > 1:
         (folder := Path(f"{path}.sequence")).mkdir(exist_ok=True)
         _write_in_order(inputs, folder)
@@ -134,15 +155,23 @@ def announce(call: Invocation, report: Report, inputs: Sequence[bytes]) -> None:
         notify(f"INFO: it fails only after other inputs; to run them all, give the harness {path}.sequence")
 
 
-def show_what_replay_adds(call: Invocation, files: Sequence[SeedFile]) -> None:
-    """Print the errors that UBSan recovers from, and have a coverage build write its profile."""
-    if not files or not (
-        binary.holds(call.program, *_PROFILE_MARKS) or binary.UBSAN in binary.sanitizers([call.program])
-    ):
-        return
+def needs_whole_replay(call: Invocation) -> bool:
+    """For the errors that UBSan recovers from, and for a coverage build's profile."""
+    return binary.holds(call.program, *_PROFILE_MARKS) or binary.UBSAN in binary.sanitizers([call.program])
+
+
+@dataclass(frozen=True)
+class Ending:
+    text: str
+    exit_code: int
+    failed: int | None  # the index of the input that failed; None if they all ran
+
+
+def replay_to_the_end(call: Invocation, files: Sequence[SeedFile]) -> Ending:
+    """Run them in a process that then exits, as those of the fork server never do."""
     with tempfile.TemporaryDirectory(prefix="fuzzer-") as folder:
         for number, file in enumerate(files):
             Path(folder, f"{number:07}").symlink_to(os.path.abspath(file.path))
-        said = _replay(call, Path(folder), call.timeout_s, len(files))[1]
-    if said:
-        notify(_text(said), keep="\n\t")
+        code, said = _replay(call, Path(folder), call.timeout_s, len(files))
+        started = re.findall(rb"Running: %s/(\d+)" % re.escape(os.fsencode(folder)), said)
+    return Ending(_text(said), code, int(started[-1]) if code and started and _PASSED not in said else None)

@@ -45,7 +45,6 @@ from fuzzer.output.layout import (
 
 _TICK_S, _STATS_S = 0.25, 5.0
 _SYNC_S, _SYNC_SHARE = 2.0, 0.01  # other fuzzers' folders are read that often, within that share of the time
-_RESUME = "all that was saved is intact, so resume with -i -"
 NO_WANTED_LINE = "no input can reach any line that --diff or --reach names"
 _GROUPING_S = 10.0  # how long the result waits for crashes to be grouped into bugs
 _CRASHES = (FindingKind.CRASH, FindingKind.UNCONFIRMED)
@@ -132,10 +131,16 @@ class Campaign:
                 if isinstance(error := self._pool.error, UsageError | OSError):
                     raise error
                 if error:
-                    raise RunError(f"{error}; {_RESUME}")
+                    raise RunError(f"{error}{self._how_to_resume}")
                 return self._conclude()
         except OSError as error:
-            raise RunError(f"{error.filename or self.settings.out}: {error.strerror}; {_RESUME}") from None
+            raise RunError(
+                f"{error.filename or self.settings.out}: {error.strerror}{self._how_to_resume}"
+            ) from None
+
+    @property
+    def _how_to_resume(self) -> str:
+        return "" if self.settings.as_libfuzzer else "; all that was saved is intact, so resume with -i -"
 
     def _start(self, stack: contextlib.ExitStack) -> None:
         settings = self.settings

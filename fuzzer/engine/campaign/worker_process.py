@@ -1,7 +1,6 @@
 """A worker's own process, from both ends. Local campaigns and cluster nodes start workers in the same way."""
 
 import contextlib
-import ctypes
 import mmap
 import os
 import queue
@@ -15,10 +14,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
 
 from fuzzer.base.errors import RunError
-from fuzzer.base.process import spawn_long_lived
+from fuzzer.base.process import end_with_parent, spawn_long_lived
 from fuzzer.engine.messages import Channel, FromWorker, ToWorker
 
-_PR_SET_PDEATHSIG = 1
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # With our own search path, so that it runs the same code however this process came to find it.
 _BOOTSTRAP = (
@@ -95,7 +93,7 @@ class _PipeChannel:
 
 def main() -> None:
     pipe, flag, parent = map(int, sys.argv[1:4])
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent(signal.SIGKILL)
     if os.getppid() != parent:  # it died before that took effect
         return
     connection, stop = Connection(pipe), memoryview(mmap.mmap(flag, 1))

@@ -52,6 +52,7 @@ class Objectives:
     report: Callable[[FromWorker], None]
 
     def __post_init__(self) -> None:
+        self.outgrew_memory = False  # memory ran out only after other inputs
         self._met: set[str] = set()  # signatures
         self._saved: set[str] = set()
         self._doubted: set[str] = set()  # a fresh process has passed an input with one of these
@@ -157,6 +158,7 @@ class Objectives:
         if not repeats and known not in self._doubted and (confirmed := self._retry(finding, event.kind)):
             return confirmed  # it is flaky
         # Memory that ran out only after other inputs is a leak, and not this input's doing.
+        self.outgrew_memory |= event.kind == EventKind.OUT_OF_MEMORY and had_company
         if event.kind == EventKind.OUT_OF_MEMORY or known in self._saved:
             return finding
         with self.clock.aside():
