@@ -20,6 +20,12 @@ void ff_collect_sancov(void);
 FF_LOCAL_WEAK void ff_join_blocks(const char *path);
 FF_LOCAL_WEAK void ff_forget_last_block(void);
 
+/* sancov_stubs.c. A stub adds 1 to `counter`, sets `pairs[*last]`, and stores `hash` in `last`, which is
+ * thread-local. The other two are called only if the first returns true. */
+bool ff_begin_stubs(const uint8_t *code, size_t size, uint32_t count);
+void ff_add_stub(const uint8_t *after_call, uint8_t *counter, uint8_t *pairs, uint8_t *last, uint8_t hash);
+void ff_end_stubs(const uint8_t *code, size_t size);
+
 /* sancov_hooks.c */
 FF_LOCAL_WEAK void ff_join_hooks(const char *path);
 void ff_trace_call(const void *caller, const void *left, const void *right, size_t limit,

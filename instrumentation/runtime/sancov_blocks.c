@@ -8,35 +8,28 @@
 
 #include "sancov.h"
 
-enum { CALL = 0xe8, CALL_BYTES = 5, LEAST_PAIRS = 256 };
+enum { CALL = 0xe8, CALL_BYTES = 5, HASH_BITS = 5 };
 
 static const uint8_t *code;
 static size_t code_size; /* 0 outside the fuzzer */
-/* By a return address's offset in `code`, divided by 4: its counter. 0, a pair counter, is for a stray one.
- */
-static uint32_t *counter_at;
-static uint8_t *counters; /* the pairs', then the blocks' */
-static uint32_t pair_mask;
-static __thread uint32_t last_block __attribute__((tls_model("initial-exec")));
+/* By a return address's offset in `code`, divided by 4: its block, counted from 1. 0 is for a stray one. */
+static uint32_t *block_at;
+static uint8_t *pair_counters, *block_counters; /* the latter's first, for block 0, is the former's last */
+static __thread uint8_t last_hash __attribute__((tls_model("initial-exec")));
 
-/* The call itself is most of a block's cost, so the hook keeps no frame. */
-#ifndef __clang__
-__attribute__((optimize("omit-frame-pointer")))
-#endif
-__attribute__((aligned(64))) void
-__sanitizer_cov_trace_pc(void) {
+static uint8_t hash_of(uint32_t block) { return block * 0x9e3779b1u >> (32 - HASH_BITS); }
+
+void __sanitizer_cov_trace_pc(void) {
   size_t offset = (const uint8_t *)__builtin_return_address(0) - code;
   if (offset >= code_size) return;
-  uint32_t block = counter_at[offset / 4];
-  uint8_t *map = counters;
+  uint32_t block = block_at[offset / 4];
   /* Neighbouring blocks mark neighbouring counters, which keeps the map sparse and quick to test. */
-  uint32_t pair = (block + (last_block * 0x9e3779b1u >> 27)) & pair_mask;
-  last_block = block;
-  map[pair] = 1;
-  ff_count(map + block);
+  pair_counters[block + last_hash] = 1;
+  last_hash = hash_of(block);
+  ff_count(block_counters + block);
 }
 
-void ff_forget_last_block(void) { last_block = 0; }
+void ff_forget_last_block(void) { last_hash = 0; }
 
 static int find_code(struct dl_phdr_info *module, size_t size, void *found_size) {
   (void)size;
@@ -61,20 +54,25 @@ static size_t next_call(size_t at, size_t size) {
 
 void ff_join_blocks(const char *path) {
   static size_t size;
-  uint32_t blocks = 0, pairs = LEAST_PAIRS;
+  uint32_t blocks = 0;
   dl_iterate_phdr(find_code, &size);
   for (size_t at = 0; (at = next_call(at, size));) blocks++;
-  while (pairs < blocks) pairs *= 2;
+  uint32_t pairs = blocks + (1 << HASH_BITS) + 1;
   const struct ff_module *share =
       ff_find_share(FF_MODULE_BLOCKS, path, __ff_copy.base, pairs + blocks, blocks, 0);
-  if (!share || (counter_at = ff_map_apart(size + 4, MAP_PRIVATE | MAP_ANONYMOUS, -1)) == MAP_FAILED) return;
+  if (!share || (block_at = ff_map_apart(size + 4, MAP_PRIVATE | MAP_ANONYMOUS, -1)) == MAP_FAILED) return;
   struct ff_feedback *feedback = __ff_copy.process->feedback;
-  for (size_t at = 0, block = 0; (at = next_call(at, size)); block++) {
-    counter_at[at / 4] = pairs + block;
-    feedback->edge_offsets[share->first_edge + block] = (uintptr_t)code + at - 1 - __ff_copy.base;
+  pair_counters = feedback->counters + share->first_counter, block_counters = pair_counters + pairs - 1;
+  bool has_stubs = ff_begin_stubs(code, size, blocks);
+  for (size_t at = 0, block = 1; (at = next_call(at, size)); block++) {
+    feedback->edge_offsets[share->first_edge + block - 1] = (uintptr_t)code + at - 1 - __ff_copy.base;
+    block_at[at / 4] = block;
+    if (has_stubs)
+      ff_add_stub(code + at, block_counters + block, pair_counters + block, &last_hash, hash_of(block));
   }
-  mprotect(counter_at, size + 4, PROT_READ); /* so that no snapshot copies it */
-  counters = feedback->counters + share->first_counter, pair_mask = pairs - 1, code_size = size;
+  if (has_stubs) ff_end_stubs(code, size);
+  mprotect(block_at, size + 4, PROT_READ); /* so that no snapshot copies it */
+  code_size = size;
   __ff_copy.collect = ff_collect_sancov;
 }
 

@@ -68,6 +68,33 @@ def test_gccs_sanitizer_in_a_shared_library(gcc):
     assert (done.returncode, "heap-buffer-overflow" in done.stderr) == (1, True), done.stderr
 
 
+FORBIDDING = """#include <sys/mman.h>
+int __real_mprotect(void *, size_t, int);
+int __wrap_mprotect(void *start, size_t size, int how) {
+  if (how == (PROT_READ | PROT_WRITE | PROT_EXEC)) {
+    if (atoi(getenv("FORBID"))) return -1;
+    fclose(fopen("patched", "w"));
+  }
+  return __real_mprotect(start, size, how);
+}
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("-no-pie", "-O2", "-fno-plt")])
+def test_gccs_stubs_find_what_its_calls_find(gcc, flags):
+    gcc.compile(FORBIDDING, "-c", name="forbid", compiler="gcc")
+    loop = "for (size_t at = 0; at < 7 * n; at++) if (d[at % n] & 1) sink++; else if (at % 3) sink--;"
+    source = LOCK.replace("abort()", "sink--") + CALLER.replace("return", loop + "return")
+    program, queues = gcc.compile(source, "forbid", "-Wl,--wrap=mprotect", *flags), []
+    for is_forbidden in (True, False):
+        gcc.environment["FORBID"] = str(int(is_forbidden))
+        gcc.fuzz("-s", 1, "-E", 30000, program=program)
+        assert (gcc.folder / "patched").exists() != is_forbidden
+        queues.append([path.read_bytes() for path in sorted(gcc.folder.glob("out/default/queue/id*"))])
+        shutil.rmtree(gcc.folder / "out")
+    assert queues[0] == queues[1] and len(queues[0]) > 4
+
+
 def test_gxx(gcc):
     source = '#include <string>\nHARNESS { if (std::string(d, d + n) == "kettle") throw 1; return 0; }'
     program = gcc.compile(source, suffix="cc", compiler=FUZZER_CC.with_name("fuzzer-c++"))
