@@ -1,5 +1,5 @@
 /* A shortcut for sancov_blocks.c, on x86-64. The hook must work out from its return address which block
- * called it, and that is about a third of a target's time. So each call becomes a jump to a *stub* that does
+ * called it, and that is up to a third of a target's time. So each call becomes a jump to a *stub* that does
  * the same with constants. If the system forbids changing code, the calls stay. */
 #include <sys/mman.h>
 
@@ -21,7 +21,7 @@ struct __attribute__((packed, aligned(16))) ff_stub {
   int32_t back;
 };
 
-enum { JUMP = 0xe9, JUMP_BYTES = 5, STEP = 256 << 20 };
+enum { JUMP = 0xe9, JUMP_BYTES = 5, LEAST_GAP = 1 << 20, MOST_GAP = 1 << 29 };
 
 static const struct ff_stub blank = {.load_counter = {0x48, 0xba},
                                      .load_last = {0x48, 0xc7, 0xc1},
@@ -39,12 +39,11 @@ static int protect(const void *start, size_t size, int more) {
 }
 
 bool ff_begin_stubs(const uint8_t *code, size_t size, uint32_t count) {
-  /* A jump reaches 2 GB. Far from the code, a wild access is less likely to land in them. */
-  static const int steps[] = {-4, -5, -6, 6, 5, 4};
   size_t bytes = count * sizeof *stubs;
-  if (!count || size + bytes > STEP) return false;
-  for (size_t index = 0; index < sizeof steps / sizeof *steps; index++) {
-    void *wanted = (void *)(((uintptr_t)code + (intptr_t)steps[index] * STEP) & -(uintptr_t)getpagesize());
+  if (!count || size + bytes > MOST_GAP) return false;
+  /* Short jumps are faster, and none reaches past 2 GB. Above the code, the heap may need the room. */
+  for (size_t gap = LEAST_GAP; gap <= MOST_GAP; gap *= 2) {
+    void *wanted = (void *)(((uintptr_t)code - gap - bytes) & -(uintptr_t)getpagesize());
     stubs = mmap(wanted, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (stubs == wanted && !protect(stubs, bytes, PROT_WRITE) && !protect(code, size, PROT_WRITE))
       return next_stub = stubs, true;
