@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.engine.support import wait_for
+from tests.quality.support import PUZZLES
 
 FAILURES = Path(__file__).with_name("failures.c")
 FLAGS = (FAILURES, "-g", "-fsanitize=fuzzer,address")
@@ -150,6 +151,23 @@ def test_a_signal_ends_it_cleanly(workdir, harness, number):
         process.send_signal(number)
         said = process.communicate()[1]
     assert (process.returncode, "stat::number_of_executed_units" in said) == (72, True)
+
+
+def test_an_agent_joins_and_its_mutator_serves_the_next_run(workdir):
+    harness = workdir.builds.make("cipher", PUZZLES / "agent_cipher.c", "-g", "-O1", "-fsanitize=fuzzer")
+    command = [harness, "-seed=1", "-runs=2000000000", "-max_total_time=100", "seeds"]
+    workdir.environment["FUZZER_AGENT"] = "inbox"
+    pattern = "fuzzer-out/*/inbox/*/request.md"
+    with workdir.running(command) as process:
+        wait_for(lambda: any(workdir.folder.glob(pattern)), "a request")
+        answer = next(workdir.folder.glob(pattern)).with_name("mutator.rs")
+        shutil.copy(FAILURES.parents[1] / "agents/answers/cipher.rs", answer)
+        said = process.communicate()[1]
+    assert (process.returncode, "the mutator is accepted" in said) == (77, True), said
+    [crash] = workdir.folder.glob("crash-*")
+    crash.unlink()
+    again = workdir.call(command)
+    assert (again.returncode, "asking the agent" in again.stderr, crash.exists()) == (77, False, True)
 
 
 def test_a_moved_harness_finds_its_engine_or_says_that_there_is_none(workdir, harness):
