@@ -59,12 +59,16 @@ class Server:
     authorization: str
 
 
+def _from_conda_forge(prefix: Path, *packages: str) -> None:
+    subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", *packages], check=True)
+
+
 def install() -> None:
     if not (GITEA / "gitea").exists():
-        create = ["micromamba", "create", "-qy", "-p", str(GITEA.parent), "-c", "conda-forge", "gitea=1.25.5"]
-        subprocess.run(create, check=True)
+        _from_conda_forge(GITEA.parent, "gitea=1.25.5")
     if not (PYTHON / "schemathesis").exists():
-        subprocess.run([sys.executable, "-m", "venv", PYTHON.parent], check=True)
+        # Kinto runs as `nobody`, who cannot start a Python in root's home folder, such as pyenv's.
+        _from_conda_forge(PYTHON.parent, "python=3.11", "pip")
         subprocess.run([PYTHON / "pip", "install", "-q", "kinto==26.5.0", "schemathesis==4.32.5"], check=True)
 
 
