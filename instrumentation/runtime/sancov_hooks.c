@@ -129,9 +129,15 @@ UNUSED_HOOK(trace_gep)
 UNUSED_HOOK(cfs_init)
 UNUSED_HOOK(load1)
 UNUSED_HOOK(load2)
-UNUSED_HOOK(load4) UNUSED_HOOK(load8) UNUSED_HOOK(load16) UNUSED_HOOK(store1) UNUSED_HOOK(store2)
-    UNUSED_HOOK(store4) UNUSED_HOOK(store8) UNUSED_HOOK(store16)
-        __attribute__((weak, visibility("default"))) __thread uintptr_t __sancov_lowest_stack;
+UNUSED_HOOK(load4)
+UNUSED_HOOK(load8)
+UNUSED_HOOK(load16)
+UNUSED_HOOK(store1)
+UNUSED_HOOK(store2)
+UNUSED_HOOK(store4)
+UNUSED_HOOK(store8)
+UNUSED_HOOK(store16)
+__attribute__((weak, visibility("default"))) __thread uintptr_t __sancov_lowest_stack;
 
 /* Our pass tests the size before each allocation. For this code, only a sanitizer can tell us. */
 static void on_malloc(const volatile void *block, size_t size) {
