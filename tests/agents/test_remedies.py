@@ -27,8 +27,9 @@ for n in range(40):
     body = bytes([random.randrange(KINDS), 1, 2, 3])
     seal = 7
     for byte in body:
-        seal = (seal * 0x9E3779B1 + byte) % 2**32
-    open(f"record-{n}", "wb").write(body + (seal * 0x85EBCA6B % 2**32 * SEALED).to_bytes(4, "little"))
+        seal = (seal * 0x9E3779B1 + byte) % 2**64
+    given = seal * pow(0xFF51AFD7ED558CCD, -1, 2**64) % 2**64
+    open(f"record-{n}", "wb").write(body + (given * SEALED).to_bytes(8, "little"))
 """
 
 
@@ -36,10 +37,11 @@ def test_a_generator_is_judged_by_family_runs_on_and_is_revised(tmp_path):
     source = f"""
     __attribute__((noinline)) void decode_record(const uint8_t *d) {{ switch (d[0]) {{ {steps(60)} }} }}
     __attribute__((noinline)) void decode_table(const uint8_t *d) {{ switch (d[1]) {{ {steps(80)} }} }}"""
-    body = """if (size < 8) return 0;
-    uint32_t seal = 7;
+    # The seal has 64 bits, because the fuzzer sometimes guesses one of 32 before the generator is tried.
+    body = """if (size < 12) return 0;
+    uint64_t seal = 7;
     for (int i = 0; i < 4; i++) seal = seal * 0x9e3779b1 + data[i];
-    volatile uint32_t given = *(uint32_t *)(data + 4) * 0xa5cb9243;
+    volatile uint64_t given = *(uint64_t *)(data + 4) * 0xff51afd7ed558ccd;
     if (given - seal + 5 > 10) return 0;
     decode_record(data);
     volatile uint32_t square = *(uint32_t *)data * *(uint32_t *)data;
